@@ -1,0 +1,179 @@
+//! The few fields of each Kubernetes object that the gate reads.
+//!
+//! These stand in for the generated API types so that everything else in a response, such as a CRD's schema, is
+//! skipped while it streams past. Every field is optional, so that old and new API servers both decode.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer};
+
+use super::selector::{Labels, Selector};
+use super::webhook::Rule;
+
+macro_rules! objects {
+    ($($(#[$attribute:meta])* $name:ident { $($(#[$field_attribute:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
+        $(#[$attribute])*
+        #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        pub struct $name {
+            $($(#[$field_attribute])* #[serde(deserialize_with = "or_default")] pub $field: $type),*
+        }
+    )*};
+}
+
+/// Go writes an empty list as `null`.
+pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+objects! {
+    Meta {
+        name: String,
+        uid: String,
+        resource_version: String,
+        generation: i64,
+        creation_timestamp: Option<Timestamp>,
+        deletion_timestamp: Option<Timestamp>,
+        labels: Labels,
+        annotations: Annotations,
+        owner_references: Vec<Reference>,
+        managed_fields: Vec<ManagedField>,
+    }
+    Annotations {
+        #[serde(rename = "deployment.kubernetes.io/revision")] revision: Option<String>,
+        #[serde(rename = "deprecated.daemonset.template.generation")] template_generation: Option<String>,
+        #[serde(rename = "cert-manager.io/inject-ca-from")] inject_from_certificate: Option<String>,
+        #[serde(rename = "cert-manager.io/inject-ca-from-secret")] inject_from_secret: Option<String>,
+        #[serde(rename = "cert-manager.io/inject-apiserver-ca")] inject_api_server_ca: Option<String>,
+        #[serde(rename = "service.beta.openshift.io/inject-cabundle")] inject_openshift: Option<String>,
+    }
+    ManagedField { time: Option<Timestamp>, subresource: String }
+    Reference { kind: String, name: String, namespace: String, uid: String, controller: bool }
+    Condition { r#type: String, status: String, reason: String, message: String }
+    Conditions { conditions: Vec<Condition> }
+
+    /// A ValidatingWebhookConfiguration or a MutatingWebhookConfiguration.
+    Configuration { metadata: Meta, webhooks: Vec<WebhookEntry> }
+    WebhookEntry {
+        name: String,
+        client_config: ClientConfig,
+        rules: Vec<Rule>,
+        failure_policy: String,
+        match_policy: String,
+        namespace_selector: Selector,
+        object_selector: Selector,
+        match_conditions: Vec<MatchCondition>,
+        side_effects: String,
+        timeout_seconds: Option<u64>,
+        admission_review_versions: Vec<String>,
+    }
+    MatchCondition { expression: String }
+    ClientConfig { service: Option<ServiceReference>, url: Option<String>, ca_bundle: Arc<str> }
+    ServiceReference { namespace: String, name: String, port: Option<u16>, path: String }
+
+    Crd { metadata: Meta, spec: CrdSpec, status: Conditions }
+    CrdSpec { group: String, names: CrdNames, scope: String, versions: Vec<CrdVersion>, conversion: CrdConversion }
+    CrdNames { kind: String, plural: String }
+    CrdVersion { name: String, served: bool, storage: bool }
+    CrdConversion { webhook: Option<ConversionWebhook> }
+    ConversionWebhook { client_config: ClientConfig, conversion_review_versions: Vec<String> }
+
+    ApiService { metadata: Meta, spec: ApiServiceSpec, status: Conditions }
+    ApiServiceSpec {
+        group: String,
+        version: String,
+        service: Option<ServiceReference>,
+        ca_bundle: Arc<str>,
+        #[serde(rename = "insecureSkipTLSVerify")] insecure_skip_tls_verify: bool,
+    }
+
+    Namespace { metadata: Meta }
+
+    Service { metadata: Meta, spec: ServiceSpec }
+    ServiceSpec {
+        r#type: String,
+        #[serde(rename = "clusterIP")] cluster_ip: String,
+        ip_families: Vec<String>,
+        selector: Labels,
+        ports: Vec<ServicePort>,
+    }
+    ServicePort { name: String, port: u16, target_port: serde_json::Value }
+
+    EndpointSlice { metadata: Meta, address_type: String, endpoints: Vec<SliceEndpoint>, ports: Vec<SlicePort> }
+    SliceEndpoint { addresses: Vec<String>, conditions: EndpointConditions, target_ref: Option<Reference> }
+    EndpointConditions { ready: Option<bool> }
+    SlicePort { name: Option<String>, port: Option<u16> }
+
+    Pod { metadata: Meta, spec: PodSpec, status: PodStatus }
+    PodSpec { host_network: bool, containers: Vec<Container> }
+    Container { ports: Vec<ContainerPort> }
+    ContainerPort { name: String, container_port: u16 }
+    PodStatus {
+        phase: String,
+        conditions: Vec<Condition>,
+        init_container_statuses: Vec<ContainerStatus>,
+        container_statuses: Vec<ContainerStatus>,
+    }
+    ContainerStatus { name: String, ready: bool, restart_count: u32, state: ContainerState, last_state: ContainerState }
+    ContainerState { waiting: Option<StateDetail>, running: Option<StateDetail>, terminated: Option<StateDetail> }
+    StateDetail { reason: String, message: String, exit_code: i32 }
+
+    /// A Deployment, ReplicaSet, StatefulSet or DaemonSet.
+    Workload { metadata: Meta, spec: WorkloadSpec, status: WorkloadStatus }
+    WorkloadSpec { replicas: Option<i32>, paused: bool, template: PodTemplate, update_strategy: UpdateStrategy }
+    PodTemplate { metadata: Meta }
+    UpdateStrategy { r#type: String, rolling_update: RollingUpdate }
+    RollingUpdate { partition: i32 }
+    WorkloadStatus { observed_generation: i64, update_revision: String, conditions: Vec<Condition> }
+
+    Event { metadata: Meta, involved_object: Reference, reason: String, message: String, last_timestamp: Option<Timestamp> }
+
+    NetworkPolicy { metadata: Meta, spec: NetworkPolicySpec }
+    NetworkPolicySpec { pod_selector: Selector, policy_types: Vec<String>, ingress: Vec<IngressRule> }
+    IngressRule { ports: Vec<PolicyPort>, from: Vec<PolicyPeer> }
+    PolicyPort { protocol: Option<String>, port: serde_json::Value, end_port: Option<u16> }
+    PolicyPeer { ip_block: Option<IpBlock> }
+    IpBlock { cidr: String }
+
+    /// The answer to `GET /apis`.
+    GroupList { groups: Vec<Group> }
+    Group { name: String, versions: Vec<GroupVersion> }
+    GroupVersion { version: String }
+
+    /// The answer to `GET /apis/GROUP/VERSION`.
+    ResourceList { resources: Vec<ServedResource> }
+    ServedResource {
+        name: String,
+        kind: String,
+        namespaced: bool,
+        verbs: Vec<String>,
+        group: Option<String>,
+        version: Option<String>,
+    }
+
+    /// The body of an API server's error.
+    Status { kind: String, code: u16, reason: String, message: String }
+}
+
+impl Meta {
+    pub fn controller(&self) -> Option<&Reference> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    /// When anything but the status was last written, to the second.
+    pub fn changed(&self) -> Option<Timestamp> {
+        let writes = self.managed_fields.iter().filter(|field| field.subresource.is_empty());
+        writes.map(|field| field.time).chain([self.creation_timestamp]).max().flatten()
+    }
+}
+
+pub fn condition<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.r#type == name)
+}
+
+impl Condition {
+    pub fn holds(&self) -> bool {
+        self.status == "True"
+    }
+}

@@ -1,0 +1,120 @@
+//! What a probe saw. Whether that is good enough is decided in `assess`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::objects::Status;
+use super::snapshot::ApiError;
+use super::webhook::Kind;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Observation {
+    Direct(Direct),
+    /// The answers to one round of requests that should make the API server call the webhook.
+    Calls(Vec<Call>),
+    /// The answers to one round of GETs, through the Service proxy or to the API server itself.
+    Gets(Vec<Reply>),
+}
+
+/// One exchange with one replica.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Direct {
+    /// The gate could not, or must not, dial it.
+    Skipped(Skip),
+    /// No verified connection came about.
+    Failed(Link),
+    Verified {
+        /// When the first certificate of the chain expires, if the chain was checked.
+        expires: Option<Timestamp>,
+        /// `None` if no review was sent.
+        answer: Option<Result<Answer, BadAnswer>>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Skip {
+    PortForwardForbidden,
+    Because(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Link {
+    Refused,
+    Unreachable(String),
+    /// The connection was accepted, then closed or left hanging before the handshake ended.
+    Abandoned(String),
+    NotTls(String),
+    /// The server ended the handshake with this alert, as one without a certificate yet does.
+    Alert(String),
+    Certificate(CertFault),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CertFault {
+    /// There is no `caBundle` to verify against.
+    NoBundle,
+    /// The API server may have what the gate lacks.
+    Unsupported(String),
+    UnknownIssuer {
+        issuer: String,
+        trusted: Vec<String>,
+    },
+    /// A CA in the bundle has the issuer's name and another key.
+    RegeneratedCa(String),
+    OutOfDate {
+        /// `None` for the serving certificate.
+        ca: Option<String>,
+        not_before: Timestamp,
+        not_after: Timestamp,
+        expired: bool,
+    },
+    WrongName {
+        served: Vec<String>,
+        common_name: String,
+    },
+    Invalid(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Allowed,
+    Denied { code: i64, message: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum BadAnswer {
+    Status(u16, String),
+    Malformed(String),
+    TimedOut,
+}
+
+/// An HTTP answer from the API server.
+pub type Reply = Result<Response, ApiError>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Response {
+    pub code: u16,
+    /// The body, if it is a Kubernetes `Status`.
+    pub status: Option<Status>,
+    /// The start of any other body of an error.
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub reply: Reply,
+    pub took: Duration,
+    /// How far the API server's counters moved meanwhile, if they were asked for.
+    pub moved: Option<Result<Counters, ApiError>>,
+}
+
+/// Calls by webhook kind and name.
+pub type Counters = BTreeMap<(Kind, String), Count>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Count {
+    pub answered: u64,
+    pub failed: u64,
+}

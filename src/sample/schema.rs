@@ -1,0 +1,290 @@
+//! Builds custom resources from a CRD's OpenAPI schema.
+//!
+//! CEL rules are not evaluated. Instead there are up to three objects for each version, and the gate moves on to the
+//! next when the API server refuses one.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::pattern;
+use crate::model::objects::or_default;
+use crate::model::snapshot::Samples;
+use crate::model::subject::Template;
+
+/// The most values, plus a value for each 16 characters, in one object. A schema may demand billions.
+const BUDGET: usize = 2000;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Definition {
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    versions: Vec<Version>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Version {
+    name: String,
+    schema: Validation,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Validation {
+    #[serde(rename = "openAPIV3Schema")]
+    root: Schema,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Schema {
+    r#type: String,
+    format: String,
+    default: Option<Value>,
+    r#enum: Vec<Value>,
+    pattern: Option<String>,
+    min_length: usize,
+    max_length: Option<usize>,
+    minimum: Option<f64>,
+    maximum: Option<f64>,
+    exclusive_minimum: bool,
+    exclusive_maximum: bool,
+    multiple_of: Option<f64>,
+    items: Option<Box<Schema>>,
+    min_items: usize,
+    max_items: Option<usize>,
+    #[serde(deserialize_with = "or_default")]
+    properties: BTreeMap<String, Box<Schema>>,
+    additional_properties: Option<Additional>,
+    required: Vec<String>,
+    min_properties: usize,
+    max_properties: Option<usize>,
+    all_of: Vec<Schema>,
+    any_of: Vec<Schema>,
+    one_of: Vec<Schema>,
+    #[serde(rename = "x-kubernetes-int-or-string")]
+    int_or_string: bool,
+    #[serde(rename = "x-kubernetes-embedded-resource")]
+    embedded_resource: bool,
+    #[serde(rename = "x-kubernetes-list-type")]
+    list_type: String,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Additional {
+    Schema(Box<Schema>),
+    Any(serde::de::IgnoredAny),
+}
+
+impl Definition {
+    pub fn samples(&self) -> Samples {
+        Samples(self.spec.versions.iter().map(|version| (version.name.clone(), objects(&version.schema.root))).collect())
+    }
+}
+
+/// With a `spec`, as real objects have; with only what is required; and with each field of `spec` filled in.
+fn objects(root: &Schema) -> Vec<Template> {
+    let mut objects = Vec::new();
+    for spec in [Some(Fill::Required), None, Some(Fill::Optional)] {
+        let builder = Builder { left: Cell::new(BUDGET) };
+        let object = builder.object(root, 0, Fill::Required).and_then(|mut object| {
+            if let Some((fill, schema)) = spec.zip(root.properties.get("spec")) {
+                object.insert("spec".into(), builder.value(schema, 0, fill)?);
+            }
+            object.remove("metadata");
+            Some(Template::new(object.into()))
+        });
+        objects.extend(object.filter(|object| !objects.contains(object)));
+    }
+    objects
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fill {
+    Required,
+    /// Optional fields too, at this level only.
+    Optional,
+}
+
+struct Builder {
+    left: Cell<usize>,
+}
+
+impl Builder {
+    fn spend(&self, cost: usize) -> Option<()> {
+        self.left.set(self.left.get().checked_sub(cost)?);
+        Some(())
+    }
+
+    /// Different values of `variant` give different results where the schema has room for that.
+    fn value(&self, schema: &Schema, variant: usize, fill: Fill) -> Option<Value> {
+        self.spend(1)?;
+        if let Some(default) = schema.default.as_ref().filter(|default| variant == 0 && !default.is_object()) {
+            return Some(default.clone());
+        }
+        if let Some(choices) = schema.branches().map(|branch| &branch.r#enum).find(|choices| !choices.is_empty()) {
+            return choices.get(variant % choices.len()).cloned();
+        }
+        match schema.r#type.as_str() {
+            _ if schema.int_or_string && schema.pattern.is_none() => number(schema, variant, true),
+            "string" => self.string(schema, variant),
+            "integer" => number(schema, variant, true),
+            "number" => number(schema, variant, false),
+            "boolean" => Some(json!(variant % 2 == 1)),
+            "array" => self.array(schema),
+            _ if schema.int_or_string => self.string(schema, variant),
+            _ => self.object(schema, variant, fill).map(Value::Object),
+        }
+    }
+
+    fn string(&self, schema: &Schema, variant: usize) -> Option<Value> {
+        self.spend(schema.min_length / 16)?;
+        let most = schema.max_length.unwrap_or(usize::MAX);
+        let least = schema.min_length.max(1).min(most);
+        let text = match (formatted(&schema.format, variant), schema.branches().find_map(|b| b.pattern.as_ref())) {
+            (Some(text), _) => text,
+            (None, Some(pattern)) => pattern::matching(pattern, least, variant)?,
+            (None, None) => pattern::matching("^[a-z]*$", least.max(5.min(most)), variant)?,
+        };
+        (schema.min_length..=most).contains(&text.chars().count()).then(|| text.into())
+    }
+
+    fn array(&self, schema: &Schema) -> Option<Value> {
+        // A list that must be there is seldom meant to be empty.
+        let count = schema.min_items.max(1).min(schema.max_items.unwrap_or(usize::MAX));
+        let unique = matches!(schema.list_type.as_str(), "set" | "map");
+        let anything = Schema::default();
+        let item = |n: usize| self.value(schema.items.as_deref().unwrap_or(&anything), n * usize::from(unique), Fill::Required);
+        match (0..count).map(item).collect::<Option<Vec<Value>>>() {
+            Some(items) if !unique || items.iter().map(Value::to_string).collect::<BTreeSet<_>>().len() == count => {
+                Some(items.into())
+            }
+            _ => (schema.min_items == 0).then(|| json!([])),
+        }
+    }
+
+    fn object(&self, schema: &Schema, variant: usize, fill: Fill) -> Option<Map<String, Value>> {
+        let anything = Schema::default();
+        let additional = match &schema.additional_properties {
+            Some(Additional::Schema(additional)) => additional,
+            _ => &anything,
+        };
+        let mut object = Map::new();
+        for name in schema.branches().flat_map(|branch| &branch.required) {
+            let property = schema.properties.get(name).map_or(additional, Box::as_ref);
+            object.insert(name.clone(), self.value(property, variant, Fill::Required)?);
+        }
+        for (name, property) in &schema.properties {
+            // Defaults are written out for the webhooks that get the object without the API server.
+            let wanted = property.default.is_some() || fill == Fill::Optional || object.len() < schema.min_properties;
+            if wanted && !object.contains_key(name) && object.len() < schema.max_properties.unwrap_or(usize::MAX) {
+                object.extend(self.value(property, 0, Fill::Required).map(|value| (name.clone(), value)));
+            }
+        }
+        if let Some(Value::Object(default)) = &schema.default {
+            object.extend(default.clone());
+        }
+        if object.len() < schema.min_properties && !schema.properties.is_empty() {
+            return None;
+        }
+        for n in object.len()..schema.min_properties {
+            object.insert(format!("key{n}"), self.value(additional, 0, Fill::Required)?);
+        }
+        if schema.embedded_resource {
+            object.insert("apiVersion".into(), json!("v1"));
+            object.insert("kind".into(), json!("ConfigMap"));
+            object.insert("metadata".into(), json!({"name": "probe"}));
+        }
+        Some(object)
+    }
+}
+
+impl Schema {
+    /// The schema, and the parts of its `allOf`, `anyOf` and `oneOf` that a value is built to meet.
+    fn branches(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.all_of).chain(self.any_of.first()).chain(self.one_of.first())
+    }
+}
+
+/// The multiple that is nearest to 1 within the bounds, or the `variant`th beside it.
+fn number(schema: &Schema, variant: usize, integer: bool) -> Option<Value> {
+    let (low, high) = (schema.minimum.unwrap_or(f64::MIN), schema.maximum.unwrap_or(f64::MAX));
+    let fits = |value: &f64| {
+        (if schema.exclusive_minimum { *value > low } else { *value >= low })
+            && (if schema.exclusive_maximum { *value < high } else { *value <= high })
+            && (!integer || value.fract() == 0.0)
+    };
+    let step = schema.multiple_of.filter(|step| *step > 0.0).unwrap_or(1.0);
+    let start = (1f64.max(low).min(high) / step).ceil();
+    let offsets = (0..32).chain((-32..0).rev()).map(|offset| (start + f64::from(offset)) * step);
+    let middle = schema.multiple_of.is_none().then_some(low.midpoint(high));
+    let value = offsets.chain(middle).filter(fits).nth(variant)?;
+    Some(if value.fract() == 0.0 { json!(value as i64) } else { json!(value) })
+}
+
+/// A value for each format that the API server checks. It ignores other formats.
+fn formatted(format: &str, variant: usize) -> Option<String> {
+    let n = variant % 9 + 1;
+    Some(match format {
+        "date-time" | "datetime" => format!("2030-01-0{n}T00:00:00Z"),
+        "date" => format!("2030-01-0{n}"),
+        "duration" => format!("{n}h"),
+        "byte" => format!("AAA{n}"),
+        "uri" => format!("https://probe{n}.invalid/"),
+        "email" => format!("probe{n}@probe.invalid"),
+        "hostname" => format!("probe{n}.invalid"),
+        "ipv4" => format!("192.0.2.{n}"),
+        "ipv6" => format!("2001:db8::{n}"),
+        "cidr" => format!("192.0.2.{n}/32"),
+        "mac" => format!("00:00:5e:00:53:0{n}"),
+        "uuid" | "uuid4" => format!("00000000-0000-4000-8000-00000000000{n}"),
+        "uuid3" => format!("00000000-0000-3000-8000-00000000000{n}"),
+        "uuid5" => format!("00000000-0000-5000-8000-00000000000{n}"),
+        "hexcolor" => format!("#00000{n}"),
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn built(spec: Value) -> Vec<Value> {
+        let root = json!({"type": "object", "required": ["spec"], "properties": {"spec": spec}});
+        objects(&serde_json::from_value(root).unwrap()).iter().map(|object| object.value()["spec"].clone()).collect()
+    }
+
+    #[test]
+    fn fills_what_is_required_or_defaulted_and_then_the_rest() {
+        let spec = json!({"type": "object", "required": ["size", "peers"], "oneOf": [{"required": ["mode"]}], "properties": {
+            "size": {"type": "integer", "minimum": 3, "exclusiveMinimum": true, "multipleOf": 3},
+            "peers": {"type": "array", "minItems": 2, "x-kubernetes-list-type": "set", "items": {"type": "string", "maxLength": 2}},
+            "mode": {"type": "string", "enum": ["fast"]},
+            "retries": {"type": "integer", "default": 7},
+            "note": {"type": "string"}}});
+        let lean = json!({"size": 6, "peers": ["aa", "bb"], "mode": "fast", "retries": 7});
+        let mut full = lean.clone();
+        full["note"] = json!("aaaaa");
+        assert_eq!(built(spec), [lean, full]);
+    }
+
+    #[test]
+    fn gives_up_on_what_cannot_be_built() {
+        for spec in [
+            json!({"type": "array", "minItems": 4_000_000_000_u64, "items": {"type": "integer"}}),
+            json!({"type": "string", "minLength": 4_000_000_000_u64}),
+            json!({"type": "integer", "minimum": 5, "maximum": 4}),
+        ] {
+            assert_eq!(built(spec), Vec::<Value>::new());
+        }
+    }
+}
