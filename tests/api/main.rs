@@ -1,0 +1,6 @@
+//! The real binary against a real API server. `scripts/test` runs these.
+
+#[path = "../lab/mod.rs"]
+mod lab;
+
+mod harness;
