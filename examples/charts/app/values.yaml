@@ -1,0 +1,6 @@
+gate:
+  enabled: true
+  mode: pre-install
+  service:
+    name: policy
+    namespace: policy-system

@@ -1,0 +1,13 @@
+# Wave 0. Its own gate is off: Argo CD would run a post-install hook after the last wave.
+webhook:
+  gate:
+    enabled: false
+
+# Wave 1.
+gate:
+  enabled: true
+  mode: argocd
+  argocd:
+    wave: 1
+  service:
+    name: "{{ .Release.Name }}"

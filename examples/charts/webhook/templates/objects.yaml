@@ -1,0 +1,10 @@
+{{- if .Values.ownObjects }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Release.Name }}-settings
+  labels:
+    example.com/checked: "true"
+data:
+  owner: platform
+{{- end }}

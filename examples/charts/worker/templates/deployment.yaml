@@ -1,0 +1,34 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ .Release.Name }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .Release.Name }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/instance: {{ .Release.Name }}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: {{ .Release.Name }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      {{- with .Subcharts.gate }}
+      initContainers: {{- include "helm-hook.initContainer" . | nindent 8 }}
+      volumes: {{- include "helm-hook.volumes" . | nindent 8 }}
+      {{- end }}
+      terminationGracePeriodSeconds: 1
+      containers:
+        - name: worker
+          image: {{ .Values.image | quote }}
+          command: [/bin/busybox, sleep, inf]
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}

@@ -1,0 +1,14 @@
+gate:
+  enabled: true
+  mode: init-container
+  # No deadline: the pod stays in Init instead of backing off.
+  timeout: 0
+  service:
+    name: policy
+    namespace: policy-system
+  # The gate runs as the pod's account, so the chart binds its roles to that.
+  serviceAccount:
+    create: false
+    name: "{{ .Release.Name }}"
+
+image: busybox:1.37

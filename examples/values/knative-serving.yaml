@@ -1,0 +1,4 @@
+# Knative writes its rules and caBundle at run time. Until then the gate stays shut.
+service:
+  name: webhook
+  namespace: knative-serving

@@ -1,0 +1,79 @@
+{{- define "helm-hook.image" -}}
+{{- $image := .Values.image -}}
+{{- $name := list ((.Values.global).imageRegistry | default $image.registry) $image.repository | compact | join "/" -}}
+{{- if $image.digest -}}
+{{- printf "%s@%s" $name $image.digest -}}
+{{- else -}}
+{{- printf "%s:%s" $name (toString $image.tag | default .Chart.AppVersion) -}}
+{{- end -}}
+{{- end -}}
+
+{{/*
+The gate as an item of a pod's `initContainers`, and the Job's one container. A parent chart calls it with this
+chart's context: include "helm-hook.initContainer" .Subcharts.ALIAS
+*/}}
+{{- define "helm-hook.initContainer" -}}
+{{- if .Values.enabled -}}
+{{- $name := .Chart.Name | lower | replace "_" "-" -}}
+- name: {{ $name | quote }}
+  image: {{ include "helm-hook.image" . | quote }}
+  imagePullPolicy: {{ .Values.image.pullPolicy }}
+  args:
+    - wait
+    {{- range (include "helm-hook.targets" . | fromJson).list }}
+    - {{ toJson .argument }}
+    {{- end }}
+    - --timeout={{ .Values.timeout }}
+    {{- if ne .Values.onTimeout "fail" }}
+    - --on-timeout={{ .Values.onTimeout }}
+    {{- end }}
+    {{- if ne .Values.require "direct" }}
+    - --require={{ .Values.require }}
+    {{- end }}
+    {{- with .Values.probe.resource }}
+    - --probe-resource={{ . }}
+    {{- end }}
+    {{- with tpl .Values.probe.namespace . }}
+    - {{ printf "--probe-namespace=%s" . | toJson }}
+    {{- end }}
+    {{- if .Values.probe.objects }}
+    - --probe=/probes/objects.yaml
+    {{- end }}
+    {{- if ne .Values.probe.expect "answer" }}
+    - --expect={{ .Values.probe.expect }}
+    {{- end }}
+    {{- range .Values.extraArgs }}
+    - {{ toString . | toJson }}
+    {{- end }}
+  env:
+    - name: POD_NAME
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.name
+    {{- range .Values.extraEnv }}
+    - {{ toJson . }}
+    {{- end }}
+  terminationMessagePolicy: FallbackToLogsOnError
+  {{- with .Values.resources }}
+  resources: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- with .Values.securityContext }}
+  securityContext: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- if .Values.probe.objects }}
+  volumeMounts:
+    - name: {{ $name }}-probes
+      mountPath: /probes
+      readOnly: true
+  {{- end }}
+{{- end -}}
+{{- end -}}
+
+{{/* The items of `volumes` that the container needs: none without probe.objects. */}}
+{{- define "helm-hook.volumes" -}}
+{{- if and .Values.enabled .Values.probe.objects -}}
+- name: {{ .Chart.Name | lower | replace "_" "-" }}-probes
+  configMap:
+    name: {{ include "helm-hook.fullname" . | quote }}
+{{- end -}}
+{{- end -}}

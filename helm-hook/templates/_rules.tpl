@@ -1,0 +1,80 @@
+{{/*
+The least RBAC for the targets, as JSON: lists of rules by namespace, with "" for the cluster.
+`webhook-await rbac` prints the same, and a test compares the two.
+*/}}
+{{- define "helm-hook.rules" -}}
+{{- $targets := (include "helm-hook.targets" . | fromJson).list -}}
+{{- $read := list "list" "watch" -}}
+{{- $registries := dict
+  "vwc" (list "admissionregistration.k8s.io" "validatingwebhookconfigurations")
+  "mwc" (list "admissionregistration.k8s.io" "mutatingwebhookconfigurations")
+  "crd" (list "apiextensions.k8s.io" "customresourcedefinitions")
+  "apiservice" (list "apiregistration.k8s.io" "apiservices") -}}
+{{- $kinds := list -}}
+{{- range $targets }}{{ $kinds = append $kinds .kind | uniq }}{{ end -}}
+
+{{- /* Each grant is (list NAMESPACE VERBS GROUP RESOURCES NAMES). */ -}}
+{{- $grants := list -}}
+
+{{- /* No selector finds a configuration by its Service, so that takes the whole list. */ -}}
+{{- $whole := list -}}
+{{- if or (has "service" $kinds) (has "all" $kinds) -}}
+  {{- $whole = keys $registries -}}
+{{- else if or (has "selector" $kinds) .Values.probe.resource -}}
+  {{- $whole = list "vwc" "mwc" -}}
+{{- end -}}
+{{- range $kind, $registry := $registries -}}
+  {{- $names := list -}}
+  {{- range $targets }}{{ if eq .kind $kind }}{{ $names = append $names .name }}{{ end }}{{ end -}}
+  {{- if has $kind $whole -}}
+    {{- $grants = append $grants (list "" $read (first $registry) (rest $registry) list) -}}
+  {{- else if $names -}}
+    {{- $grants = append $grants (list "" $read (first $registry) (rest $registry) $names) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- /* To build a probe that the webhook's rules and selectors match. */ -}}
+{{- if without $kinds "apiservice" -}}
+  {{- $grants = append $grants (list "" (list "get") "apiextensions.k8s.io" (list "customresourcedefinitions") list) -}}
+  {{- $grants = append $grants (list "" $read "" (list "namespaces") list) -}}
+{{- end -}}
+
+{{- /* Only a Service target says beforehand where the backend is. */ -}}
+{{- $anywhere := without $kinds "service" -}}
+{{- $backends := dict -}}
+{{- if $anywhere }}{{ $_ := set $backends "" list }}{{ end -}}
+{{- range $targets -}}
+  {{- if eq .kind "service" -}}
+    {{- $address := printf "%s:%d" .name (int $.Values.service.port) -}}
+    {{- $names := list (printf "https:%s" $address) (printf "http:%s" $address) -}}
+    {{- $grants = append $grants (list .namespace (list "get") "" (list "services/proxy") $names) -}}
+    {{- if not $anywhere -}}
+      {{- $_ := set $backends .namespace (append (get $backends .namespace | default list) .name) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- range $namespace, $services := $backends -}}
+  {{- $grants = concat $grants (list
+    (list $namespace $read "" (list "services") $services)
+    (list $namespace $read "" (list "pods" "events") list)
+    (list $namespace $read "discovery.k8s.io" (list "endpointslices") list)
+    (list $namespace $read "apps" (list "deployments" "replicasets" "statefulsets" "daemonsets") list)
+    (list $namespace $read "networking.k8s.io" (list "networkpolicies") list)) -}}
+{{- end -}}
+
+{{- if .Values.probe.resource -}}
+  {{- $probe := include "helm-hook.probeResource" . | fromJson -}}
+  {{- $grants = append $grants (list (tpl .Values.probe.namespace .) (list "create") $probe.group (list $probe.plural) list) -}}
+{{- end -}}
+
+{{- $rules := dict -}}
+{{- range $grants -}}
+  {{- $rule := dict "verbs" (index . 1) "apiGroups" (list (index . 2)) "resources" (index . 3) -}}
+  {{- with index . 4 }}{{ $_ := set $rule "resourceNames" . }}{{ end -}}
+  {{- $_ := set $rules (first .) (append (get $rules (first .) | default list) $rule) -}}
+{{- end -}}
+{{- if .Values.rbac.metrics -}}
+  {{- $_ := set $rules "" (append (get $rules "") (dict "verbs" (list "get") "nonResourceURLs" (list "/metrics"))) -}}
+{{- end -}}
+{{- toJson $rules -}}
+{{- end -}}

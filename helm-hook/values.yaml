@@ -1,0 +1,81 @@
+# README.md explains each value.
+enabled: true
+
+# post-install, pre-install, argocd, job or init-container.
+mode: post-install
+hook:
+  weight: 10
+argocd:
+  wave: 1
+
+# What to wait for. The name, the namespace and the targets are templates.
+service:
+  name: ""
+  namespace: ""
+  port: 443
+targets: []
+
+# Keep it under Helm's --timeout, which is 5m by default.
+timeout: 4m
+onTimeout: fail
+require: direct
+
+probe:
+  # PLURAL[.GROUP]. It grants `create` on that resource, for the dry runs that earn the proof `called`.
+  resource: ""
+  namespace: ""
+  objects: []
+  expect: answer
+
+rbac:
+  create: true
+  policy: true
+  metrics: false
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+image:
+  registry: localhost
+  repository: webhook-await
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+global:
+  imageRegistry: ""
+  imagePullSecrets: []
+
+fullnameOverride: ""
+labels: {}
+annotations: {}
+podLabels: {}
+podAnnotations: {}
+extraArgs: []
+extraEnv: []
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+  limits:
+    memory: 256Mi
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+priorityClassName: ""
+
+# No runAsUser: the image's user is numeric, and OpenShift assigns its own.
+podSecurityContext: {}
+securityContext:
+  runAsNonRoot: true
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities:
+    drop: [ALL]
+  seccompProfile:
+    type: RuntimeDefault

@@ -1,0 +1,11 @@
+//! The image, the chart and the examples on a real node. `scripts/e2e` starts the node and runs these tests on its
+//! control plane's network.
+
+mod chart;
+mod examples;
+mod hooks;
+mod init_container;
+mod network;
+mod rbac;
+mod site;
+mod tools;
