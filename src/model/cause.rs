@@ -59,7 +59,7 @@ macro_rules! causes {
             }
 
             /// What to do when the evidence suggests nothing more exact.
-            fn fix(self) -> &'static str {
+            pub(crate) fn fix(self) -> &'static str {
                 match self { $(Self::$variant => $fix,)* }
             }
         }
@@ -164,7 +164,13 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, stage: cause.stage(), standing: Standing::Fault, message: message.into(), fix: cause.fix().into() }
+        Self {
+            cause,
+            stage: cause.stage(),
+            standing: Standing::Fault,
+            message: message.into(),
+            fix: cause.fix().into(),
+        }
     }
 
     pub fn pending(stage: Stage, message: impl Into<String>) -> Self {

@@ -94,6 +94,7 @@ objects! {
     ServiceSpec {
         r#type: String,
         #[serde(rename = "clusterIP")] cluster_ip: String,
+        external_name: String,
         ip_families: Vec<String>,
         selector: Labels,
         ports: Vec<ServicePort>,
@@ -175,5 +176,13 @@ pub fn condition<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a Cond
 impl Condition {
     pub fn holds(&self) -> bool {
         self.status == "True"
+    }
+}
+
+impl Event {
+    /// A StatefulSet's pods reuse their names, so the uid must agree where there is one.
+    pub fn is_about(&self, kind: &str, object: &Meta) -> bool {
+        let about = &self.involved_object;
+        about.kind == kind && about.name == object.name && (about.uid.is_empty() || about.uid == object.uid)
     }
 }

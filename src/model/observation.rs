@@ -1,6 +1,7 @@
 //! What a probe saw. Whether that is good enough is decided in `assess`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -37,6 +38,15 @@ pub enum Direct {
 pub enum Skip {
     PortForwardForbidden,
     Because(String),
+}
+
+impl fmt::Display for Skip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::PortForwardForbidden => "this account may not port-forward to its pods",
+            Self::Because(why) => why,
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -61,7 +61,10 @@ impl Permission {
 /// The rule as one line of YAML, and the kind of role that it belongs in.
 impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rule = serde_json::to_string(&self.rule).map_err(|_| fmt::Error)?.replace("\":[", "\": [").replace("],\"", "], \"");
+        let rule = serde_json::to_string(&self.rule)
+            .map_err(|_| fmt::Error)?
+            .replace("\":[", "\": [")
+            .replace("],\"", "], \"");
         match &self.namespace {
             Some(namespace) => write!(f, "{rule} to a Role in namespace {namespace}"),
             None => write!(f, "{rule} to a ClusterRole"),

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 
+use super::Id;
 use super::cause::{Cause, Stage, Standing};
 use super::webhook::Kind;
 
@@ -134,6 +135,11 @@ impl Report {
 }
 
 impl WebhookReport {
+    /// The same for one webhook from one report to the next.
+    pub(crate) fn id(&self) -> Id {
+        Id::of((self.kind, &self.configuration, &self.name, &self.target))
+    }
+
     /// How the text report refers to it.
     pub(crate) fn label(&self) -> String {
         match (self.kind, &self.configuration, &self.name) {

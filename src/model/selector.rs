@@ -93,7 +93,8 @@ impl Selector {
             let named = on_key().flat_map(|requirement| requirement.values.iter().cloned());
             // One more made-up value than the selector can exclude.
             let made_up = (0..=named.clone().count()).map(|n| format!("webhook-await-{n}"));
-            let value = named.chain(["true".to_owned()]).chain(made_up).find(|v| on_key().all(|r| r.admits(Some(v))))?;
+            let value =
+                named.chain(["true".to_owned()]).chain(made_up).find(|v| on_key().all(|r| r.admits(Some(v))))?;
             labels.insert(key.clone(), value);
         }
         Some(labels)

@@ -31,7 +31,9 @@ impl Watched {
     pub fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::Registrations(Kind::Mutating) => ("admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
-            Self::Registrations(Kind::Validating) => ("admissionregistration.k8s.io", "validatingwebhookconfigurations"),
+            Self::Registrations(Kind::Validating) => {
+                ("admissionregistration.k8s.io", "validatingwebhookconfigurations")
+            }
             Self::Registrations(Kind::Conversion) => ("apiextensions.k8s.io", "customresourcedefinitions"),
             Self::Registrations(Kind::ApiService) => ("apiregistration.k8s.io", "apiservices"),
             Self::Namespaces => ("", "namespaces"),
@@ -64,7 +66,11 @@ pub enum Filter {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Query {
-    Watch { what: Watched, namespace: Option<String>, filter: Filter },
+    Watch {
+        what: Watched,
+        namespace: Option<String>,
+        filter: Filter,
+    },
     /// The served API groups.
     Groups,
     /// The resources of one group and version.
@@ -80,6 +86,15 @@ impl Query {
 
     pub fn within(namespace: &str, what: Watched, filter: Filter) -> Self {
         Self::Watch { what, namespace: Some(namespace.into()), filter }
+    }
+
+    /// Whether a change to what it finds can send a call elsewhere.
+    pub fn voids_evidence(&self) -> bool {
+        let Self::Watch { what, .. } = self else { return false };
+        matches!(
+            what,
+            Watched::Registrations(Kind::Mutating | Kind::Validating) | Watched::Services | Watched::EndpointSlices
+        )
     }
 
     pub fn permission(&self) -> Permission {
@@ -150,8 +165,9 @@ pub enum ApiError {
     NotFound,
     /// It answered with another error.
     Status(u16, String),
-    /// It did not answer.
+    /// The connection failed.
     Unreachable(String),
+    TimedOut,
 }
 
 impl ApiError {
@@ -170,6 +186,7 @@ impl ApiError {
             Self::Status(401, _) => unreachable("the API server does not accept the credentials (401)".into()),
             Self::Status(code, message) => unreachable(format!("the API server answers {code}: {message}")),
             Self::Unreachable(error) => unreachable(format!("cannot reach the API server: {error}")),
+            Self::TimedOut => unreachable("the API server does not answer".into()),
         }
         .unknown()
     }

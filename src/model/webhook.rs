@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use super::objects::{ApiService, ClientConfig, Configuration, Crd, MatchCondition, WebhookEntry, condition};
 use super::selector::Selector;
@@ -53,6 +54,19 @@ impl Kind {
 pub enum Destination {
     Service { namespace: String, name: String, port: u16 },
     Url(String),
+}
+
+impl Destination {
+    /// The name that the certificate must have, whatever address is dialled.
+    pub fn host(&self) -> String {
+        match self {
+            Self::Service { namespace, name, .. } => format!("{name}.{namespace}.svc"),
+            Self::Url(url) => Url::parse(url)
+                .ok()
+                .and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).into()))
+                .unwrap_or_default(),
+        }
+    }
 }
 
 impl fmt::Display for Destination {
@@ -227,6 +241,15 @@ impl Webhook {
             Role::Admission { coverage, .. } => Some(coverage),
             _ => None,
         }
+    }
+
+    /// The path as the API server requests it: cleaned, with no slash at its end.
+    pub fn url_path(&self) -> String {
+        let path = match &self.destination {
+            Destination::Service { .. } => self.path.clone(),
+            Destination::Url(url) => Url::parse(url).map(|url| url.path().to_owned()).unwrap_or_default(),
+        };
+        format!("/{}", path.split('/').filter(|segment| !segment.is_empty()).collect::<Vec<_>>().join("/"))
     }
 
     pub fn fails_open(&self) -> bool {

@@ -74,7 +74,8 @@ fn is_media_type(header: &[u8]) -> bool {
     let header = String::from_utf8_lossy(header);
     let mut parts = header.trim_end().trim_end_matches(';').split(';').map(str::trim);
     let essence = parts.next().unwrap_or_default();
-    essence.splitn(2, '/').all(is_token) && parts.all(|part| part.split_once('=').is_some_and(|(key, _)| is_token(key.trim())))
+    essence.splitn(2, '/').all(is_token)
+        && parts.all(|part| part.split_once('=').is_some_and(|(key, _)| is_token(key.trim())))
 }
 
 /// JSON if it starts like JSON, else YAML. Going through `Value` lets the last of two equal keys win, as in Go.
@@ -180,7 +181,8 @@ fn conversion(request: &Value, response: Response) -> Result<Answer, String> {
             return Err(format!("it converts to {}, not {}", after["apiVersion"], request["desiredAPIVersion"]));
         }
         let kept = ["/kind", "/metadata/name", "/metadata/namespace", "/metadata/uid"];
-        let text = |object: &Value, field: &str| object.pointer(field).and_then(Value::as_str).unwrap_or_default().to_owned();
+        let text =
+            |object: &Value, field: &str| object.pointer(field).and_then(Value::as_str).unwrap_or_default().to_owned();
         if let Some(field) = kept.iter().find(|field| text(before, field) != text(after, field)) {
             return Err(format!("it changes the object's {field}"));
         }

@@ -67,7 +67,11 @@ fn decode<'a>(name: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Error> {
     let (text, malformed) = encoding.decode_without_bom_handling(bytes.get(mark..).unwrap_or_default());
     let line_of = |wrong: char| text.find(wrong).map(|at| 1 + newlines(&text.as_bytes()[..at]));
     if let Some(line) = line_of('\0') {
-        return Err(Error::file(name, Some(line), "it is binary, or UTF-16 without a byte order mark; save it as UTF-8"));
+        return Err(Error::file(
+            name,
+            Some(line),
+            "it is binary, or UTF-16 without a byte order mark; save it as UTF-8",
+        ));
     }
     if malformed {
         let reason = format_args!("it is not valid {}; save it as UTF-8", encoding.name());
@@ -85,7 +89,8 @@ fn json_documents(name: &str, text: &str) -> Result<Vec<(u64, Value)>, Error> {
     let (mut documents, mut line, mut start) = (Vec::new(), 1, 0);
     while let Some(document) = stream.next() {
         let document = document.map_err(|error| {
-            let reason = error.to_string().replace("recursion limit exceeded", "it nests deeper than the limit of 128 levels");
+            let reason =
+                error.to_string().replace("recursion limit exceeded", "it nests deeper than the limit of 128 levels");
             Error::file(name, Some(error.line() as u64), reason)
         })?;
         let read = text.as_bytes().get(start..stream.byte_offset()).unwrap_or_default();
@@ -111,7 +116,8 @@ fn yaml_documents(name: &str, text: &str) -> Result<Vec<(u64, Value)>, Error> {
     };
     // A first pass builds nothing, so that a file past a limit is refused before it costs memory.
     serde_saphyr::from_multiple_with_options::<IgnoredAny>(text, yaml_options()).map_err(explain)?;
-    let documents = serde_saphyr::from_multiple_with_options::<Spanned<Value>>(text, yaml_options()).map_err(explain)?;
+    let documents =
+        serde_saphyr::from_multiple_with_options::<Spanned<Value>>(text, yaml_options()).map_err(explain)?;
     Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
 }
 
@@ -122,7 +128,8 @@ fn flatten(mut document: Value, place: &str, manifests: &mut Vec<Manifest>) -> R
     if !document.is_object() {
         return Err("this is not a Kubernetes object: it needs apiVersion, kind and metadata".into());
     }
-    let required = |field: &str| text_at(&document, field)?.ok_or_else(|| format!("this object has no {}", &field[1..]));
+    let required =
+        |field: &str| text_at(&document, field)?.ok_or_else(|| format!("this object has no {}", &field[1..]));
     let (api_version, kind) = (required("/apiVersion")?, required("/kind")?);
     if let Some(item_kind) = kind.strip_suffix("List")
         && let Some(items) = document.get_mut("items").map(Value::take)
@@ -192,7 +199,8 @@ mod tests {
 
     #[test]
     fn reads_what_kubectl_reads() {
-        let utf16 = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{A}").encode_utf16().flat_map(unit).collect::<Vec<u8>>();
+        let utf16 =
+            |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{A}").encode_utf16().flat_map(unit).collect::<Vec<u8>>();
         for bytes in [
             A.into(),
             format!("\u{feff}{}", A.replace('\n', "\r\n")).into_bytes(),
@@ -218,7 +226,10 @@ mod tests {
     #[test]
     fn scalars_follow_yaml_1_1() {
         let parsed = parse("f", format!("{A}data: {{mode: 0644, flag: yes, text: 'no', 80: x}}").as_bytes()).unwrap();
-        assert_eq!(parsed[0].template.value()["data"], serde_json::json!({"mode": 420, "flag": true, "text": "no", "80": "x"}));
+        assert_eq!(
+            parsed[0].template.value()["data"],
+            serde_json::json!({"mode": 420, "flag": true, "text": "no", "80": "x"})
+        );
     }
 
     #[test]

@@ -102,7 +102,11 @@ fn by_labels(coverage: &Coverage, subject: &Subject) -> Match {
     match &subject.request {
         _ if selector == Selector::default() => Match::Yes,
         // All that is known of the patched object is the selector that found it, and a Scale has no labels.
-        Some(Request::PatchAny(found_by)) if *found_by == selector.to_string() && subject.resource.subresource != "scale" => Match::Yes,
+        Some(Request::PatchAny(found_by))
+            if *found_by == selector.to_string() && subject.resource.subresource != "scale" =>
+        {
+            Match::Yes
+        }
         Some(Request::PatchAny(_)) => Match::Maybe,
         _ => selector.matches(&subject.effective_labels()).into(),
     }

@@ -23,7 +23,8 @@ impl Scrape {
         let (metric, rest) = series.split_once('{')?;
         let (labels, value) = rest.rsplit_once("} ")?;
         // A webhook's name is a DNS name, so no value that matters holds a comma or a quote.
-        let label = |key: &str| labels.split(',').find_map(|l| l.strip_prefix(key)?.strip_prefix("=\"")?.strip_suffix('"'));
+        let label =
+            |key: &str| labels.split(',').find_map(|l| l.strip_prefix(key)?.strip_prefix("=\"")?.strip_suffix('"'));
         let answered = match metric {
             // A call that fails open is not "rejected" either, but has the code of its failure.
             "request_total" if label("rejected")? == "false" => label("code")? == "200",
@@ -43,7 +44,13 @@ impl Scrape {
     pub fn since(self, earlier: &Self) -> Option<Counters> {
         let moved = self.counters.into_iter().map(|(key, now)| {
             let then = earlier.counters.get(&key).copied().unwrap_or_default();
-            (key, Count { answered: now.answered.saturating_sub(then.answered), failed: now.failed.saturating_sub(then.failed) })
+            (
+                key,
+                Count {
+                    answered: now.answered.saturating_sub(then.answered),
+                    failed: now.failed.saturating_sub(then.failed),
+                },
+            )
         });
         (self.started == earlier.started).then(|| moved.filter(|(_, count)| *count != Count::default()).collect())
     }

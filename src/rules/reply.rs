@@ -13,9 +13,19 @@ pub enum Progress<'a> {
     Admitted,
     /// Past the mutating webhooks, and stopped before the validating ones.
     Invalid(&'a str),
-    Denied { webhook: &'a str, message: &'a str },
-    CallFailed { webhook: &'a str, detail: &'a str },
-    ConversionFailed { group: &'a str, kind: &'a str, detail: &'a str },
+    Denied {
+        webhook: &'a str,
+        message: &'a str,
+    },
+    CallFailed {
+        webhook: &'a str,
+        detail: &'a str,
+    },
+    ConversionFailed {
+        group: &'a str,
+        kind: &'a str,
+        detail: &'a str,
+    },
     /// A mutating webhook's patch was unusable. The API server does not say whose.
     PatchFailed(&'a str),
     Forbidden,
@@ -46,11 +56,19 @@ pub fn progress(reply: &Reply) -> Progress<'_> {
         403 if says(&["violates PodSecurity"]) => Progress::Invalid(message),
         403 if is_rbac_refusal(message) => Progress::Forbidden,
         409 | 422 => Progress::Invalid(message),
-        500 if says(&["jsonpatch", "operation does not apply", "unsupported patch type", "attempted to modify the object"]) => {
+        500 if says(&[
+            "jsonpatch",
+            "operation does not apply",
+            "unsupported patch type",
+            "attempted to modify the object",
+        ]) =>
+        {
             Progress::PatchFailed(message)
         }
         401 | 408 | 429 | 502..=504 => Progress::Busy(ApiError::Status(response.code, message.into())),
-        _ if says(&["not yet ready to handle request"]) => Progress::Busy(ApiError::Status(response.code, message.into())),
+        _ if says(&["not yet ready to handle request"]) => {
+            Progress::Busy(ApiError::Status(response.code, message.into()))
+        }
         _ => Progress::Refused(message),
     }
 }
@@ -70,7 +88,9 @@ fn named_webhook(message: &str) -> Option<Progress<'_>> {
         let reason = rest.strip_prefix(" denied the request")?;
         return Some(Progress::Denied { webhook, message: reason.trim_start_matches([':', ' ']) });
     }
-    if let Some((webhook, detail)) = message.strip_prefix("failed calling webhook \"").and_then(|r| r.split_once("\": ")) {
+    if let Some((webhook, detail)) =
+        message.strip_prefix("failed calling webhook \"").and_then(|r| r.split_once("\": "))
+    {
         return Some(Progress::CallFailed { webhook, detail: detail.trim_start_matches("failed to call webhook: ") });
     }
     let (_, rest) = message.split_once("conversion webhook for ")?;
@@ -92,20 +112,45 @@ pub fn split_url(detail: &str) -> (Option<&str>, &str) {
 pub fn cause(detail: &str) -> Cause {
     const BY_WORDS: &[(&[&str], Cause)] = &[
         (&["an error on the server (", "bad status from"], Cause::HttpStatus),
-        (&["invalid webhook response", "undecodable patch", "0-length response", "returned invalid", "returned 0 objects"], Cause::BadResponse),
+        (
+            &[
+                "invalid webhook response",
+                "undecodable patch",
+                "0-length response",
+                "returned invalid",
+                "returned 0 objects",
+            ],
+            Cause::BadResponse,
+        ),
         (&["Address is not allowed"], Cause::ApiServerAddressRefused),
         (&["No agent available", "No backend available", "No SSH tunnels"], Cause::ApiServerTunnel),
         (&["proxyconnect"], Cause::ApiServerProxy),
         (&["unable to load root certificates"], Cause::CaBundleInvalid),
         (&["signed by unknown authority"], Cause::CaMismatch),
         (&["expired or is not yet valid"], Cause::CertExpired),
-        (&["certificate is valid for", "legacy Common Name", "not valid for any names", "any IP SANs"], Cause::CertName),
+        (
+            &["certificate is valid for", "legacy Common Name", "not valid for any names", "any IP SANs"],
+            Cause::CertName,
+        ),
         (&["not look like a TLS handshake", "HTTP response to HTTPS client"], Cause::NotTls),
         (&["x509: ", "tls: "], Cause::CertInvalid),
-        (&["deadline exceeded", "i/o timeout", "Client.Timeout", "handshake timeout", "timed out", "request canceled"], Cause::ApiServerBlocked),
+        (
+            &[
+                "deadline exceeded",
+                "i/o timeout",
+                "Client.Timeout",
+                "handshake timeout",
+                "timed out",
+                "request canceled",
+            ],
+            Cause::ApiServerBlocked,
+        ),
         (&["connection refused"], Cause::ConnectionRefused),
         (&["no route to host", "network is unreachable"], Cause::Unreachable),
-        (&["no endpoints available", "no service port", "cannot route to service", "unsupported service type"], Cause::ApiServerError),
+        (
+            &["no endpoints available", "no service port", "cannot route to service", "unsupported service type"],
+            Cause::ApiServerError,
+        ),
     ];
     let (url, error) = split_url(detail);
     if let Some((_, cause)) = BY_WORDS.iter().find(|(words, _)| words.iter().any(|words| error.contains(words))) {
@@ -178,9 +223,15 @@ mod tests {
     fn tells_how_far_a_request_got() {
         assert_eq!(progress(&reply(409, "AlreadyExists", "configmaps \"x\" already exists")), Progress::Admitted);
         assert!(matches!(progress(&reply(409, "Conflict", "the object has been modified")), Progress::Invalid(_)));
-        assert!(matches!(progress(&reply(403, "", "pods \"x\" is forbidden: violates PodSecurity")), Progress::Invalid(_)));
+        assert!(matches!(
+            progress(&reply(403, "", "pods \"x\" is forbidden: violates PodSecurity")),
+            Progress::Invalid(_)
+        ));
         assert!(matches!(progress(&reply(403, "", "namespace x is being terminated")), Progress::Refused(_)));
-        assert!(matches!(progress(&reply(400, "", "admission webhook \"a\" does not support dry run")), Progress::Refused(_)));
+        assert!(matches!(
+            progress(&reply(400, "", "admission webhook \"a\" does not support dry run")),
+            Progress::Refused(_)
+        ));
         assert!(matches!(progress(&reply(429, "", "slow down")), Progress::Busy(_)));
     }
 
@@ -195,7 +246,10 @@ mod tests {
             (post("Address is not allowed"), Cause::ApiServerAddressRefused),
             (post("No agent available"), Cause::ApiServerTunnel),
             (post("EOF"), Cause::ApiServerError),
-            (post("tls: failed to verify certificate: x509: certificate signed by unknown authority"), Cause::CaMismatch),
+            (
+                post("tls: failed to verify certificate: x509: certificate signed by unknown authority"),
+                Cause::CaMismatch,
+            ),
             ("error trying to reach service: Forbidden".into(), Cause::ApiServerProxy),
             ("the server could not find the requested resource".into(), Cause::HttpStatus),
             ("an error on the server (\"db: i/o timeout\") has prevented the request".into(), Cause::HttpStatus),

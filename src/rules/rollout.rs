@@ -38,11 +38,14 @@ pub fn judge(controller: Controller, workload: &Workload, members: &[Member<'_>]
     }
     let living = members.iter().filter(|member| member.pod.metadata.deletion_timestamp.is_none());
     let (old, new): (Vec<_>, Vec<_>) = living.partition(|member| is_old(controller, workload, member));
-    let serving: Vec<String> = old.iter().filter(|m| m.is_ready_endpoint).map(|m| m.pod.metadata.name.clone()).collect();
+    let serving: Vec<String> =
+        old.iter().filter(|m| m.is_ready_endpoint).map(|m| m.pod.metadata.name.clone()).collect();
     if serving.is_empty() {
         return Rollout::Still;
     }
-    if condition(&status.conditions, "Progressing").is_some_and(|progress| progress.reason == "ProgressDeadlineExceeded") {
+    if condition(&status.conditions, "Progressing")
+        .is_some_and(|progress| progress.reason == "ProgressDeadlineExceeded")
+    {
         return Rollout::Stuck("its progress deadline is exceeded".into());
     }
     match new.iter().find_map(|member| Some((&member.pod.metadata.name, stuck_reason(member.pod)?))) {
@@ -54,9 +57,10 @@ pub fn judge(controller: Controller, workload: &Workload, members: &[Member<'_>]
 fn is_old(controller: Controller, workload: &Workload, member: &Member<'_>) -> bool {
     let (labels, annotations) = (&member.pod.metadata.labels, &workload.metadata.annotations);
     let (own, latest) = match controller {
-        Controller::Deployment => {
-            (member.replica_set.and_then(|set| set.metadata.annotations.revision.as_ref()), annotations.revision.as_ref())
-        }
+        Controller::Deployment => (
+            member.replica_set.and_then(|set| set.metadata.annotations.revision.as_ref()),
+            annotations.revision.as_ref(),
+        ),
         Controller::StatefulSet => (labels.get("controller-revision-hash"), Some(&workload.status.update_revision)),
         Controller::DaemonSet => (labels.get("pod-template-generation"), annotations.template_generation.as_ref()),
     };
@@ -66,9 +70,12 @@ fn is_old(controller: Controller, workload: &Workload, member: &Member<'_>) -> b
 fn stuck_reason(pod: &Pod) -> Option<&str> {
     let scheduled = condition(&pod.status.conditions, "PodScheduled").map(|scheduled| scheduled.reason.as_str());
     let containers = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
-    let waiting = containers.filter_map(|container| container.state.waiting.as_ref()).map(|state| state.reason.as_str());
+    let waiting =
+        containers.filter_map(|container| container.state.waiting.as_ref()).map(|state| state.reason.as_str());
     // A failing pull alternates between ErrImagePull and ImagePullBackOff; its first failure may still pass.
-    let is_stuck = |reason: &&str| reason.ends_with("BackOff") || matches!(*reason, "Unschedulable" | "InvalidImageName" | "ErrImageNeverPull");
+    let is_stuck = |reason: &&str| {
+        reason.ends_with("BackOff") || matches!(*reason, "Unschedulable" | "InvalidImageName" | "ErrImageNeverPull")
+    };
     scheduled.into_iter().chain(waiting).find(is_stuck)
 }
 
@@ -79,14 +86,19 @@ mod tests {
     use super::*;
 
     fn judged(patch: Value, new_pod_status: Value) -> Rollout {
-        let mut set = json!({"metadata": {"generation": 2}, "status": {"observedGeneration": 2, "updateRevision": "new"}});
+        let mut set =
+            json!({"metadata": {"generation": 2}, "status": {"observedGeneration": 2, "updateRevision": "new"}});
         json_patch::merge(&mut set, &patch);
         let pod = |revision: &str, status: Value| -> Pod {
             let metadata = json!({"name": revision, "labels": {"controller-revision-hash": revision}});
             serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap()
         };
         let (old, new) = (pod("old", json!({})), pod("new", new_pod_status));
-        let members = [(&old, true), (&new, false)].map(|(pod, ready)| Member { pod, replica_set: None, is_ready_endpoint: ready });
+        let members = [(&old, true), (&new, false)].map(|(pod, ready)| Member {
+            pod,
+            replica_set: None,
+            is_ready_endpoint: ready,
+        });
         judge(Controller::StatefulSet, &serde_json::from_value(set).unwrap(), &members)
     }
 
@@ -110,7 +122,8 @@ mod tests {
 
     #[test]
     fn a_rollout_that_cannot_finish_is_stuck() {
-        let deadline = json!({"status": {"conditions": [{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]}});
+        let deadline =
+            json!({"status": {"conditions": [{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]}});
         for (patch, status) in [
             (deadline, json!({})),
             (json!({}), json!({"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]})),

@@ -18,8 +18,18 @@ const SIGNATURE_CHECKS: usize = 100;
 
 /// The extensions that Go understands, so that they may be critical.
 const HANDLED: [&str; 12] = [
-    "2.5.29.14", "2.5.29.15", "2.5.29.17", "2.5.29.19", "2.5.29.30", "2.5.29.31",
-    "2.5.29.32", "2.5.29.33", "2.5.29.35", "2.5.29.36", "2.5.29.37", "2.5.29.54",
+    "2.5.29.14",
+    "2.5.29.15",
+    "2.5.29.17",
+    "2.5.29.19",
+    "2.5.29.30",
+    "2.5.29.31",
+    "2.5.29.32",
+    "2.5.29.33",
+    "2.5.29.35",
+    "2.5.29.36",
+    "2.5.29.37",
+    "2.5.29.54",
 ];
 
 pub struct Certificate<'a> {
@@ -71,7 +81,9 @@ impl<'a> Search<'a> {
                 continue;
             }
             let Some(left) = self.checks_left.checked_sub(1) else {
-                return Err(CertFault::Unsupported(format!("a chain that needs over {SIGNATURE_CHECKS} signature checks")));
+                return Err(CertFault::Unsupported(format!(
+                    "a chain that needs over {SIGNATURE_CHECKS} signature checks"
+                )));
             };
             self.checks_left = left;
             let depth = path.len();
@@ -253,7 +265,8 @@ impl<'a> Certificate<'a> {
             let each = subtrees.iter().flatten().filter_map(|subtree| match (&subtree.base, name) {
                 (GeneralName::DNSName(domain), GeneralName::DNSName(name)) => Some(Ok(in_domain(name, domain))),
                 (GeneralName::IPAddress(range), GeneralName::IPAddress(address)) => Some(Ok(in_range(address, range))),
-                (GeneralName::URI(_), GeneralName::URI(_)) | (GeneralName::RFC822Name(_), GeneralName::RFC822Name(_)) => {
+                (GeneralName::URI(_), GeneralName::URI(_))
+                | (GeneralName::RFC822Name(_), GeneralName::RFC822Name(_)) => {
                     Some(Err(CertFault::Unsupported("name constraints on URIs or mail addresses".into())))
                 }
                 _ => None,
@@ -273,7 +286,10 @@ fn subtrees<'a>(constraints: &'a NameConstraints<'a>) -> impl Iterator<Item = &'
 }
 
 fn is_constrainable(name: &GeneralName<'_>) -> bool {
-    matches!(name, GeneralName::DNSName(_) | GeneralName::IPAddress(_) | GeneralName::URI(_) | GeneralName::RFC822Name(_))
+    matches!(
+        name,
+        GeneralName::DNSName(_) | GeneralName::IPAddress(_) | GeneralName::URI(_) | GeneralName::RFC822Name(_)
+    )
 }
 
 fn ip(bytes: &[u8]) -> Option<IpAddr> {

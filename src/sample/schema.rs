@@ -87,7 +87,9 @@ enum Additional {
 
 impl Definition {
     pub fn samples(&self) -> Samples {
-        Samples(self.spec.versions.iter().map(|version| (version.name.clone(), objects(&version.schema.root))).collect())
+        Samples(
+            self.spec.versions.iter().map(|version| (version.name.clone(), objects(&version.schema.root))).collect(),
+        )
     }
 }
 
@@ -163,7 +165,9 @@ impl Builder {
         let count = schema.min_items.max(1).min(schema.max_items.unwrap_or(usize::MAX));
         let unique = matches!(schema.list_type.as_str(), "set" | "map");
         let anything = Schema::default();
-        let item = |n: usize| self.value(schema.items.as_deref().unwrap_or(&anything), n * usize::from(unique), Fill::Required);
+        let item = |n: usize| {
+            self.value(schema.items.as_deref().unwrap_or(&anything), n * usize::from(unique), Fill::Required)
+        };
         match (0..count).map(item).collect::<Option<Vec<Value>>>() {
             Some(items) if !unique || items.iter().map(Value::to_string).collect::<BTreeSet<_>>().len() == count => {
                 Some(items.into())

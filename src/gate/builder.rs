@@ -1,0 +1,211 @@
+//! Collects options, and validates them all before anything is sent.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Gate;
+use crate::cluster::config::Source;
+use crate::model::options::{Dial, Expect, Options};
+use crate::model::report::Proof;
+use crate::model::subject::{Manifest, is_sensitive};
+use crate::model::target::{self, Target, is_dns_label, is_dns_name};
+use crate::model::{Error, duration, selector};
+use crate::rules::manifest;
+
+/// Configures a [`Gate`]. Each method matches the command-line option of the same name.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    options: Options,
+    words: Vec<String>,
+    source: Source,
+    /// The first thing that was wrong, for `build` to report.
+    error: Option<Error>,
+}
+
+impl Builder {
+    fn with(mut self, change: impl FnOnce(&mut Self) -> Result<(), Error>) -> Self {
+        if self.error.is_none() {
+            self.error = change(&mut self).err();
+        }
+        self
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
+    /// Adds a target such as `service/NS/NAME`, `vwc/NAME`, `mwc/NAME`, `crd/NAME` or `apiservice/NAME`.
+    pub fn target(mut self, target: impl Into<String>) -> Self {
+        self.words.push(target.into());
+        self
+    }
+
+    /// Adds the webhook configurations with these labels, of which there must be at least one.
+    pub fn selector(self, labels: impl Into<String>) -> Self {
+        self.with(|builder| {
+            let labels = labels.into();
+            selector::validate(&labels).map_err(|reason| Error::option("--selector", reason))?;
+            builder.options.targets.push(Target::Labelled(labels));
+            Ok(())
+        })
+    }
+
+    /// Adds every webhook in the cluster.
+    pub fn all(self) -> Self {
+        self.set(|options| options.targets.push(Target::All))
+    }
+
+    /// Adds what these YAML or JSON manifests need. `name` is what messages call them.
+    pub fn manifests(self, name: &str, content: &[u8]) -> Self {
+        self.with(|Self { options, .. }| {
+            options.manifests.extend(manifest::parse(name, content)?);
+            if !options.targets.contains(&Target::Manifests) {
+                options.targets.push(Target::Manifests);
+            }
+            Ok(())
+        })
+    }
+
+    /// Adds objects to send in place of a made-up one. `name` is what messages call them.
+    pub fn probe(self, name: &str, content: &[u8]) -> Self {
+        self.with(|builder| {
+            let probes = manifest::parse(name, content)?;
+            if let Some(Manifest { place, kind, .. }) =
+                probes.iter().find(|probe| is_sensitive(&probe.group, &probe.kind))
+            {
+                return Err(Error::file(
+                    place,
+                    None,
+                    format_args!("a {kind} cannot be a probe: the gate sends no Secret, token or RBAC object"),
+                ));
+            }
+            if probes.is_empty() {
+                return Err(Error::file(name, None, "it holds no object to use as a probe"));
+            }
+            builder.options.probes.extend(probes);
+            Ok(())
+        })
+    }
+
+    /// The resource to try first in dry runs, as `PLURAL` or `PLURAL.GROUP`.
+    pub fn probe_resource(self, resource: &str) -> Self {
+        self.with(|builder| {
+            let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+            let reason = if !is_dns_name(resource) {
+                "is not PLURAL or PLURAL.GROUP, such as configmaps or deployments.apps"
+            } else if resource == "secrets" || is_sensitive(group, "") {
+                "is never used: the gate sends no Secret, token or RBAC object"
+            } else {
+                builder.options.probe_resource = Some((group.into(), plural.into()));
+                return Ok(());
+            };
+            Err(Error::option("--probe-resource", format!("{resource:?} {reason}")))
+        })
+    }
+
+    /// The namespace to try first in dry runs.
+    pub fn probe_namespace(self, namespace: impl Into<String>) -> Self {
+        self.set(|options| options.probe_namespace = Some(namespace.into()))
+    }
+
+    /// Narrows the targets to the webhook of this name, and to any others that are added.
+    pub fn webhook(self, name: impl Into<String>) -> Self {
+        self.set(|options| options.webhooks.push(name.into()))
+    }
+
+    /// The namespace of targets and manifests that name none.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        self.set(|options| options.namespace = Some(namespace.into()))
+    }
+
+    /// The kubeconfig, in place of `KUBECONFIG`, `~/.kube/config` and the pod's service account.
+    pub fn kubeconfig(mut self, path: impl Into<PathBuf>) -> Self {
+        self.source.kubeconfig = Some(path.into());
+        self
+    }
+
+    /// The kubeconfig's context, in place of its current one.
+    pub fn context(mut self, name: impl Into<String>) -> Self {
+        self.source.context = Some(name.into());
+        self
+    }
+
+    /// How long to wait: four minutes by default, and for ever if zero.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.set(|options| options.timeout = Some(timeout.min(duration::LONGEST)).filter(|timeout| !timeout.is_zero()))
+    }
+
+    /// How long everything must keep working before the gate opens.
+    pub fn stable_for(self, time: Duration) -> Self {
+        self.set(|options| options.stable_for = time.min(duration::LONGEST))
+    }
+
+    /// How many ready endpoints each Service needs: one by default.
+    pub fn min_ready(self, endpoints: usize) -> Self {
+        self.set(|options| options.min_ready = endpoints)
+    }
+
+    /// Whether to open while a rollout is still replacing the pods.
+    pub fn ignore_rollout(self, ignore: bool) -> Self {
+        self.set(|options| options.ignore_rollout = ignore)
+    }
+
+    /// The answer that the probe must draw.
+    pub fn expect(self, expect: Expect) -> Self {
+        self.set(|options| options.expect = expect)
+    }
+
+    /// The weakest proof that opens the gate. Anything weaker than [`Proof::Direct`] counts as that.
+    pub fn require(self, proof: Proof) -> Self {
+        self.set(|options| options.require = proof.max(Proof::Direct))
+    }
+
+    /// How to reach each replica.
+    pub fn dial(self, dial: Dial) -> Self {
+        self.set(|options| options.dial = dial)
+    }
+
+    /// Validates the options and reads the kubeconfig. It sends nothing.
+    pub fn build(self) -> Result<Gate, Error> {
+        let source = self.source.clone();
+        let options = self.into_options()?;
+        let vantage = source.load()?.map(|(_, vantage)| vantage);
+        Ok(Gate { options, source, vantage })
+    }
+
+    pub(crate) fn into_options(self) -> Result<Options, Error> {
+        let mut options = self.options;
+        if let Some(error) = self.error {
+            return Err(error);
+        }
+        options.targets.splice(0..0, target::parse(&self.words)?);
+        if options.targets.is_empty() {
+            return Err(Error::option(
+                "TARGET",
+                "name something to wait for, such as service/NAME, or pass -l, -f or --all",
+            ));
+        }
+        for (option, namespace) in
+            [("--namespace", &options.namespace), ("--probe-namespace", &options.probe_namespace)]
+        {
+            if let Some(namespace) = namespace.as_ref().filter(|namespace| !is_dns_label(namespace)) {
+                return Err(Error::option(option, format!("{namespace:?} is not a valid namespace")));
+            }
+        }
+        if let Some(name) = options.webhooks.iter().find(|name| !is_dns_name(name)) {
+            return Err(Error::option("--webhook", format!("{name:?} is not a valid name for a webhook")));
+        }
+        if options.min_ready == 0 {
+            return Err(Error::option("--min-ready", "it must be at least 1"));
+        }
+        if options.timeout.is_some_and(|timeout| options.stable_for >= timeout) {
+            return Err(Error::option(
+                "--stable-for",
+                "it must be shorter than --timeout, or the gate could never open",
+            ));
+        }
+        Ok(options)
+    }
+}

@@ -1,0 +1,128 @@
+//! Decides which of the wanted probes are due now, and when to look again.
+
+pub mod review;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::assess::{Assessment, Job, Wanted, When};
+use crate::evidence::{Evidence, Probe, Record};
+use crate::model::observation::{Direct, Link, Observation};
+use crate::resolve::{Backend, Replica, Resolution};
+
+/// Evidence older than this is gathered again before the gate opens on it.
+pub const FRESH: Duration = Duration::from_secs(1);
+/// The most direct probes that one replica has to serve at a time.
+const CONNECTIONS_PER_REPLICA: usize = 8;
+
+/// How soon a probe that did not pass is repeated. Some changes have no event, such as a listener that opens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// A refused connection costs neither side anything.
+    Knock,
+    /// One of this many failing reviews of a replica.
+    Review(u32),
+    /// Twice more at once, as the API server's cache may only just lag; then as `Request`.
+    Eager,
+    /// It lands in the audit log, as one of this many requests that go together.
+    Request(u32),
+}
+
+pub struct Launch {
+    pub backend: usize,
+    pub job: Job,
+    pub pace: Pace,
+    /// How often it has run before.
+    pub runs: u32,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub launches: Vec<Launch>,
+    /// When the next probe falls due.
+    pub wake: Option<Instant>,
+    /// When the oldest of the observations that the verdict rests on was made.
+    pub oldest: Option<Instant>,
+}
+
+/// `holding` says that every webhook looks ready, so that what passed must be kept fresh.
+pub fn plan(
+    resolution: &Resolution,
+    assessments: &[Assessment],
+    evidence: &Evidence,
+    holding: bool,
+    now: Instant,
+) -> Plan {
+    let mut plan = Plan::default();
+    for (index, (backend, assessment)) in resolution.backends.iter().zip(assessments).enumerate() {
+        let ledger = evidence.ledger(backend.id);
+        let mut busy: BTreeMap<usize, usize> = BTreeMap::new();
+        for (probe, _) in ledger.iter().filter(|(_, record)| record.running_since().is_some()) {
+            if let Probe::Direct { replica, .. } = probe {
+                *busy.entry(*replica).or_default() += 1;
+            }
+        }
+        let retried = assessment
+            .wanted
+            .iter()
+            .filter(|w| matches!(w, Wanted { job: Job::Direct { .. }, when: When::Retry }))
+            .count();
+        // First attempts go first, so that retries cannot starve them.
+        let (first, later): (Vec<&Wanted>, Vec<&Wanted>) =
+            assessment.wanted.iter().partition(|wanted| wanted.when == When::Now);
+        for wanted in first.into_iter().chain(later) {
+            let record = ledger.get(&wanted.job.probe());
+            let finished = record.and_then(Record::last).map(|seen| seen.finished);
+            if wanted.when == When::Refresh {
+                plan.oldest = plan.oldest.into_iter().chain(finished).min();
+            }
+            let due = match (wanted.when, finished.zip(record)) {
+                _ if resolution.loading || record.is_some_and(|record| record.running_since().is_some()) => continue,
+                (When::Now, _) | (_, None) => now,
+                (When::At(at), _) => at,
+                (When::Retry | When::RetrySoon, Some((finished, record))) => finished + record.pause,
+                (When::Refresh, Some((finished, _))) if holding => finished + FRESH,
+                (When::Refresh, _) => continue,
+            };
+            if due > now {
+                plan.wake = Some(plan.wake.map_or(due, |wake| wake.min(due)));
+                continue;
+            }
+            if let Job::Direct { replica, .. } = wanted.job {
+                let running = busy.entry(replica).or_default();
+                if *running >= CONNECTIONS_PER_REPLICA {
+                    continue;
+                }
+                *running += 1;
+            }
+            let runs = record.map_or(0, |record| record.runs);
+            plan.launches.push(Launch {
+                backend: index,
+                job: wanted.job.clone(),
+                pace: pace(backend, wanted, record, retried),
+                runs,
+            });
+        }
+    }
+    plan
+}
+
+fn pace(backend: &Backend, wanted: &Wanted, record: Option<&Record>, retried: usize) -> Pace {
+    let count = |n: usize| u32::try_from(n.max(1)).unwrap_or(u32::MAX);
+    let replicas = &backend.serving.replicas;
+    let last = record.and_then(Record::last).map(|seen| &seen.observation);
+    match &wanted.job {
+        Job::Direct { replica, .. } if matches!(replicas.get(*replica), Some(Replica::Forwarded(_))) => {
+            Pace::Request(count(retried))
+        }
+        Job::Direct { .. } => match last {
+            Some(Observation::Direct(Direct::Skipped(_))) => Pace::Request(1),
+            None | Some(Observation::Direct(Direct::Failed(Link::Refused))) => Pace::Knock,
+            _ => Pace::Review(count(retried / replicas.len().max(1))),
+        },
+        Job::Call { counted: true, .. } => Pace::Request(3),
+        Job::Call { asks, .. } if wanted.when == When::RetrySoon || *asks > 1 => Pace::Eager,
+        Job::PlainRoute => Pace::Request(3),
+        Job::Call { .. } | Job::Route { .. } | Job::Pulse => Pace::Request(1),
+    }
+}

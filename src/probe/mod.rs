@@ -1,0 +1,33 @@
+//! I/O that asks a webhook, directly or through the API server, and returns what it saw.
+
+mod call;
+mod direct;
+mod forward;
+mod witness;
+
+use futures::future::{BoxFuture, join_all};
+
+use crate::assess::Job;
+use crate::cluster::api::Api;
+use crate::model::observation::Observation;
+use crate::resolve::Backend;
+
+/// The probe owns all that it needs, since the state that it was planned in may end while it runs.
+pub fn run(api: &Api, backend: &Backend, job: Job) -> BoxFuture<'static, Observation> {
+    let (api, destination) = (api.clone(), backend.destination.clone());
+    let gets = |api: Api, path: String, asks: usize| -> BoxFuture<'static, Observation> {
+        Box::pin(async move { Observation::Gets(join_all((0..asks).map(|_| call::get(&api, &path))).await) })
+    };
+    match job {
+        Job::Direct { replica, review } => {
+            let (replica, trust) = (backend.serving.replicas[replica].clone(), backend.trust.clone());
+            Box::pin(async move { Observation::Direct(direct::probe(&api, &replica, trust, &review).await) })
+        }
+        Job::Call { subject, counted, asks, .. } => Box::pin(async move {
+            Observation::Calls(join_all((0..asks).map(|_| call::call(&api, &subject, counted))).await)
+        }),
+        Job::Route { asks } => gets(api, call::proxy_path(&destination, "https"), asks),
+        Job::PlainRoute => gets(api, call::proxy_path(&destination, "http"), 1),
+        Job::Pulse => gets(api, "/version".into(), 1),
+    }
+}

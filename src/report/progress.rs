@@ -1,0 +1,76 @@
+//! What the gate says while it waits: a line for each change of cause, or a live view for a terminal.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::table::table;
+use super::{Color, Style, grouped, shortened, text};
+use crate::model::Id;
+use crate::model::cause::Standing;
+use crate::model::duration::spoken;
+use crate::model::report::{Report, WebhookReport};
+
+/// Remembers what has been said of each webhook.
+pub struct Narrator {
+    /// Whether to tell of the steps between causes too.
+    verbose: bool,
+    said: BTreeMap<Id, Id>,
+    last_line: String,
+}
+
+impl Narrator {
+    pub fn new(verbose: bool) -> Self {
+        Self { verbose, said: BTreeMap::new(), last_line: String::new() }
+    }
+
+    pub fn lines(&mut self, report: &Report) -> Vec<String> {
+        let mut news = Vec::new();
+        for webhook in report.webhooks.iter().filter(|w| self.verbose || w.standing != Some(Standing::Pending)) {
+            let words = match (webhook.standing, webhook.cause, &webhook.message) {
+                (Some(Standing::Pending), _, Some(message)) => message.clone(),
+                (_, Some(cause), Some(message)) => format!("{cause}: {message}"),
+                _ => format!("ready, proof: {}", webhook.proof.name()),
+            };
+            // Errors quote ports, ids and counts that differ from one try to the next.
+            let gist = Id::of(
+                words
+                    .split_whitespace()
+                    .filter(|word| !word.contains(|c: char| c.is_ascii_digit()))
+                    .collect::<Vec<_>>(),
+            );
+            let before = self.said.insert(webhook.id(), gist);
+            if before != Some(gist) && (before.is_some() || !webhook.ready || self.verbose) {
+                news.push((words, webhook));
+            }
+        }
+        let mut lines = Vec::new();
+        for (words, sharing) in grouped(news) {
+            let line = format!("{}: {words}", text::who(&sharing));
+            if line != self.last_line {
+                lines.push(format!("[{:5.1}s] {line}", report.elapsed_seconds));
+                self.last_line = line;
+            }
+        }
+        lines
+    }
+}
+
+/// The table, cut to `height` lines that each fit the terminal, and the time left.
+pub fn live(report: &Report, timeout: Option<Duration>, style: Style, height: usize) -> Vec<String> {
+    let mut shown: Vec<WebhookReport> = report.webhooks.clone();
+    let room = (height.saturating_sub(4) / 2).max(1);
+    if table(&shown, style).len() + 2 > height {
+        shown.sort_by_key(|webhook| webhook.ready);
+        shown.truncate(room);
+    }
+    let elapsed = Duration::from_secs(report.elapsed_seconds as u64);
+    let time = timeout.map_or_else(
+        || format!("{} so far", spoken(elapsed)),
+        |all| format!("{} left", spoken(all.saturating_sub(elapsed))),
+    );
+    let ready = report.webhooks.iter().filter(|webhook| webhook.ready).count();
+    let footer = format!("waiting: {ready} of {} ready, {time}", report.webhooks.len());
+    let mut lines = table(&shown, style);
+    lines.push(style.paint(Color::Dim, &shortened(&footer, style.width.unwrap_or(usize::MAX))));
+    lines
+}

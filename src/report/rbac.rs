@@ -1,0 +1,144 @@
+//! The least RBAC for some targets, as Kubernetes objects. The chart grants the same.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::model::options::{Dial, Options};
+use crate::model::permission::{Permission, PolicyRule};
+use crate::model::snapshot::{Query, Watched};
+use crate::model::target::Target;
+use crate::model::webhook::Kind;
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// What stands behind a Service, and what diagnoses it.
+const BACKEND_READS: [Watched; 9] = [
+    Watched::Services,
+    Watched::EndpointSlices,
+    Watched::Pods,
+    Watched::Deployments,
+    Watched::ReplicaSets,
+    Watched::StatefulSets,
+    Watched::DaemonSets,
+    Watched::Events,
+    Watched::NetworkPolicies,
+];
+
+pub struct Grant<'a> {
+    pub options: &'a Options,
+    /// The account's namespace, and that of any Service that names none.
+    pub namespace: &'a str,
+    pub account: &'a str,
+    pub service_ports: &'a [u16],
+    pub metrics: bool,
+    /// Whether to confine an account that may create something to dry runs.
+    pub policy: bool,
+}
+
+impl Grant<'_> {
+    fn permissions(&self) -> BTreeSet<Permission> {
+        let options = self.options;
+        let mut all = BTreeSet::new();
+        let mut listed: BTreeSet<Kind> = BTreeSet::new();
+        let mut services = Vec::new();
+        for target in &options.targets {
+            match target {
+                Target::Service { namespace, name } => {
+                    services.push((namespace.as_deref().unwrap_or(self.namespace), name));
+                    listed.extend(Kind::ALL);
+                }
+                Target::All | Target::Manifests => listed.extend(Kind::ALL),
+                Target::Labelled(_) => listed.extend(Kind::ADMISSION),
+                Target::Named(..) => {}
+            }
+        }
+        if let Some((group, plural)) = &options.probe_resource {
+            all.insert(Permission::new(&["create"], group, plural, options.probe_namespace.as_deref()));
+            // A denial counts only if no other webhook has the same name.
+            listed.extend(Kind::ADMISSION);
+        }
+        all.extend(listed.iter().map(|kind| Watched::Registrations(*kind).permission(None)));
+        for target in &options.targets {
+            if let Target::Named(kind, name) = target
+                && !listed.contains(kind)
+            {
+                all.insert(Watched::Registrations(*kind).permission(None).named([name.clone()]));
+            }
+        }
+        if !options.targets.iter().all(|target| matches!(target, Target::Named(Kind::ApiService, _))) {
+            all.extend([Query::Samples(String::new()).permission(), Watched::Namespaces.permission(None)]);
+        }
+
+        // Only a Service target says where its pods are.
+        let only_services = services.len() == options.targets.len();
+        let places = if only_services {
+            services.iter().map(|(namespace, name)| (Some(*namespace), Some(*name))).collect()
+        } else {
+            vec![(None, None)]
+        };
+        for (namespace, service) in places {
+            let named = |what: Watched| service.filter(|_| what == Watched::Services).cloned();
+            all.extend(BACKEND_READS.map(|what| what.permission(namespace).named(named(what))));
+            all.extend((options.dial == Dial::PortForward).then(|| Permission::port_forward(namespace)));
+        }
+        for (namespace, name) in services {
+            all.extend(self.service_ports.iter().map(|port| Permission::proxy(namespace, name, *port)));
+        }
+        all.extend(self.metrics.then(|| Permission::url("/metrics")));
+        all
+    }
+
+    pub fn objects(&self) -> Vec<Value> {
+        let Self { namespace, account, .. } = *self;
+        let mut roles: BTreeMap<Option<String>, Vec<PolicyRule>> = BTreeMap::new();
+        for Permission { namespace, rule } in self.permissions() {
+            let rules = roles.entry(namespace).or_default();
+            let mergeable = |known: &&mut PolicyRule| {
+                (&known.api_groups, &known.verbs, &known.resource_names)
+                    == (&rule.api_groups, &rule.verbs, &rule.resource_names)
+            };
+            match rules.iter_mut().find(mergeable) {
+                Some(known) => known.resources.extend(rule.resources),
+                None => rules.push(rule),
+            }
+        }
+        // Accounts of the same name in two namespaces must not share a role.
+        let name = format!("{namespace}.{account}");
+        let subjects = json!([{"kind": "ServiceAccount", "name": account, "namespace": namespace}]);
+        let mut objects = vec![
+            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}}),
+        ];
+        for (scope, rules) in roles {
+            let (kind, metadata) = match scope {
+                Some(scope) => ("Role", json!({"name": name, "namespace": scope})),
+                None => ("ClusterRole", json!({"name": name})),
+            };
+            let (api_version, role) = (format!("{RBAC}/v1"), json!({"apiGroup": RBAC, "kind": kind, "name": name}));
+            objects.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}));
+            objects.push(json!({"apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata, "roleRef": role, "subjects": subjects}));
+        }
+        if self.policy && self.options.probe_resource.is_some() {
+            // First, so that the account is confined before it is granted anything.
+            objects.splice(0..0, self.dry_runs_only(&name));
+        }
+        objects
+    }
+
+    /// `*` for the operations would block the Service proxy too, which is a CONNECT.
+    fn dry_runs_only(&self, name: &str) -> [Value; 2] {
+        let user = format!("system:serviceaccount:{}:{}", self.namespace, self.account);
+        let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        let writes = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["CREATE", "UPDATE", "DELETE"]});
+        let policy = json!({
+            "failurePolicy": "Fail",
+            "matchConstraints": {"resourceRules": [writes]},
+            "matchConditions": [{"name": "the-gate", "expression": format!("request.userInfo.username == {}", json!(user))}],
+            "validations": [{"expression": "has(request.dryRun) && request.dryRun", "message": "this account may make only dry runs"}],
+        });
+        [
+            object("ValidatingAdmissionPolicy", policy),
+            object("ValidatingAdmissionPolicyBinding", json!({"policyName": name, "validationActions": ["Deny"]})),
+        ]
+    }
+}
