@@ -22,6 +22,7 @@ A kind is service, vwc, mwc, crd, apiservice, selector or all.
   {{- if eq $word "--all" -}}
     {{- $list = append $list (dict "kind" "all" "argument" $word) -}}
   {{- else if hasPrefix "-l " $word -}}
+    {{- range $list }}{{ if eq .kind "selector" }}{{ fail "helm-hook: a gate takes one selector; use another alias for more" }}{{ end }}{{ end -}}
     {{- $list = append $list (dict "kind" "selector" "argument" (printf "-l%s" (trimPrefix "-l " $word))) -}}
   {{- else if and (eq $kind "service") (regexMatch "^[^/]+(/[a-z0-9-]+){1,2}$" $word) -}}
     {{- $where := ternary (index $parts 1) $namespace (eq (len $parts) 3) -}}

@@ -134,6 +134,7 @@ fn refuses_bad_values() {
     for (values, words) in [
         (json!({}), "set service.name or targets"),
         (json!({"targets": ["deploy/a"]}), "is not a target"),
+        (json!({"targets": ["-l a=b", "-l c=d"]}), "one selector"),
         (json!({"targets": ["vwc/ns/a"]}), "is not a target"),
         (json!({"service": {"name": "a\nb"}}), "is not a target"),
         (json!({"targets": ["svc/a"], "timeout": 30}), "timeout"),

@@ -12,7 +12,7 @@ use crate::tools::{BINARY, Helm, documents, eventually, kubectl, only, read, run
 #[test]
 fn the_argo_cd_example_succeeds_wave_by_wave() {
     let site = Site::new("waves");
-    let mut webhook = site.webhook(4, false);
+    let mut webhook = site.webhook(7, false);
     webhook["checkedNamespace"] = json!(site.system);
     let path = documents(&read("examples/argocd.yaml"))[0]["spec"]["source"]["path"].as_str().unwrap().to_owned();
     let objects = Helm::V3.template(&format!("policy {path} -n {}", site.system), &json!({"webhook": webhook}));
@@ -38,7 +38,7 @@ fn the_argo_cd_example_succeeds_wave_by_wave() {
 fn the_operator_waits_between_its_two_applies() {
     let site = Site::new("operator");
     let webhook =
-        Helm::V4.template(&format!("policy examples/charts/webhook -n {}", site.apps), &site.webhook(4, false));
+        Helm::V4.template(&format!("policy examples/charts/webhook -n {}", site.apps), &site.webhook(7, false));
     std::fs::write(workspace().join("operator-webhook.yaml"), stream(&webhook)).unwrap();
     let objects = Helm::V4.template("app examples/charts/app", &site.app(false));
     std::fs::write(workspace().join("operator-objects.yaml"), stream(&objects)).unwrap();

@@ -8,13 +8,18 @@ use crate::tools::{Helm, Run, eventually, kubectl};
 #[derive(Clone, Copy, PartialEq)]
 enum Gate {
     None,
+    /// A post-install Job that exits at once.
+    Hollow,
     PostInstall,
     PreInstall,
 }
 
 /// Installs the webhook and at once the app. Rounds differ in the webhook's delay, and in whether its pod admits to it.
 fn race(site: &Site, helm: Helm, gate: Gate, round: u32) -> Run {
-    let mut webhook = site.webhook(3 + round % 3, gate == Gate::PostInstall);
+    let mut webhook = site.webhook(6 + round % 3, matches!(gate, Gate::PostInstall | Gate::Hollow));
+    if gate == Gate::Hollow {
+        webhook["gate"]["extraArgs"] = json!(["--help"]);
+    }
     webhook["readinessProbe"] = json!(round % 2 == 1);
     site.deploy_webhook(helm, &webhook).ok();
     site.deploy_app(helm, &site.app(gate == Gate::PreInstall))
@@ -28,12 +33,22 @@ fn win(name: &str, helm: Helm, gate: Gate, rounds: u32) {
     }
 }
 
-#[test]
-fn without_a_gate_the_install_fails() {
-    // A busy machine can be slow enough to win a round by luck.
-    let mut rounds = (0..10).map(|round| race(&Site::new(&format!("ungated-{round}")), Helm::V4, Gate::None, round));
+/// A busy machine can be slow enough to win a round by luck, so this plays until one is lost.
+fn lose(name: &str, gate: Gate) {
+    let mut rounds = (0..10).map(|round| race(&Site::new(&format!("{name}-{round}")), Helm::V4, gate, round));
     let lost = rounds.find(|install| !install.succeeded()).expect("a round that fails");
     lost.fails_with(&["failed calling webhook"]);
+}
+
+#[test]
+fn without_a_gate_the_install_fails() {
+    lose("ungated", Gate::None);
+}
+
+/// Otherwise the time that any Job takes could explain the wins.
+#[test]
+fn with_a_job_that_does_not_wait_the_install_fails() {
+    lose("hollow", Gate::Hollow);
 }
 
 #[test]
@@ -67,7 +82,7 @@ fn an_upgrade_with_a_new_ca_waits_for_the_new_pods() {
     let (old_ca, old_pods) = (ca(), site.replicas("policy"));
     assert_eq!(old_pods.len(), 2);
 
-    site.deploy_webhook(Helm::V4, &values(4, true)).ok();
+    site.deploy_webhook(Helm::V4, &values(7, true)).ok();
 
     for _ in 0..5 {
         site.create(json!({"owner": "test"}), "").ok();
@@ -80,7 +95,7 @@ fn an_upgrade_with_a_new_ca_waits_for_the_new_pods() {
 #[test]
 fn one_release_installs_in_two_passes() {
     let site = Site::new("passes");
-    let mut values = site.webhook(3, true);
+    let mut values = site.webhook(7, true);
     values["checkedNamespace"] = json!(site.system);
     site.deploy_webhook(Helm::V4, &values).ok();
     values["ownObjects"] = json!(true);
@@ -94,7 +109,7 @@ fn a_failed_gate_says_why_in_helms_output() {
     for helm in Helm::BOTH {
         let site = Site::new(&format!("failed-{helm:?}").to_lowercase());
         let mut values = site.app(true);
-        values["gate"]["timeout"] = json!("8s");
+        values["gate"]["timeout"] = json!("10s");
         site.deploy_app(helm, &values).fails_with(&["not-registered", "fix:"]);
         kubectl(&format!("get configmap app-settings -n {}", site.apps)).fails_with(&["NotFound"]);
     }

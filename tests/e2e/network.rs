@@ -18,7 +18,7 @@ fn a_firewall_before_the_pods_fails_the_install_and_names_the_port() {
     kubectl(&format!("rollout status deployment policy -n {} --timeout 3m", site.system)).ok();
 
     let mut app = site.app(true);
-    app["gate"]["timeout"] = json!("15s");
+    app["gate"]["timeout"] = json!("20s");
     let install = site.deploy_app(Helm::V4, &app);
     let fix = install.stderr.split_once("fix:").map(|(_, rest)| rest.to_owned());
     install.fails_with(&["api-server-blocked", "fix:"]);
@@ -45,7 +45,7 @@ fn check_finds_the_one_bad_replica_in_three_by_port_forward() {
     for name in ["policy", "stray"] {
         kubectl(&format!("rollout status deployment {name} -n {} --timeout 3m", site.system)).ok();
     }
-    // This process, unlike the API server beside it, gets no route to the pods' port: only a port-forward can work.
+    // The gate, unlike the API server beside it, is refused the pods' port: only a port-forward can work.
     let group = 7443;
     run("iptables", &format!("-w -I OUTPUT -p tcp --dport 7443 -m owner --gid-owner {group} -j REJECT"), "").ok();
     let gate =

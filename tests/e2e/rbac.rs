@@ -120,7 +120,7 @@ fn the_charts_opt_in_allows_only_dry_runs() {
 fn a_missing_permission_is_named_with_its_rule() {
     let site = Site::new("forbidden");
     let mut values = site.app(true);
-    values["gate"]["timeout"] = json!("8s");
+    values["gate"]["timeout"] = json!("10s");
     values["gate"]["rbac"] = json!({"create": false});
     site.deploy_app(Helm::V3, &values).fails_with(&["permission-missing", "\"apiGroups\"", "\"verbs\""]);
 }
