@@ -3,4 +3,10 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod differential;
 mod harness;
+mod probes;
+mod proof;
+mod replays;
+mod targets;
+mod waiting;

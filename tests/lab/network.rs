@@ -35,6 +35,12 @@ impl Fault {
         Self::add(networks.iter().map(|&network| (Some(network), rule(to, "lookup 101"))))
     }
 
+    /// Tests and gates lose every packet to `to`, which must be IPv4, as when a NetworkPolicy admits only the API server.
+    pub fn cut_from_node(to: SocketAddr) -> Self {
+        assert!(to.is_ipv4(), "the node cannot lose IPv6 packets");
+        Self::add([(None, rule(to, "iif lo lookup 100"))].into_iter())
+    }
+
     fn add(rules: impl Iterator<Item = (Option<u8>, String)>) -> Self {
         let rules: Vec<_> = rules.collect();
         for (network, rule) in &rules {
