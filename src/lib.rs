@@ -47,6 +47,10 @@ mod gate;
 #[doc(hidden)]
 pub mod cli;
 
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
+
 pub use gate::{Builder, Gate};
 pub use model::Error;
 pub use model::cause::{Cause, Stage};

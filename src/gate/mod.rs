@@ -1,6 +1,8 @@
 //! The loop, and the only clock: read, decide, probe, and again, until the gate opens or time is up.
 
 mod builder;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod tasks;
 

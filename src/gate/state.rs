@@ -27,7 +27,7 @@ pub struct State<'a> {
     pub evidence: Evidence,
     /// A diagnosis keeps what it has begun to watch, so that a flapping cause costs no more requests.
     diagnosis_reads: Reads,
-    ready_since: Option<Instant>,
+    pub ready_since: Option<Instant>,
     /// The last cause of each webhook that has not been ready since.
     last_causes: BTreeMap<Id, WebhookReport>,
 }

@@ -8,7 +8,7 @@ use crate::model::report::{Outcome, Proof, Report, WebhookReport};
 use crate::model::text::{counted, listed};
 
 /// Where a cause's anchor is.
-pub const CAUSES_PAGE: &str = "docs/causes.md";
+const CAUSES_PAGE: &str = "docs/causes.md";
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -65,5 +65,18 @@ pub fn headline(report: &Report, style: Style) -> String {
         }
         Outcome::NotReady => format!("{} after {seconds:.1}s{share}", style.paint(Color::Red, "not ready")),
         Outcome::Unknown => format!("{} after {seconds:.1}s{share}", style.paint(Color::Yellow, "could not find out")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Cause;
+
+    #[test]
+    fn the_page_of_causes_is_in_step() {
+        let page = std::fs::read_to_string(format!("{}/{}", env!("CARGO_MANIFEST_DIR"), CAUSES_PAGE)).unwrap();
+        let anchors: Vec<&str> = page.lines().filter_map(|line| line.strip_prefix("## ")).collect();
+        assert_eq!(anchors, Cause::ALL.iter().map(|cause| cause.name()).collect::<Vec<_>>());
     }
 }

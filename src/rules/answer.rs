@@ -2,12 +2,14 @@
 //!
 //! kube's `AdmissionResponse` is not used: it rejects answers that the API server accepts.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use json_patch::{AddOperation, PatchOperation};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::manifest;
 use crate::model::observation::{Answer, BadAnswer};
@@ -22,6 +24,8 @@ pub const LARGEST: usize = 1 << 20;
 struct Review {
     api_version: Option<String>,
     kind: Option<String>,
+    #[serde(rename = "request")]
+    _request: Option<Map<String, Value>>,
     response: Option<Response>,
 }
 
@@ -37,7 +41,7 @@ struct Response {
     #[serde(rename = "warnings")]
     _warnings: Option<Vec<Option<String>>>,
     #[serde(rename = "auditAnnotations")]
-    _audit_annotations: Option<std::collections::BTreeMap<String, Option<String>>>,
+    _audit_annotations: Option<BTreeMap<String, Option<String>>>,
     result: Option<Status>,
     converted_objects: Option<Vec<Value>>,
 }
@@ -49,6 +53,10 @@ struct Status {
     code: Option<i32>,
     reason: Option<String>,
     message: Option<String>,
+    #[serde(rename = "details")]
+    _details: Option<Map<String, Value>>,
+    #[serde(rename = "metadata")]
+    _metadata: Option<Map<String, Value>>,
 }
 
 /// `sent` is the review that drew this answer.
@@ -83,7 +91,7 @@ fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
     let value: Value = match body.trim_ascii_start().first() {
         None => return Err("the body is empty".into()),
         Some(b'{') => serde_json::from_slice(body).map_err(|error| format!("the body is not valid JSON: {error}"))?,
-        Some(_) => serde_saphyr::from_slice_with_options(body, manifest::yaml_options())
+        Some(_) => serde_saphyr::from_slice_with_options(body, manifest::yaml_options(body.len()))
             .ok()
             .filter(Value::is_object)
             .ok_or_else(|| format!("the body is not a review: {}", String::from_utf8_lossy(body)))?,

@@ -18,18 +18,19 @@ const DEEPEST: usize = 100;
 /// The nodes that aliases may add to one document.
 const MOST_ALIASED_NODES: usize = 100_000;
 
-/// YAML 1.1 as kubectl reads it, within the limits above.
-pub fn yaml_options() -> serde_saphyr::Options {
+/// YAML 1.1 as kubectl reads it, within the limits above, for a text of this many bytes.
+pub fn yaml_options(length: usize) -> serde_saphyr::Options {
     let mut options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: DEEPEST,
             max_total_scalar_bytes: LARGEST,
             max_recorded_anchor_bytes: LARGEST,
             max_recorded_anchor_events: MOST_ALIASED_NODES,
+            // Without aliases a node takes at least a byte.
+            max_nodes: length + MOST_ALIASED_NODES,
             // The file's size already bounds these.
             max_documents: usize::MAX,
             max_events: usize::MAX,
-            max_nodes: usize::MAX,
             max_buffered_comment_events: usize::MAX,
             enforce_alias_anchor_ratio: false,
         },
@@ -115,9 +116,9 @@ fn yaml_documents(name: &str, text: &str) -> Result<Vec<(u64, Value)>, Error> {
         Error::file(name, error.location().map(|at| at.line()), reason)
     };
     // A first pass builds nothing, so that a file past a limit is refused before it costs memory.
-    serde_saphyr::from_multiple_with_options::<IgnoredAny>(text, yaml_options()).map_err(explain)?;
+    serde_saphyr::from_multiple_with_options::<IgnoredAny>(text, yaml_options(text.len())).map_err(explain)?;
     let documents =
-        serde_saphyr::from_multiple_with_options::<Spanned<Value>>(text, yaml_options()).map_err(explain)?;
+        serde_saphyr::from_multiple_with_options::<Spanned<Value>>(text, yaml_options(text.len())).map_err(explain)?;
     Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
 }
 

@@ -47,7 +47,7 @@ pub fn verify(chain: &[&[u8]], trust: &Trust, host: &str, now: Timestamp) -> Res
     };
     let served = chain.iter().map(|der| Certificate::parse(der)).collect::<Result<Vec<_>, _>>();
     let served = served.map_err(|why| CertFault::Invalid(format!("a served certificate {why}")))?;
-    served.iter().try_for_each(Certificate::check_served)?;
+    served.iter().try_for_each(Certificate::check_parsable)?;
     let [leaf, intermediates @ ..] = served.as_slice() else {
         return Err(CertFault::Invalid("no certificate was served".into()));
     };
@@ -171,8 +171,8 @@ impl<'a> Certificate<'a> {
         names.unwrap_or_default()
     }
 
-    /// What Go's TLS client demands of every certificate that it is sent, used or not.
-    fn check_served(&self) -> Result<(), CertFault> {
+    /// What Go demands of a root, and of every certificate that it is sent, used or not.
+    fn check_parsable(&self) -> Result<(), CertFault> {
         if signature::rsa_bits(self.public_key()).is_some_and(|bits| bits > 8192) {
             return Err(self.invalid("has an RSA key over 8192 bits"));
         }
@@ -256,6 +256,7 @@ impl<'a> Certificate<'a> {
         if !is_ca {
             return Err(self.invalid("signed another but is not a CA"));
         }
+        self.check_parsable()?;
         self.check_alone(Some(self.name()), now)
     }
 

@@ -1,0 +1,132 @@
+//! One entry point to every parser of outside input, for the fuzzer and for a seeded property.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::model::objects::Status;
+use crate::model::observation::Response;
+use crate::model::webhook::Kind;
+use crate::model::{duration, selector, target, text};
+use crate::rules::bundle::{self, Trust};
+use crate::rules::{answer, manifest, metrics, reply, x509};
+use crate::sample::schema::Definition;
+
+/// Gives the bytes to one parser, chosen by the first of them. None may panic.
+pub fn parse_anything(bytes: &[u8]) {
+    let Some((choice, bytes)) = bytes.split_first() else { return };
+    let words = String::from_utf8_lossy(bytes);
+    match choice % 8 {
+        0 => {
+            let _ = target::parse(&words.split(' ').map(String::from).collect::<Vec<_>>());
+            let _ = (duration::parse(&words), selector::validate(&words));
+            assert!(!text::quoted(&words).contains(char::is_control));
+        }
+        1 => {
+            for code in [200, 403, 500] {
+                let status = Some(Status { message: words.to_string(), ..Status::default() });
+                let reply = Ok(Response { code, status, text: String::new() });
+                let _ = (reply::progress(&reply), reply::proxied(&reply), reply::cause(&words));
+            }
+        }
+        2 => {
+            let mut scrape = metrics::Scrape::default();
+            words.lines().for_each(|line| scrape.read(line));
+            let _ = scrape.since(&metrics::Scrape::default());
+        }
+        3 | 4 => {
+            let object = json!({"kind": "Pod", "metadata": {"name": "a"}, "list": [1]});
+            let sent = json!({"apiVersion": "a/v1", "kind": "R", "request": {"uid": "u", "object": object, "objects": [object]}});
+            let patch = STANDARD.encode(bytes);
+            let response = json!({"uid": "u", "allowed": true, "patchType": "JSONPatch", "patch": patch});
+            let patching = json!({"apiVersion": "a/v1", "kind": "R", "response": response}).to_string();
+            let body = if choice % 8 == 3 { bytes } else { patching.as_bytes() };
+            for kind in [Kind::Mutating, Kind::Conversion] {
+                let _ = (answer::check(kind, &sent, 200, b"", body), answer::check(kind, &sent, 200, bytes, b"{}"));
+            }
+        }
+        5 => {
+            // A chain is certificates one after another, the last of which is the root.
+            let mut chain = Vec::new();
+            let mut rest = bytes;
+            while let [0x30, 0x82, high, low, ..] = rest
+                && let Some((der, after)) = rest.split_at_checked(4 + usize::from(u16::from_be_bytes([*high, *low])))
+            {
+                chain.push(der);
+                rest = after;
+            }
+            let trust = Trust::Roots(vec![chain.last().unwrap_or(&bytes).to_vec()]);
+            let _ = x509::verify(
+                &chain,
+                &trust,
+                "a.b.svc",
+                Timestamp::UNIX_EPOCH + jiff::SignedDuration::from_hours(500_000),
+            );
+            let _ = bundle::read(Some(&STANDARD.encode(bytes)));
+        }
+        6 => _ = manifest::parse("file", bytes),
+        _ => _ = serde_json::from_slice::<Definition>(bytes).map(|definition| definition.samples()),
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    pub fn seeded(cases: u32) -> Config {
+        Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    }
+
+    /// A valid input for each parser, so that a few changes get deep into it.
+    fn valid_inputs() -> Vec<Vec<u8>> {
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
+        let mut ca = rcgen::CertificateParams::new([]).unwrap();
+        ca.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Constrained(0));
+        ca.name_constraints = Some(rcgen::NameConstraints {
+            permitted_subtrees: vec![rcgen::GeneralSubtree::DnsName("svc".into())],
+            excluded_subtrees: vec![],
+        });
+        let root = ca.self_signed(&key).unwrap();
+        let leaf = rcgen::CertificateParams::new(["a.b.svc".into()])
+            .unwrap()
+            .signed_by(&key, &rcgen::Issuer::new(ca, &key))
+            .unwrap();
+        let property = json!({"type": "string", "pattern": "^(a|[0-9]{2,})+$", "minLength": 3});
+        let list = json!({"type": "array", "minItems": 2, "x-kubernetes-list-type": "set", "items": {"type": "integer", "minimum": 1, "multipleOf": 3}});
+        let schema = json!({"required": ["a", "b"], "properties": {"a": property, "b": list}});
+        let inputs: [(u8, Vec<u8>); 10] = [
+            (0, "services.v1./ns/name vwc/a".into()),
+            (0, "1h2m3.5s".into()),
+            (1, r#"Internal error occurred: failed calling webhook "a": failed to call webhook: Post "https://a.b.svc:443/": EOF"#.into()),
+            (2, r#"apiserver_admission_webhook_request_total{code="200",name="a",rejected="false",type="admit"} 1e+06"#.into()),
+            (3, r#"{"apiVersion": "a/v1", "kind": "R", "response": {"uid": "u", "allowed": false, "status": {"code": 403}}}"#.into()),
+            (4, r#"[{"op": "copy", "from": "/metadata", "path": "/list/-"}, {"op": "replace", "path": "/a~1b"}]"#.into()),
+            (5, [leaf.der().to_vec(), root.der().to_vec()].concat()),
+            (5, root.pem().into()),
+            (6, "---\napiVersion: v1\nkind: List\nitems:\n- &a {apiVersion: v1, kind: Pod, metadata: {labels: {a: b}}}\n- *a\n".into()),
+            (7, json!({"spec": {"versions": [{"name": "v1", "schema": {"openAPIV3Schema": schema}}]}}).to_string().into()),
+        ];
+        inputs.into_iter().map(|(choice, bytes)| [vec![choice], bytes].concat()).collect()
+    }
+
+    proptest! {
+        #![proptest_config(seeded(3000))]
+
+        #[test]
+        fn no_parser_panics(mut input in prop::sample::select(valid_inputs()), changes in prop::collection::vec(any::<(Index, Option<u8>)>(), 0..4)) {
+            for (at, byte) in changes {
+                let at = 1 + at.index(input.len() - 1);
+                match byte {
+                    Some(byte) => input[at] = byte,
+                    None => _ = input.remove(at),
+                }
+            }
+            parse_anything(&input);
+        }
+    }
+}

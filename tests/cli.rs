@@ -1,0 +1,181 @@
+//! The real binary with no cluster: usage, input, limits and `rbac`.
+
+use std::io::Write;
+use std::net::TcpListener;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// A folder to run in, whose kubeconfig names a server that accepts connections and says nothing.
+struct Site {
+    folder: TempDir,
+    server: TcpListener,
+}
+
+struct Ran {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl Site {
+    fn new() -> Self {
+        let site = Self { folder: TempDir::new().unwrap(), server: TcpListener::bind("127.0.0.1:0").unwrap() };
+        site.server.set_nonblocking(true).unwrap();
+        site.user(json!({"token": "s3cret"}));
+        site
+    }
+
+    fn user(&self, user: Value) {
+        let cluster = json!({"server": format!("http://{}", self.server.local_addr().unwrap())});
+        let config = json!({"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u", "namespace": "home"}}],
+            "clusters": [{"name": "c", "cluster": cluster}], "users": [{"name": "u", "user": user}]});
+        self.write("kubeconfig", config.to_string());
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.folder.path().join(name), content).unwrap();
+    }
+
+    /// Leading `NAME=value` words are variables. It has 64 MiB of memory.
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", r#"ulimit -d 65536 && exec "$0" "$@""#, env!("CARGO_BIN_EXE_webhook-await")]);
+        command
+            .current_dir(self.folder.path())
+            .env_clear()
+            .env("KUBECONFIG", "kubeconfig")
+            .env("HOME", self.folder.path());
+        let mut words = line.split(' ').peekable();
+        while let Some((name, value)) =
+            words.next_if(|word| word.starts_with(char::is_uppercase)).and_then(|word| word.split_once('='))
+        {
+            command.env(name, value);
+        }
+        command.args(words);
+        command
+    }
+
+    fn run(&self, line: &str) -> Ran {
+        let output = self.command(line).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    #[track_caller]
+    fn refuses(&self, line: &str, words: &str) {
+        let Ran { code, stdout, stderr } = self.run(line);
+        assert!(code == Some(2) && stdout.is_empty() && stderr.contains(words), "{line}: exit {code:?}: {stderr}");
+        assert!(self.server.accept().is_err(), "{line} sent a request");
+    }
+}
+
+#[test]
+fn bad_usage_is_named_before_any_request() {
+    let site = Site::new();
+    site.write("secret.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: a}");
+    site.write("broken.yaml", "apiVersion: v1\nkind: Pod\n  metadata: [");
+    site.write("empty.yaml", "# nothing\n");
+    for (line, words) in [
+        ("wait", "name something to wait for"),
+        ("wait svc/a --frobnicate", "--frobnicate"),
+        ("wait deploy/a", "\"deploy/a\""),
+        ("wait svc/a --timeout 30", "as in 30s"),
+        ("wait svc/a --timeout -5s", "negative"),
+        ("WEBHOOK_AWAIT_TIMEOUT=soon wait svc/a", "'soon'"),
+        ("WEBHOOK_AWAIT_QUIET=perhaps wait svc/a", "perhaps"),
+        ("wait svc/a --stable-for 5m", "shorter than --timeout"),
+        ("wait svc/a --min-ready 0", "--min-ready"),
+        ("wait svc/a --require none", "called, routed, direct"),
+        ("wait svc/a -n Not_One", "Not_One"),
+        ("wait -l a=b=c", "--selector"),
+        ("wait svc/a --context other", "no context \"other\""),
+        ("wait svc/a --kubeconfig absent", "absent: No such file"),
+        ("wait svc/a --probe absent.yaml", "absent.yaml: No such file"),
+        ("wait svc/a --probe broken.yaml", "broken.yaml:3: "),
+        ("wait svc/a --probe empty.yaml", "empty.yaml: it holds no object"),
+        ("wait svc/a --probe secret.yaml", "a Secret cannot be a probe"),
+        ("wait svc/a --probe-resource secrets", "is never used"),
+        ("wait -f -", "standard input: it is empty"),
+        ("wait -f https://example.invalid/a.yaml", "does not fetch URLs"),
+        ("rbac svc/a --require called", "--probe-resource"),
+    ] {
+        site.refuses(line, words);
+    }
+}
+
+#[test]
+fn input_past_a_limit_is_refused_in_little_memory() {
+    let site = Site::new();
+    let head = "apiVersion: v1\nkind: ConfigMap\n";
+    let laughs: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
+    site.write("laughs.yaml", format!("{head}a0: &a0 [x]\n{laughs}"));
+    site.write("wide.yaml", format!("{head}a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(5000)));
+    let copies = format!("{head}a: &a [{}]\nb: [{}]\n---\n", "{k: v},".repeat(100), "*a,".repeat(200));
+    site.write("many.yaml", copies.repeat(200));
+    site.write("deep.yaml", format!("{head}a: {}", "[".repeat(100_000)));
+    site.write("deep.json", "{\"a\":".repeat(100_000));
+    for (file, words) in [
+        ("/dev/zero", "larger than the limit of 16 MiB"),
+        ("laughs.yaml", "aliases expand past the limit"),
+        ("wide.yaml", "aliases expand past the limit"),
+        ("many.yaml", "aliases expand past the limit"),
+        ("deep.yaml", "nests deeper than the limit"),
+        ("deep.json", "nests deeper than the limit"),
+    ] {
+        site.refuses(&format!("wait -f {file}"), words);
+    }
+}
+
+#[test]
+fn no_cluster_is_exit_3_with_a_report() {
+    let site = Site::new();
+    for line in [
+        "KUBECONFIG=absent wait svc/a -o json",
+        "WEBHOOK_AWAIT_OUTPUT=json WEBHOOK_AWAIT_DIAL= wait svc/a --timeout 1s",
+    ] {
+        let ran = site.run(line);
+        let report: Value = serde_json::from_str(&ran.stdout).unwrap();
+        assert_eq!((ran.code, &report["webhooks"][0]["cause"]), (Some(3), &json!("cluster-unreachable")), "{line}");
+    }
+    assert_eq!(site.run("KUBECONFIG=absent wait svc/a --on-timeout continue").code, Some(0));
+}
+
+#[test]
+fn no_token_is_printed() {
+    let site = Site::new();
+    site.write("garbled", "users:\n- name: u\n  user: {token: s3cret, exec: s3cret}\n");
+    let mut runs = vec![site.run("wait svc/a --kubeconfig garbled"), site.run("wait svc/a -v --timeout 1s")];
+    for script in ["echo s3cret; exit 1", "echo '{\"status\": \"s3cret\"}'"] {
+        site.user(json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/sh", "args": ["-c", script]}}));
+        runs.push(site.run("check svc/a -v"));
+    }
+    for Ran { code, stdout, stderr } in runs {
+        assert!(
+            matches!(code, Some(2 | 3)) && !format!("{stdout}{stderr}").contains("s3cret"),
+            "{code:?} {stdout}{stderr}"
+        );
+    }
+}
+
+#[test]
+fn input_that_never_ends_meets_the_deadline() {
+    let site = Site::new();
+    let mut gate =
+        site.command("wait -f - --timeout 200ms").stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut input = gate.stdin.take().unwrap();
+    input.write_all(b"apiVersion: v1\n").unwrap();
+    assert_eq!(gate.wait().unwrap().code(), Some(2));
+}
+
+#[test]
+fn rbac_is_the_least_for_each_target() {
+    let site = Site::new();
+    insta::assert_snapshot!(
+        "service",
+        site.run("rbac service/cert-manager/webhook --probe-resource issuers.cert-manager.io --metrics").stdout
+    );
+    insta::assert_snapshot!("named", site.run("rbac vwc/123 -n ci").stdout);
+    assert!(site.server.accept().is_err());
+}
