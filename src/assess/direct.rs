@@ -275,30 +275,42 @@ fn answers(case: &Case<'_>, review: &Arc<Review>, reaches: &[Reach<'_>]) -> (Sig
 impl Sights {
     /// Adds the direct probes that are wanted. Returns whether the replicas were tried again since the backend was
     /// `called`: if the gate is shut out, the call may only mean that one of them has just started.
-    pub(super) fn want(&self, case: &Case<'_>, called: Option<Instant>, wanted: &mut Vec<Wanted>) -> bool {
+    ///
+    /// A replica that passed is asked again after each call that has `failed`, in case it is the one that changed.
+    pub(super) fn want(
+        &self,
+        case: &Case<'_>,
+        called: Option<Instant>,
+        failed: Option<Instant>,
+        wanted: &mut Vec<Wanted>,
+    ) -> bool {
         let mut rechecked = true;
         for replica in 0..case.backend.serving.replicas.len() {
             let mut want = |review: &Arc<Review>, when| {
                 wanted.push(Wanted { job: Job::Direct { replica, review: review.clone() }, when })
             };
+            let started =
+                |review: &Review| case.direct_record(replica, review).and_then(Record::last).map(|seen| seen.started);
             let reviews = case.backend.reviews.iter();
             // Until a replica gets through the handshake, one probe speaks for all.
             if let Some(review) = reviews
                 .clone()
                 .find(|review| matches!(case.direct(replica, review), Some(Direct::Failed(_) | Direct::Skipped(_))))
             {
-                let started = case.direct_record(replica, review).and_then(Record::last).map(|seen| seen.started);
-                let outdated = self.shut_out && started < called;
+                let outdated = self.shut_out && started(review) < called;
                 rechecked &= !outdated;
                 want(review, if outdated { When::Now } else { When::Retry });
                 continue;
             }
             let has_begun = self.overdue || reviews.clone().any(|review| case.direct(replica, review).is_some());
-            for (review, unwelcome) in reviews.zip(&self.unwelcome).take(if has_begun { usize::MAX } else { 1 }) {
+            for (index, (review, unwelcome)) in
+                reviews.zip(&self.unwelcome).enumerate().take(if has_begun { usize::MAX } else { 1 })
+            {
                 let when = match case.direct(replica, review) {
                     None => When::Now,
                     Some(Direct::Verified { answer: Some(Err(_)), .. }) => When::Retry,
                     Some(_) if *unwelcome && case.options.expect != Expect::Answer => When::Retry,
+                    Some(_) if index == 0 && started(review) < failed => When::Retry,
                     Some(_) => When::Refresh,
                 };
                 want(review, when);

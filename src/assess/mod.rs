@@ -165,7 +165,12 @@ impl Case<'_> {
         let may_call = self.settled && eligible.contains(&true) && (sights.complete || sights.overdue);
         let calls = if may_call { calls::pursue(self, &sights, &eligible, &mut wanted) } else { Calls::unasked() };
         let route = route::follow(self, &sights, &calls, &mut wanted);
-        let rechecked = sights.want(self, calls.backend, &mut wanted);
+        let failing = calls.fault.is_some() || !calls.hook_faults.is_empty() || route.failure.is_some();
+        let through_api_server =
+            self.ledger.iter().filter(|(probe, _)| matches!(probe, Probe::Call { .. } | Probe::Route));
+        let failed =
+            through_api_server.filter_map(|(_, record)| Some(record.last()?.finished)).max().filter(|_| failing);
+        let rechecked = sights.want(self, calls.backend, failed, &mut wanted);
 
         let calls_out = eligible.contains(&true) && calls.open && !route.explains_hang;
         let provisional = !sights.complete || calls_out || route.open || !rechecked;

@@ -14,8 +14,8 @@ use crate::model::options::{Options, Vantage};
 use crate::model::selector::{Labels, NAMESPACE_NAME, Selector};
 use crate::model::snapshot::Query;
 use crate::model::subject::{Manifest, Operation, Origin, PROBE_NAME, Request, Resource, Subject, api_version};
-use crate::model::webhook::{Kind, Webhook};
-use crate::rules::matching::{Match, reaches};
+use crate::model::webhook::{Kind, Rule, Webhook};
+use crate::rules::matching::{Match, covers, equivalent_groups, reaches};
 use crate::sample::builtin::BUILTINS;
 
 /// What must be in place before the manifests of `-f` can be applied.
@@ -25,19 +25,20 @@ pub struct Needs {
     /// The CRDs and APIServices that may serve their kinds.
     pub providers: BTreeSet<(Kind, String)>,
     pub unserved: Vec<Finding>,
+    /// The CRDs that the manifests bring.
+    defined: Vec<Crd>,
 }
 
 pub fn needs(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> Needs {
     let of_kind = |kind: &'static str| options.manifests.iter().filter(move |manifest| manifest.kind == kind);
     let defined: Vec<Crd> =
         of_kind("CustomResourceDefinition").filter_map(|m| Crd::deserialize(m.template.value()).ok()).collect();
-    let mut needs = Needs::default();
+    let mut needs = Needs { defined, ..Needs::default() };
     let mut kinds = BTreeMap::new();
     let mut places: BTreeMap<&str, Place> = BTreeMap::new();
     for manifest in &options.manifests {
         let Manifest { group, version, kind, .. } = manifest;
-        let resource =
-            kinds.entry((group, version, kind)).or_insert_with(|| needs.resource(manifest, &defined, reader));
+        let resource = kinds.entry((group, version, kind)).or_insert_with(|| needs.resource(manifest, reader));
         let Some(resource) = resource else { continue };
         let namespace = manifest.namespace.as_deref().unwrap_or(options.namespace(vantage));
         let place = places.entry(namespace).or_insert_with(|| {
@@ -51,10 +52,46 @@ pub fn needs(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> N
 }
 
 impl Needs {
-    fn resource(&mut self, manifest: &Manifest, defined: &[Crd], reader: &mut Reader<'_>) -> Option<Arc<Resource>> {
+    /// Whether `kubectl apply` of the manifests could make the API server call a webhook.
+    pub fn intercepted_by(&self, webhook: &Webhook, reader: &mut Reader<'_>) -> bool {
+        let rules = webhook.coverage().map_or(&[][..], |coverage| &coverage.rules);
+        self.subjects.iter().filter(|subject| as_seen_by(subject, webhook).is_some()).any(|subject| {
+            let covered = |resource: &Resource| {
+                rules
+                    .iter()
+                    .any(|rule| [Operation::Create, Operation::Update].iter().any(|op| covers(rule, resource, *op)))
+            };
+            // `matchPolicy: Equivalent` counts only through a version that is served.
+            covered(&subject.resource)
+                || self.equivalents(&subject.resource, reader).map_or(true, |all| all.iter().any(covered))
+        })
+    }
+
+    fn equivalents(&self, resource: &Resource, reader: &mut Reader<'_>) -> Result<Vec<Resource>, Undiscovered> {
+        if let Some(crd) =
+            self.defined.iter().find(|crd| crd.spec.group == resource.group && crd.spec.names.plural == resource.plural)
+        {
+            let served = crd.spec.versions.iter().filter(|version| version.served);
+            return Ok(served.map(|version| Resource { version: version.name.clone(), ..resource.clone() }).collect());
+        }
+        let api_groups = equivalent_groups(resource).into_iter().map(String::from).collect();
+        let mut found = Vec::new();
+        for (group, version) in
+            catalog::versions(&Rule { api_groups, api_versions: vec!["*".into()], ..Rule::default() }, reader)?
+        {
+            found.extend(
+                catalog::resources(&group, &version, reader)?
+                    .into_iter()
+                    .filter(|own| own.full_name() == resource.plural),
+            );
+        }
+        Ok(found)
+    }
+
+    fn resource(&mut self, manifest: &Manifest, reader: &mut Reader<'_>) -> Option<Arc<Resource>> {
         let Manifest { group, version, kind, .. } = manifest;
         if let Some(Crd { spec, .. }) =
-            defined.iter().find(|crd| crd.spec.group == *group && crd.spec.names.kind == *kind)
+            self.defined.iter().find(|crd| crd.spec.group == *group && crd.spec.names.kind == *kind)
         {
             return Some(Resource::new(group, version, &spec.names.plural, kind, spec.scope == "Namespaced").into());
         }

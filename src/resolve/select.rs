@@ -303,9 +303,10 @@ impl Search<'_, '_> {
     fn for_manifests(&mut self, vantage: &Vantage) {
         let before = self.selection.taken.len() + self.selection.others.len();
         let needs = manifests::needs(self.options, vantage, self.reader);
-        let intercepts =
-            |webhook: &Webhook| needs.subjects.iter().any(|subject| manifests::as_seen_by(subject, webhook).is_some());
-        let found = self.across(&Kind::ADMISSION, &Filter::All, intercepts);
+        let mut intercepting = everyone(self.reader).unwrap_or_default();
+        intercepting.retain(|webhook| needs.intercepted_by(webhook, self.reader));
+        let found =
+            self.across(&Kind::ADMISSION, &Filter::All, |webhook| intercepting.iter().any(|own| **own == *webhook));
         for (kind, name) in &needs.providers {
             self.named(*kind, name, Need::IfItExists);
         }

@@ -54,12 +54,16 @@ pub fn covers(rule: &Rule, resource: &Resource, operation: Operation) -> bool {
 
 fn covers_another_version(rule: &Rule, subject: &Subject) -> bool {
     let resource = &subject.resource;
-    // Events are the one resource that two groups still share.
-    let groups = match (resource.group.as_str(), resource.plural.as_str()) {
-        ("" | "events.k8s.io", "events") => ["", "events.k8s.io"],
-        (group, _) => [group, group],
-    };
-    groups.iter().any(|group| lists(&rule.api_groups, group)) && covers_by_name(rule, resource, subject.operation)
+    equivalent_groups(resource).iter().any(|group| lists(&rule.api_groups, group))
+        && covers_by_name(rule, resource, subject.operation)
+}
+
+/// The groups in which a resource has the same objects. Events are the one resource that two still share.
+pub fn equivalent_groups(resource: &Resource) -> Vec<&str> {
+    match (resource.group.as_str(), resource.plural.as_str()) {
+        ("" | "events.k8s.io", "events") => vec!["", "events.k8s.io"],
+        (group, _) => vec![group],
+    }
 }
 
 fn covers_by_name(rule: &Rule, resource: &Resource, operation: Operation) -> bool {
