@@ -73,7 +73,8 @@ pub async fn run() -> io::Result<u8> {
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command, "webhook-await", &mut script);
-            Ok((READY, String::from_utf8_lossy(&script).into_owned()))
+            // clap_complete spells a hyphen in the program's name in two ways for Bash, so no subcommand would match.
+            Ok((READY, String::from_utf8_lossy(&script).replace("webhook__subcmd__await", "webhook__await")))
         }
     };
     let (status, text) = outcome.unwrap_or_else(|error| {

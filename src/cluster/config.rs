@@ -1,8 +1,10 @@
 //! Finds the cluster as kubectl does: `--kubeconfig`, the list in `KUBECONFIG`, `~/.kube/config`, then the pod.
 
 use std::env;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use http::Uri;
 use kube::Config;
 use kube::config::{Kubeconfig, KubeconfigError};
 
@@ -33,7 +35,7 @@ impl Source {
         }
         let (mut config, in_pod) =
             match paths.first().filter(|_| merged.current_context.as_ref().is_some_and(|name| !name.is_empty())) {
-                Some(path) => (Config::try_from(merged).map_err(|error| unreadable(path, &error))?, false),
+                Some(path) => (from_kubeconfig(merged).map_err(|error| unreadable(path, &error))?, false),
                 None => match Config::incluster() {
                     Ok(config) => (config, true),
                     Err(_) => return Ok(None),
@@ -60,6 +62,35 @@ impl Source {
     }
 }
 
+/// kube's choice of proxy is corrected where it differs from kubectl's.
+fn from_kubeconfig(kubeconfig: Kubeconfig) -> Result<Config, KubeconfigError> {
+    let context = kubeconfig.contexts.iter().find(|named| Some(&named.name) == kubeconfig.current_context.as_ref());
+    let name = context.and_then(|named| named.context.as_ref()).map(|context| &context.cluster);
+    let cluster =
+        kubeconfig.clusters.iter().find(|named| Some(&named.name) == name).and_then(|named| named.cluster.as_ref());
+    let own: Option<Uri> = cluster.and_then(|cluster| cluster.proxy_url.as_ref()?.parse().ok());
+    let mut config = Config::try_from(kubeconfig)?;
+    let no_proxy =
+        ["NO_PROXY", "no_proxy"].into_iter().find_map(|name| env::var(name).ok().filter(|list| !list.is_empty()));
+    let from_environment =
+        config.proxy_url.take().filter(|_| !is_exempt(&config.cluster_url, &no_proxy.unwrap_or_default()));
+    config.proxy_url = own.or(from_environment.and_then(|proxy| match proxy.scheme() {
+        Some(_) => Some(proxy),
+        None => format!("http://{proxy}").parse().ok(),
+    }));
+    Ok(config)
+}
+
+/// The exemptions that Go has and kube lacks: this machine, and an entry with a port.
+fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
+    let host = server.host().unwrap_or_default().to_ascii_lowercase();
+    let place = format!("{host}:{}", server.port_u16().unwrap_or(443));
+    let names = |entry: &str| place == entry || place.ends_with(&format!(".{}", entry.trim_start_matches(['*', '.'])));
+    host == "localhost"
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        || no_proxy.to_ascii_lowercase().split(',').map(str::trim).any(names)
+}
+
 fn unreadable(path: &Path, error: &KubeconfigError) -> Error {
     let name = path.to_string_lossy();
     match error {
@@ -69,5 +100,23 @@ fn unreadable(path: &Path, error: &KubeconfigError) -> Error {
         }
         KubeconfigError::ReadConfig(error, _) => Error::file(&name, None, error),
         error => Error::file(&name, None, error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exempts_what_go_does() {
+        for (server, no_proxy, expected) in [
+            ("https://127.0.0.1:6443", "", true),
+            ("https://[::1]", "", true),
+            ("https://api.example.com:6443", "a, .example.com:6443", true),
+            ("https://api.example.com", "API.example.com:443", true),
+            ("https://api.example.com:6443", "api.example.com:443,ample.com:6443,", false),
+        ] {
+            assert_eq!(is_exempt(&server.parse().unwrap(), no_proxy), expected, "{server} with {no_proxy}");
+        }
     }
 }

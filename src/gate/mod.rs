@@ -23,7 +23,9 @@ use crate::model::report::{Report, WebhookReport};
 use crate::resolve::Entry;
 use crate::verdict;
 
-/// How long a report may wait for its diagnosis.
+/// How long `check` waits for its diagnosis, which begins only once the cause is known.
+const DIAGNOSIS_TIME: Duration = Duration::from_secs(5);
+/// How long a report may wait for its diagnosis once the deadline has passed.
 const DIAGNOSIS_GRACE: Duration = Duration::from_millis(250);
 /// How often to look at probes that are still out, since a long silence is a finding too.
 const BUSY_TICK: Duration = Duration::from_millis(250);
@@ -86,7 +88,12 @@ impl Gate {
             }
             let over = deadline.is_some_and(|deadline| now >= deadline) || (mode == Mode::Check && step.conclusive);
             over_since = over.then(|| over_since.unwrap_or(now));
-            let grace = over_since.filter(|_| step.diagnosing).map(|since| since + DIAGNOSIS_GRACE);
+            let grace = over_since.filter(|_| step.diagnosing).map(|since| {
+                deadline
+                    .into_iter()
+                    .map(|deadline| deadline + DIAGNOSIS_GRACE)
+                    .fold(since + DIAGNOSIS_TIME, Instant::min)
+            });
             if stopped || (over && grace.is_none_or(|end| now >= end)) {
                 return report(false, state.last_words(step.webhooks));
             }
