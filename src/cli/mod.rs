@@ -253,6 +253,6 @@ fn grant(rbac: &Rbac) -> Result<String, Error> {
 fn write_termination_log(named: Option<&Path>, text: &str) {
     let path = named.unwrap_or(Path::new("/dev/termination-log"));
     if let Ok(mut file) = OpenOptions::new().write(true).truncate(true).create(named.is_some()).open(path) {
-        let _ = file.write_all(text[..text.floor_char_boundary(TERMINATION_LOG_BYTES)].as_bytes());
+        let _ = file.write_all(&text.as_bytes()[..text.floor_char_boundary(TERMINATION_LOG_BYTES)]);
     }
 }

@@ -27,6 +27,8 @@ const AFTER_FORBIDDEN: Schedule = Schedule::new(250, 1.3, 20_000);
 const REFETCH: Schedule = Schedule::new(250, 1.2, 5000);
 /// The API server ends a watch after this long, so a longer silence means a dead connection.
 const WATCH_SECONDS: u64 = 120;
+/// A watch that ends sooner than this does not work.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// An object in etcd is at most 1.5 MiB.
 const LONGEST_EVENT: usize = 16 << 20;
 
@@ -177,38 +179,37 @@ impl Feed {
     }
 
     async fn follow(&self, path: &str, decoder: Decoder) {
-        let mut failures = 0;
+        let (mut failures, mut polls) = (0u32, 0u32);
         loop {
-            let error = match self.read(path, decoder.list).await {
+            match self.read(path, decoder.list).await {
                 Ok(((objects, position), date)) => {
                     self.tell(Update::Listed(objects, date)).await;
                     let began = Instant::now();
-                    let error = self.watch(path, decoder, position).await;
-                    failures = if began.elapsed() > Duration::from_secs(10) { 0 } else { failures };
-                    // An account that may list but not watch polls instead.
-                    if error == ApiError::Forbidden {
-                        sleep(REFETCH.pause(failures)).await;
-                        failures += 1;
-                        continue;
+                    self.watch(path, decoder, position).await;
+                    failures = 0;
+                    if began.elapsed() < SHORTEST_WATCH {
+                        // Where lists work and watches do not, as RBAC or a proxy can have it, polling does the job.
+                        sleep(REFETCH.pause(polls)).await;
+                        polls = polls.saturating_add(1);
+                    } else {
+                        self.tell(Update::Interrupted).await;
+                        polls = 0;
                     }
-                    error
                 }
-                Err(error) => error,
-            };
-            self.fail(error, failures).await;
-            failures = failures.saturating_add(1);
+                Err(error) => {
+                    self.fail(error, failures).await;
+                    failures = failures.saturating_add(1);
+                }
+            }
         }
     }
 
-    /// Resumes each watch that ends in good order, until one does not.
-    async fn watch(&self, path: &str, decoder: Decoder, mut position: String) -> ApiError {
+    /// Resumes each watch that ends in good order, until one does not. The next list shows whether anything is wrong.
+    async fn watch(&self, path: &str, decoder: Decoder, mut position: String) {
         loop {
             let began = Instant::now();
-            if let Err(error) = self.watch_once(path, decoder, &mut position).await {
-                return error;
-            }
-            if began.elapsed() < Duration::from_secs(1) {
-                return ApiError::Unreachable("it keeps ending watches".into());
+            if self.watch_once(path, decoder, &mut position).await.is_err() || began.elapsed() < SHORTEST_WATCH {
+                return;
             }
         }
     }

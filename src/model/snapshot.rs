@@ -199,6 +199,8 @@ pub enum Update {
     Listed(Vec<Object>, Option<Timestamp>),
     Applied(Object),
     Deleted(Object),
+    /// The watch has ended, so changes go unseen until the next list.
+    Interrupted,
     Failed(ApiError),
 }
 
@@ -207,6 +209,7 @@ pub struct Read {
     /// By name. They outlive a passing error, so that the last known cause can still be told.
     pub objects: Option<BTreeMap<String, Object>>,
     pub error: Option<ApiError>,
+    pub interrupted: bool,
     pub listed_at: Option<Timestamp>,
 }
 
@@ -228,15 +231,16 @@ impl Snapshot {
         match update {
             Update::Listed(objects, listed_at) => {
                 let objects = objects.into_iter().map(|object| (name(&object), object)).collect();
-                *read = Read { objects: Some(objects), error: None, listed_at };
+                *read = Read { objects: Some(objects), error: None, interrupted: false, listed_at };
             }
             Update::Applied(object) => drop(read.objects.get_or_insert_default().insert(name(&object), object)),
             Update::Deleted(object) => drop(read.objects.get_or_insert_default().remove(&name(&object))),
+            Update::Interrupted => read.interrupted = true,
             Update::Failed(error) => {
                 if matches!(error, ApiError::Forbidden | ApiError::NotFound) {
                     read.objects = None;
                 }
-                read.error = Some(error);
+                (read.error, read.interrupted) = (Some(error), false);
             }
         }
     }

@@ -36,12 +36,15 @@ impl<'a> Reader<'a> {
         if !self.reads.contains_key(query) {
             self.reads.insert(query.clone(), Refetch::Never);
         }
+        let loading = || Finding::pending(Stage::Config, "reading the cluster");
         let Some(read) = self.snapshot.get(query) else {
-            let loading = Finding::pending(Stage::Config, "reading the cluster");
             self.awaited += 1;
-            self.gap.get_or_insert_with(|| loading.clone());
-            return Err(loading);
+            self.gap.get_or_insert_with(loading);
+            return Err(loading());
         };
+        if read.interrupted {
+            self.gap.get_or_insert_with(loading);
+        }
         let failure = read.error.as_ref().map(|error| error.finding(&query.permission()));
         if read.error.as_ref().is_some_and(|error| !is_an_answer(query, error)) {
             self.awaited += usize::from(read.objects.is_none());

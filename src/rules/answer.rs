@@ -91,10 +91,12 @@ fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
     let value: Value = match body.trim_ascii_start().first() {
         None => return Err("the body is empty".into()),
         Some(b'{') => serde_json::from_slice(body).map_err(|error| format!("the body is not valid JSON: {error}"))?,
-        Some(_) => serde_saphyr::from_slice_with_options(body, manifest::yaml_options(body.len()))
-            .ok()
-            .filter(Value::is_object)
-            .ok_or_else(|| format!("the body is not a review: {}", String::from_utf8_lossy(body)))?,
+        Some(_) => {
+            manifest::within_yaml_limits(body.len(), |limits| serde_saphyr::from_slice_with_options(body, limits))
+                .ok()
+                .filter(Value::is_object)
+                .ok_or_else(|| format!("the body is not a review: {}", String::from_utf8_lossy(body)))?
+        }
     };
     // serde would read a struct from a list too.
     let response = &value["response"];

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use encoding_rs::{Encoding, UTF_8};
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Spanned};
+use serde_saphyr::{DuplicateKeyPolicy, Spanned, from_multiple_with_options};
 
 use crate::model::Error;
 use crate::model::selector::Labels;
@@ -15,11 +15,13 @@ use crate::model::target::{is_dns_label, is_dns_name};
 /// In bytes, for one file. The largest charts render to about 5 MB with their CRDs.
 pub const LARGEST: usize = 16 << 20;
 const DEEPEST: usize = 100;
+/// Unoptimised, the YAML parser needs more stack at that depth than a thread has by default.
+const STACK: usize = 8 << 20;
 /// The nodes that aliases may add to one document.
 const MOST_ALIASED_NODES: usize = 100_000;
 
-/// YAML 1.1 as kubectl reads it, within the limits above, for a text of this many bytes.
-pub fn yaml_options(length: usize) -> serde_saphyr::Options {
+/// Runs a parser of YAML 1.1 as kubectl reads it, within the limits above, on a text of this many bytes.
+pub fn within_yaml_limits<T>(length: usize, parser: impl FnOnce(serde_saphyr::Options) -> T) -> T {
     let mut options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: DEEPEST,
@@ -41,7 +43,7 @@ pub fn yaml_options(length: usize) -> serde_saphyr::Options {
         with_snippet: false,
     };
     options.alias_limits.max_total_replayed_events = MOST_ALIASED_NODES;
-    options
+    stacker::grow(STACK, || parser(options))
 }
 
 /// `name` is what errors call the file.
@@ -116,9 +118,9 @@ fn yaml_documents(name: &str, text: &str) -> Result<Vec<(u64, Value)>, Error> {
         Error::file(name, error.location().map(|at| at.line()), reason)
     };
     // A first pass builds nothing, so that a file past a limit is refused before it costs memory.
-    serde_saphyr::from_multiple_with_options::<IgnoredAny>(text, yaml_options(text.len())).map_err(explain)?;
-    let documents =
-        serde_saphyr::from_multiple_with_options::<Spanned<Value>>(text, yaml_options(text.len())).map_err(explain)?;
+    within_yaml_limits(text.len(), |limits| from_multiple_with_options::<IgnoredAny>(text, limits)).map_err(explain)?;
+    let documents = within_yaml_limits(text.len(), |limits| from_multiple_with_options::<Spanned<Value>>(text, limits))
+        .map_err(explain)?;
     Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
 }
 

@@ -8,8 +8,9 @@ const LONGEST: usize = 4096;
 /// A string of `least` characters or a few more. `variant` picks among several, for lists that must be unique.
 pub fn matching(pattern: &str, least: usize, variant: usize) -> Option<String> {
     // Go's `\d`, `\w` and `\s` are ASCII, as they are here without Unicode.
-    let parse = |unicode: bool| ParserBuilder::new().unicode(unicode).utf8(false).nest_limit(64).build().parse(pattern);
-    let hir = parse(false).or_else(|_| parse(true)).ok()?;
+    let parse =
+        |unicode: bool| ParserBuilder::new().unicode(unicode).utf8(false).nest_limit(64).build().parse(pattern).ok();
+    let hir = parse(false).or_else(|| parse(true))?;
     let shortest = Writer { text: Vec::new(), spare: 0, variant }.finish(&hir)?;
     let spare = least.saturating_sub(shortest.chars().count());
     let text = Writer { text: Vec::new(), spare, variant }.finish(&hir)?;

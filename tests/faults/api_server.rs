@@ -60,6 +60,20 @@ fn outages(server: &mut ApiServer) {
 }
 
 #[test]
+fn watches_that_are_refused_or_cut_do_not_hold_up_a_working_webhook() {
+    in_parallel(2, &[Mode::RefuseWatches, Mode::CutWatches], |&mode| {
+        let mut rig = unready("unwatched");
+        let relay = Relay::start(&rig.api, mode);
+        let mut gate = rig.wait().via(&relay.url, rig.admin()).spawn();
+        gate.shut_on("pods-not-ready");
+        eventually("every watch has failed several times", || relay.faults() > 50);
+        rig.set_ready(0, true);
+        let finished = gate.finish();
+        assert!(!finished.assert_proof("called").stderr.contains("cluster-unreachable"), "{finished}");
+    });
+}
+
+#[test]
 fn throttled_or_hanging_requests_are_no_fault_of_the_webhook_and_no_proof() {
     let rig = working("throttled");
     in_parallel(3, &[Mode::Throttle, Mode::ThrottleProbes, Mode::HangProbes], |&mode| {

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -21,6 +22,10 @@ pub enum Mode {
     ThrottleProbes,
     /// Dry runs, the Service proxy and `/version` get no answer; lists and watches pass.
     HangProbes,
+    /// Watches get 501, as from a proxy that cannot stream.
+    RefuseWatches,
+    /// Watches are broken off after a second or two.
+    CutWatches,
     /// Watches start from a version that the API server has forgotten, so that it ends them with 410.
     /// The lab's first API server has been there from version 1, so this needs a later one.
     Expire,
@@ -54,7 +59,7 @@ impl Relay {
         *self.state.mode.lock().unwrap() = mode;
     }
 
-    /// How many requests have been throttled, left hanging or ended with 410.
+    /// How many requests have been throttled, refused, left hanging, cut or ended with 410.
     pub fn faults(&self) -> usize {
         self.state.faults.load(Ordering::Relaxed)
     }
@@ -63,12 +68,14 @@ impl Relay {
 fn handle(state: &Arc<State>, mut request: Request) -> Reply {
     let mode = *state.mode.lock().unwrap();
     let is_probe = request.method != "GET" || request.path.contains("/proxy") || request.path == "/version";
+    let is_watch = request.query.contains("watch=true");
     let fault = match mode {
+        Mode::RefuseWatches if is_watch => Reply::json(&json!({})).status(501),
         Mode::Throttle => throttled(),
         Mode::ThrottleProbes if is_probe => throttled(),
         Mode::HangProbes if is_probe => Reply::Silence,
         _ => {
-            if mode == Mode::Expire && request.query.contains("watch=true") {
+            if mode == Mode::Expire && is_watch {
                 let kept = request.query.split('&').filter(|pair| !pair.starts_with("resourceVersion="));
                 request.query = kept.chain(["resourceVersion=2"]).collect::<Vec<_>>().join("&");
             }
@@ -88,7 +95,10 @@ fn throttled() -> Reply {
 
 fn forward(state: &State, request: &Request, link: &mut dyn Link) -> io::Result<()> {
     let socket = TcpStream::connect(state.upstream)?;
-    socket.set_read_timeout(Some(PATIENCE * 2))?;
+    let cut = *state.mode.lock().unwrap() == Mode::CutWatches && request.query.contains("watch=true");
+    let count = if cut { state.faults.fetch_add(1, Ordering::Relaxed) } else { 0 };
+    let silence = if cut { Duration::from_millis(1100 + count as u64 * 137 % 900) } else { PATIENCE * 2 };
+    socket.set_read_timeout(Some(silence))?;
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(lab_dir().join("ca.crt")).unwrap()).unwrap();
     let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));

@@ -61,7 +61,7 @@ fn bundles() {
         holding("another CA", Fails("ca-mismatch"), |_| other()),
         holding("a regenerated CA", Fails("ca-mismatch"), |ca| Cert::ca(&ca.name).pem),
         holding("only the other CA is usable", Fails("ca-mismatch"), |ca| other() + &block("X509 CERTIFICATE", &body(ca))),
-        row("a root with a negative serial number", FailsFrom(32, "ca-bundle-invalid"), |rig| {
+        row("a root with a negative serial number", FailsFrom(32, "cert-invalid"), |rig| {
             rig.ca = Cert::openssl("ca", None, "P-256", &["basicConstraints=critical,CA:TRUE"], &["-set_serial", "-5"]);
             rig.pod();
             json!({})
