@@ -67,10 +67,8 @@ pub fn plan(
             .iter()
             .filter(|w| matches!(w, Wanted { job: Job::Direct { .. }, when: When::Retry }))
             .count();
-        // First attempts go first, so that retries cannot starve them.
-        let (first, later): (Vec<&Wanted>, Vec<&Wanted>) =
-            assessment.wanted.iter().partition(|wanted| wanted.when == When::Now);
-        for wanted in first.into_iter().chain(later) {
+        let mut queue = Vec::new();
+        for wanted in &assessment.wanted {
             let record = ledger.get(&wanted.job.probe());
             let finished = record.and_then(Record::last).map(|seen| seen.finished);
             if wanted.when == When::Refresh {
@@ -86,8 +84,13 @@ pub fn plan(
             };
             if due > now {
                 plan.wake = Some(plan.wake.map_or(due, |wake| wake.min(due)));
-                continue;
+            } else {
+                queue.push((finished, wanted, record));
             }
+        }
+        // First attempts go first and then the longest idle, so that none is starved of connections.
+        queue.sort_by_key(|(finished, ..)| *finished);
+        for (_, wanted, record) in queue {
             if let Job::Direct { replica, .. } = wanted.job {
                 let running = busy.entry(replica).or_default();
                 if *running >= CONNECTIONS_PER_REPLICA {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::manifest;
+use super::yaml;
 use crate::model::observation::{Answer, BadAnswer};
 use crate::model::text::quoted;
 use crate::model::webhook::Kind;
@@ -91,12 +91,12 @@ fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
     let value: Value = match body.trim_ascii_start().first() {
         None => return Err("the body is empty".into()),
         Some(b'{') => serde_json::from_slice(body).map_err(|error| format!("the body is not valid JSON: {error}"))?,
-        Some(_) => {
-            manifest::within_yaml_limits(body.len(), |limits| serde_saphyr::from_slice_with_options(body, limits))
-                .ok()
-                .filter(Value::is_object)
-                .ok_or_else(|| format!("the body is not a review: {}", String::from_utf8_lossy(body)))?
-        }
+        Some(_) => str::from_utf8(body)
+            .ok()
+            .and_then(|text| yaml::documents(text).ok()?.into_iter().next())
+            .map(|(_, first)| first)
+            .filter(Value::is_object)
+            .ok_or_else(|| format!("the body is not a review: {}", String::from_utf8_lossy(body)))?,
     };
     // serde would read a struct from a list too.
     let response = &value["response"];

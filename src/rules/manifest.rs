@@ -2,11 +2,9 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{Encoding, UTF_8};
-use serde::de::IgnoredAny;
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Spanned, from_multiple_with_options};
 
+use super::yaml;
 use crate::model::Error;
 use crate::model::selector::Labels;
 use crate::model::subject::{Manifest, Template};
@@ -14,37 +12,6 @@ use crate::model::target::{is_dns_label, is_dns_name};
 
 /// In bytes, for one file. The largest charts render to about 5 MB with their CRDs.
 pub const LARGEST: usize = 16 << 20;
-const DEEPEST: usize = 100;
-/// Unoptimised, the YAML parser needs more stack at that depth than a thread has by default.
-const STACK: usize = 8 << 20;
-/// The nodes that aliases may add to one document.
-const MOST_ALIASED_NODES: usize = 100_000;
-
-/// Runs a parser of YAML 1.1 as kubectl reads it, within the limits above, on a text of this many bytes.
-pub fn within_yaml_limits<T>(length: usize, parser: impl FnOnce(serde_saphyr::Options) -> T) -> T {
-    let mut options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_depth: DEEPEST,
-            max_total_scalar_bytes: LARGEST,
-            max_recorded_anchor_bytes: LARGEST,
-            max_recorded_anchor_events: MOST_ALIASED_NODES,
-            // Without aliases a node takes at least a byte.
-            max_nodes: length + MOST_ALIASED_NODES,
-            // The file's size already bounds these.
-            max_documents: usize::MAX,
-            max_events: usize::MAX,
-            max_buffered_comment_events: usize::MAX,
-            enforce_alias_anchor_ratio: false,
-        },
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        legacy_octal_numbers: true,
-        emit_comments: false,
-        // A snippet could show a Secret.
-        with_snippet: false,
-    };
-    options.alias_limits.max_total_replayed_events = MOST_ALIASED_NODES;
-    stacker::grow(STACK, || parser(options))
-}
 
 /// `name` is what errors call the file.
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Manifest>, Error> {
@@ -66,18 +33,24 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Manifest>, Error> {
 }
 
 fn decode<'a>(name: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Error> {
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
-    let (text, malformed) = encoding.decode_without_bom_handling(bytes.get(mark..).unwrap_or_default());
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+        let malformed = !odd.is_empty() || char::decode_utf16(units.iter().copied()).any(|each| each.is_err());
+        ("UTF-16", Cow::Owned(String::from_utf16_lossy(&units)), malformed)
+    };
+    let (encoding, text, malformed) = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => ("UTF-8", String::from_utf8_lossy(rest), str::from_utf8(rest).is_err()),
+    };
     let line_of = |wrong: char| text.find(wrong).map(|at| 1 + newlines(&text.as_bytes()[..at]));
     if let Some(line) = line_of('\0') {
-        return Err(Error::file(
-            name,
-            Some(line),
-            "it is binary, or UTF-16 without a byte order mark; save it as UTF-8",
-        ));
+        let reason = "it is binary, or UTF-16 without a byte order mark; save it as UTF-8";
+        return Err(Error::file(name, Some(line), reason));
     }
     if malformed {
-        let reason = format_args!("it is not valid {}; save it as UTF-8", encoding.name());
+        let reason = format_args!("it is not valid {encoding}; save it as UTF-8");
         return Err(Error::file(name, line_of(char::REPLACEMENT_CHARACTER), reason));
     }
     Ok(text)
@@ -104,24 +77,7 @@ fn json_documents(name: &str, text: &str) -> Result<Vec<(u64, Value)>, Error> {
 }
 
 fn yaml_documents(name: &str, text: &str) -> Result<Vec<(u64, Value)>, Error> {
-    let explain = |error: serde_saphyr::Error| {
-        let said = error.to_string();
-        let reason = match said.to_lowercase() {
-            lower if lower.contains("depth") || lower.contains("recursion limit") => {
-                format!("it nests deeper than the limit of {DEEPEST} levels")
-            }
-            lower if lower.contains("budget") || lower.contains("limit exceeded") => {
-                format!("its aliases expand past the limit of {MOST_ALIASED_NODES} nodes or {} MiB", LARGEST >> 20)
-            }
-            _ => said,
-        };
-        Error::file(name, error.location().map(|at| at.line()), reason)
-    };
-    // A first pass builds nothing, so that a file past a limit is refused before it costs memory.
-    within_yaml_limits(text.len(), |limits| from_multiple_with_options::<IgnoredAny>(text, limits)).map_err(explain)?;
-    let documents = within_yaml_limits(text.len(), |limits| from_multiple_with_options::<Spanned<Value>>(text, limits))
-        .map_err(explain)?;
-    Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
+    yaml::documents(text).map_err(|yaml::Fault { line, reason }| Error::file(name, line, reason))
 }
 
 fn flatten(mut document: Value, place: &str, manifests: &mut Vec<Manifest>) -> Result<(), String> {
@@ -245,6 +201,7 @@ mod tests {
             (b"{\n\"kind\": \"a\",\n]".to_vec(), "f:3: "),
             (b"a: 1\nb: \xe9\n".to_vec(), "f:2: it is not valid UTF-8"),
             (b"a\0:\0".to_vec(), "f:1: it is binary"),
+            (b"\xff\xfea\0\n\0\0\xd8".to_vec(), "f:2: it is not valid UTF-16"),
             (b"hello".to_vec(), "f:1: this is not a Kubernetes object"),
         ] {
             let error = parse("f", &bytes).unwrap_err().to_string();

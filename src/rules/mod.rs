@@ -10,3 +10,4 @@ pub mod reply;
 pub mod rollout;
 pub mod signature;
 pub mod x509;
+mod yaml;

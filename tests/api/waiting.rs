@@ -85,6 +85,20 @@ fn progress_has_a_line_for_each_change_and_never_repeats() {
 }
 
 #[test]
+fn more_slow_webhooks_than_can_be_probed_in_a_second_still_open_the_gate() {
+    let mut rig = Rig::new("many");
+    let slowly = serve().answer(|request| {
+        std::thread::sleep(Duration::from_millis(300));
+        request.allow()
+    });
+    let entries: Vec<Value> =
+        (0..48).map(|n| rig.entry(&format!("hook-{n}")).with(at_path(&format!("/{n}")))).collect();
+    rig.pod_with(slowly).service().hooks(VALIDATING, &entries);
+    rig.wait().account(&rig.reader(&[])).run().assert_proof("direct");
+    assert!(rig.traffic.lock().unwrap().peak_connections <= 16);
+}
+
+#[test]
 fn quiet_prints_no_progress() {
     let mut rig = Rig::new("quiet");
     let gate = rig.pod().service().hook(json!({})).wait().args(&["-q"]).run();
