@@ -11,24 +11,21 @@ use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, DATE
 use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
 use jiff::Timestamp;
-use kube::client::middleware::AuthLayer;
-use kube::client::{AuthError, Body, ConfigExt};
-use kube::config::AuthInfo;
-use kube::{Client, Config};
+use kube::Client;
+use kube::client::{AuthError, Body};
 use serde_json::Value;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-use tower::Layer;
 
 use super::config::Source;
+use super::transport::Transport;
 use crate::model::objects::Status;
 use crate::model::observation::{Reply, Response};
 use crate::model::snapshot::ApiError;
 use crate::model::text::quoted;
 
 const AGENT: &str = concat!("webhook-await/", env!("CARGO_PKG_VERSION"));
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the first byte of a read, and between its bytes.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// Credentials are loaded again after a 401, but not more often than this.
@@ -51,8 +48,7 @@ struct Attempt {
 
 /// One set of credentials. An exec plugin runs once for it, however many connections there are.
 struct Session {
-    anonymous: Config,
-    auth: Option<AuthLayer>,
+    transport: Transport,
     pooled: Client,
 }
 
@@ -80,7 +76,8 @@ impl Api {
         }
         let source = self.source.clone();
         // Off the gate's thread, since a plugin may hang.
-        let session = blocking(move || Session::open(&source).map(Arc::new)).await;
+        let opened = spawn_blocking(move || Session::open(&source).map(Arc::new)).await;
+        let session = opened.unwrap_or_else(|error| Err(unreachable(&error)));
         *current = Some(Attempt { at: Instant::now(), session: session.clone(), refused: false });
         session
     }
@@ -91,47 +88,23 @@ impl Api {
 
     /// Behind a load balancer, a new connection may reach another API server.
     pub async fn fresh(&self) -> Result<Connection, ApiError> {
-        let session = self.session().await?;
-        let client = blocking(move || client(&session.anonymous, session.auth.as_ref())).await?;
-        Ok(Connection { api: self.clone(), client })
+        Ok(Connection { api: self.clone(), client: self.session().await?.transport.client() })
     }
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
-) -> Result<T, ApiError> {
-    spawn_blocking(work).await.map_err(|error| unreachable(&error))?
 }
 
 impl Session {
     fn open(source: &Source) -> Result<Self, ApiError> {
         let loaded = source.load().map_err(|error| unreachable(&error))?;
         let (mut config, _) = loaded.ok_or_else(|| ApiError::Unreachable("the kubeconfig is gone".into()))?;
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
         // kube would keep a token file's final newline, and would not read the file again after a 401.
         if let Some(path) = config.auth_info.token_file.take() {
             let token = std::fs::read_to_string(&path)
                 .map_err(|error| ApiError::Unreachable(quoted(&format!("{path}: {error}"))))?;
             config.auth_info.token = Some(token.trim().into());
         }
-        let auth = config.auth_layer().map_err(|error| failure(&error))?;
-        if auth.is_some() {
-            let info = config.auth_info;
-            config.auth_info =
-                AuthInfo { username: None, password: None, token: None, auth_provider: None, exec: None, ..info };
-        }
-        Ok(Self { pooled: client(&config, auth.as_ref())?, anonymous: config, auth })
+        let transport = Transport::new(config).map_err(|error| failure(&error))?;
+        Ok(Self { pooled: transport.client(), transport })
     }
-}
-
-fn client(anonymous: &Config, auth: Option<&AuthLayer>) -> Result<Client, ApiError> {
-    let client = Client::try_from(anonymous.clone()).map_err(|error| failure(&error))?;
-    let Some(auth) = auth else { return Ok(client) };
-    let send = tower::service_fn(move |request| {
-        let client = client.clone();
-        async move { client.send(request).await.map_err(tower::BoxError::from) }
-    });
-    Ok(Client::new(auth.layer(send), &anonymous.default_namespace))
 }
 
 /// kube's own messages can hold a plugin's output or a proxy's password.

@@ -41,8 +41,6 @@ impl Source {
                     Err(_) => return Ok(None),
                 },
             };
-        // kube would retry by itself and wait for ever; the gate bounds and paces each attempt.
-        config.default_retry = false;
         config.default_namespace = config.default_namespace.trim().into();
         let pod =
             ["POD_NAME", "HOSTNAME"].into_iter().find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()));

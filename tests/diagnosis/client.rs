@@ -1,18 +1,11 @@
 //! The gate finds and reaches a cluster as kubectl does, and runs under kubectl and in a shell.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
-use std::{fs, thread};
 
 use crate::lab::*;
 use crate::support::*;
-
-fn admin_config(rig: &Rig) -> Value {
-    serde_json::from_slice(&fs::read(&rig.admin().kubeconfig).unwrap()).unwrap()
-}
 
 /// A kubeconfig whose plugin is this shell script, which finds the account's token in `$TOKEN`.
 fn with_plugin(rig: &Rig, script: &str) -> String {
@@ -65,61 +58,28 @@ fn a_list_in_kubeconfig_is_merged_and_the_first_file_wins() {
     elsewhere.assert_cause("not-registered").assert_says("default/webhook");
 }
 
-/// A proxy on loopback that tunnels to the API server alone. Returns its URL, and the first line of each request.
-fn proxy_to(api_server: &str) -> (String, Arc<Mutex<Vec<String>>>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    let asked = Arc::<Mutex<Vec<String>>>::default();
-    let (log, api_server) = (asked.clone(), api_server.to_owned());
-    let tunnel = move |client: TcpStream| -> io::Result<()> {
-        let mut from_client = BufReader::new(client.try_clone()?);
-        let head: Vec<_> = (&mut from_client).lines().map_while(Result::ok).take_while(|l| !l.is_empty()).collect();
-        log.lock().unwrap().extend(head.first().cloned());
-        if !head.first().is_some_and(|line| line.starts_with(&format!("CONNECT {api_server} "))) {
-            return (&client).write_all(b"HTTP/1.1 403 Forbidden\r\n\r\n");
-        }
-        let server = TcpStream::connect(&api_server)?;
-        (&client).write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
-        thread::scope(|scope| {
-            scope.spawn(|| io::copy(&mut &server, &mut &client));
-            let _ = io::copy(&mut from_client, &mut &server);
-            server.shutdown(Shutdown::Both)
-        })
+#[test]
+fn a_client_certificate_can_come_from_a_file_or_a_plugin_and_can_impersonate() {
+    let rig = working("certificate");
+    let (certificate, key, runs) = (rig.file("client.crt", ""), rig.file("client.key", ""), rig.file("runs", ""));
+    let request = "req -x509 -newkey rsa:2048 -nodes -subj /O=system:masters/CN=admin -CA ca.crt -CAkey ca.key";
+    let mut openssl = Command::new("openssl");
+    openssl.current_dir(lab_dir()).args(request.split(' ')).args(["-out", &certificate, "-keyout", &key]);
+    assert!(openssl.output().unwrap().status.success());
+    let check = |user: Value| {
+        let config = admin_config(&rig).with(json!({"users": [{"name": "lab", "user": user}]}));
+        rig.check().env("KUBECONFIG", rig.file("kubeconfig", config.to_string())).run()
     };
-    thread::spawn(move || {
-        for client in listener.incoming().flatten().take(1000) {
-            let tunnel = tunnel.clone();
-            thread::spawn(move || tunnel(client));
-        }
-    });
-    (url, asked)
-}
+    let user = json!({"client-certificate": certificate, "client-key": key});
+    check(user.clone()).assert_proof("called");
+    check(user.with(json!({"as": "nobody"}))).assert_exit(3).assert_reports("permission-missing");
 
-#[test]
-fn https_proxy_applies_to_the_api_server_and_not_to_pods() {
-    let rig = working("https-proxy");
-    let api_server = rig.api.url.strip_prefix("https://").unwrap();
-    for variable in ["HTTPS_PROXY", "https_proxy"] {
-        let (url, asked) = proxy_to(api_server);
-        let outcome = rig.wait().env(variable, url).env("NO_PROXY", ".example.com,192.0.2.0/24").run();
-        assert_eq!(outcome.assert_proof("called").webhooks()[0]["warnings"], json!([]));
-        let asked = asked.lock().unwrap();
-        assert!(!asked.is_empty() && asked.iter().all(|line| line.contains(api_server)), "{variable}: {asked:?}");
-    }
-}
-
-#[test]
-fn no_proxy_exempts_the_api_server() {
-    let rig = working("no-proxy");
-    let api_server = rig.api.url.strip_prefix("https://").unwrap();
-    let host = api_server.split_once(':').unwrap().0;
-    let lists = [host, api_server, "*", &format!(".example.com, {host}/32"), "10.0.0.0/8"];
-    let proxied = in_parallel(3, &lists, |list| {
-        let (url, asked) = proxy_to(api_server);
-        rig.wait().env("HTTPS_PROXY", url).env("NO_PROXY", list).run().assert_proof("called");
-        (!asked.lock().unwrap().is_empty()).then_some(*list)
-    });
-    assert!(proxied.iter().all(Option::is_none), "it used the proxy in spite of {proxied:?}");
+    let [certificate, key] = [certificate, key].map(|path| fs::read_to_string(path).unwrap());
+    let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential",
+        "status": {"clientCertificateData": certificate, "clientKeyData": key}});
+    let script = format!("echo run >>'{runs}'; cat '{}'", rig.file("credential", credential.to_string()));
+    rig.check().env("KUBECONFIG", with_plugin(&rig, &script)).run().assert_proof("called");
+    assert!(fs::read_to_string(runs).unwrap().lines().count() <= 2, "the plugin ran for each connection");
 }
 
 #[test]

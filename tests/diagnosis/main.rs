@@ -9,6 +9,7 @@ mod kinds;
 mod manifests;
 mod network;
 mod pods;
+mod proxies;
 mod servers;
 mod support;
 mod text;

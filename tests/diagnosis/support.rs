@@ -73,3 +73,7 @@ pub fn until_condition(rig: &Rig, path: &str, wanted: Value) {
         conditions.iter().any(|condition| condition.clone().with(wanted.clone()) == *condition)
     });
 }
+
+pub fn admin_config(rig: &Rig) -> Value {
+    serde_json::from_slice(&std::fs::read(&rig.admin().kubeconfig).unwrap()).unwrap()
+}
