@@ -11,7 +11,7 @@ COPY . .
 RUN --mount=type=cache,id=webhook-await,target=/cache,sharing=locked \
     target=$(rustc --print host-tuple) \
     && touch src/lib.rs src/main.rs \
-    && CARGO_HOME=/cache/cargo RUSTFLAGS='-C target-feature=+crt-static -C force-unwind-tables=no' \
+    && CARGO_HOME=/cache/cargo RUSTFLAGS='-C target-feature=+crt-static' \
        cargo build --locked --bin webhook-await --profile "$PROFILE" --target "$target" --target-dir /cache/target \
     && cp "/cache/target/$target/$PROFILE/webhook-await" /webhook-await
 

@@ -36,8 +36,8 @@ pub enum Probe {
 /// Identifies one run of a probe. Its observation counts only while the run is still on record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket {
-    backend: Id,
-    probe: Probe,
+    pub backend: Id,
+    pub probe: Probe,
     serial: u64,
 }
 

@@ -97,7 +97,7 @@ impl Gate {
             if stopped || (over && grace.is_none_or(|end| now >= end)) {
                 return report(false, state.last_words(step.webhooks));
             }
-            tasks.follow(&mut state, step.launches, now);
+            tasks.follow(&mut state, step.launches, step.backlog, now);
             progress(&report(false, step.webhooks));
 
             let tick = now + if tasks.is_probing() { BUSY_TICK } else { IDLE_TICK };

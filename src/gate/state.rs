@@ -13,7 +13,7 @@ use crate::model::duration::spoken;
 use crate::model::options::{Options, Vantage};
 use crate::model::report::WebhookReport;
 use crate::model::snapshot::{Query, Snapshot, Update};
-use crate::plan::{FRESH, Launch, plan};
+use crate::plan::{Backlog, FRESH, Launch, plan};
 use crate::resolve::{Reads, Resolution, resolve};
 use crate::verdict::verdict;
 
@@ -39,6 +39,7 @@ pub struct Step {
     pub conclusive: bool,
     pub diagnosing: bool,
     pub launches: Vec<Launch>,
+    pub backlog: Backlog,
     pub wake: Option<Instant>,
 }
 
@@ -111,7 +112,15 @@ impl<'a> State<'a> {
             && self.resolution.gap.as_ref().is_none_or(|gap| gap.standing != Standing::Pending)
             && (self.resolution.loading || !assessments.iter().any(|assessment| assessment.provisional));
         let wake = [plan.wake, opens_at, self.evidence.settles_at].into_iter().flatten().filter(|at| *at > now).min();
-        Step { webhooks, open, conclusive, diagnosing: verdict.diagnosing, launches: plan.launches, wake }
+        Step {
+            webhooks,
+            open,
+            conclusive,
+            diagnosing: verdict.diagnosing,
+            launches: plan.launches,
+            backlog: plan.backlog,
+            wake,
+        }
     }
 
     fn holding(&self, settled: bool) -> Finding {

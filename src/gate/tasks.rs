@@ -11,11 +11,11 @@ use tokio::task::{AbortHandle, JoinSet};
 use super::state::State;
 use crate::cluster::api::Api;
 use crate::cluster::feed::Feed;
-use crate::evidence::Ticket;
+use crate::evidence::{Probe, Ticket};
 use crate::model::observation::Observation;
 use crate::model::snapshot::{Query, Update};
 use crate::pace::Schedule;
-use crate::plan::{Launch, Pace};
+use crate::plan::{Backlog, Launch, Pace};
 use crate::probe;
 use crate::resolve::Refetch;
 
@@ -33,6 +33,7 @@ pub struct Tasks {
     sender: mpsc::Sender<(Query, u64, Update)>,
     updates: mpsc::Receiver<(Query, u64, Update)>,
     probes: BTreeMap<Ticket, AbortHandle>,
+    backlog: Backlog,
     probe_tasks: JoinSet<(Ticket, Observation, Instant)>,
 }
 
@@ -48,6 +49,7 @@ impl Tasks {
             sender,
             updates,
             probes: BTreeMap::new(),
+            backlog: Backlog::new(),
             probe_tasks,
         }
     }
@@ -57,7 +59,7 @@ impl Tasks {
     }
 
     /// Ends what the state no longer needs, and starts what it does.
-    pub fn follow(&mut self, state: &mut State<'_>, launches: Vec<Launch>, now: Instant) {
+    pub fn follow(&mut self, state: &mut State<'_>, launches: Vec<Launch>, backlog: Backlog, now: Instant) {
         let reads = state.reads();
         for (query, feed) in self.feeds.extract_if(.., |query, _| !reads.contains_key(query)) {
             feed.task.abort();
@@ -81,29 +83,47 @@ impl Tasks {
         }
 
         self.probes.extract_if(.., |ticket, _| !state.evidence.awaits(*ticket)).for_each(|(_, task)| task.abort());
-        for Launch { backend, job, pace, runs } in launches {
-            let backend = &state.resolution.backends[backend];
-            let ticket = state.evidence.start(backend.id, job.probe(), pause(pace, runs), now);
-            let probing = probe::run(&self.api, backend, job);
-            self.probes.insert(ticket, self.probe_tasks.spawn(async move { (ticket, probing.await, Instant::now()) }));
-        }
+        launches.into_iter().for_each(|launch| self.launch(state, launch, now));
+        self.backlog = backlog;
     }
 
-    /// Waits for news, and gives the state all that has arrived by then.
+    fn launch(&mut self, state: &mut State<'_>, Launch { backend, job, pace, runs }: Launch, now: Instant) {
+        let backend = &state.resolution.backends[backend];
+        let ticket = state.evidence.start(backend.id, job.probe(), pause(pace, runs), now);
+        let probing = probe::run(&self.api, backend, job);
+        self.probes.insert(ticket, self.probe_tasks.spawn(async move { (ticket, probing.await, Instant::now()) }));
+    }
+
+    /// Gives the connection that a probe has finished with to the next in the backlog. Returns whether there was one.
+    fn hand_over(&mut self, state: &mut State<'_>, finished: Ticket) -> bool {
+        let Probe::Direct { replica, .. } = finished.probe else { return false };
+        let backend = state.resolution.backends.iter().position(|backend| backend.id == finished.backend);
+        let next = backend.and_then(|backend| self.backlog.get_mut(&(backend, replica))?.pop_front());
+        next.map(|launch| self.launch(state, launch, Instant::now())).is_some()
+    }
+
+    /// Waits for news that calls for a new step, and gives the state all that has arrived by then.
     pub async fn deliver(&mut self, state: &mut State<'_>) {
-        let (mut update, mut observed) = tokio::select! {
-            update = self.updates.recv() => (update, None),
-            Some(observed) = self.probe_tasks.join_next() => (None, Some(observed)),
-        };
-        while let Some((query, serial, news)) = update.take().or_else(|| self.updates.try_recv().ok()) {
-            if self.feeds.get(&query).is_some_and(|feed| feed.serial == serial) {
-                state.update(query, news, Instant::now());
+        let mut routine = true;
+        while routine {
+            let (mut update, mut observed) = tokio::select! {
+                update = self.updates.recv() => (update, None),
+                Some(observed) = self.probe_tasks.join_next() => (None, Some(observed)),
+            };
+            while let Some((query, serial, news)) = update.take().or_else(|| self.updates.try_recv().ok()) {
+                if self.feeds.get(&query).is_some_and(|feed| feed.serial == serial) {
+                    state.update(query, news, Instant::now());
+                    // It was planned for a state that may have ended.
+                    self.backlog.clear();
+                    routine = false;
+                }
             }
-        }
-        while let Some(joined) = observed.take().or_else(|| self.probe_tasks.try_join_next()) {
-            if let Ok((ticket, observation, finished)) = joined {
-                self.probes.remove(&ticket);
-                state.evidence.record(ticket, observation, finished);
+            while let Some(joined) = observed.take().or_else(|| self.probe_tasks.try_join_next()) {
+                if let Ok((ticket, observation, finished)) = joined {
+                    self.probes.remove(&ticket);
+                    state.evidence.record(ticket, observation, finished);
+                    routine &= self.hand_over(state, ticket);
+                }
             }
         }
     }

@@ -2,7 +2,7 @@
 
 pub mod review;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use crate::assess::{Assessment, Job, Wanted, When};
@@ -36,9 +36,13 @@ pub struct Launch {
     pub runs: u32,
 }
 
+/// Direct probes that are due but must wait for a connection, by the index of their backend and of their replica.
+pub type Backlog = BTreeMap<(usize, usize), VecDeque<Launch>>;
+
 #[derive(Default)]
 pub struct Plan {
     pub launches: Vec<Launch>,
+    pub backlog: Backlog,
     /// When the next probe falls due.
     pub wake: Option<Instant>,
     /// When the oldest of the observations that the verdict rests on was made.
@@ -91,22 +95,21 @@ pub fn plan(
         // First attempts go first and then the longest idle, so that none is starved of connections.
         queue.sort_by_key(|(finished, ..)| *finished);
         for (_, wanted, record) in queue {
+            let (pace, runs) = (pace(backend, wanted, record, retried), record.map_or(0, |record| record.runs));
+            let launch = Launch { backend: index, job: wanted.job.clone(), pace, runs };
             if let Job::Direct { replica, .. } = wanted.job {
                 let running = busy.entry(replica).or_default();
                 if *running >= CONNECTIONS_PER_REPLICA {
+                    plan.backlog.entry((index, replica)).or_default().push_back(launch);
                     continue;
                 }
                 *running += 1;
             }
-            let runs = record.map_or(0, |record| record.runs);
-            plan.launches.push(Launch {
-                backend: index,
-                job: wanted.job.clone(),
-                pace: pace(backend, wanted, record, retried),
-                runs,
-            });
+            plan.launches.push(launch);
         }
     }
+    // With a backlog, more falls due all the time. Planning for each would make the work quadratic.
+    plan.wake = plan.wake.filter(|_| plan.backlog.is_empty());
     plan
 }
 
