@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use crate::assess::{Assessment, Job, Wanted, When};
-use crate::evidence::{Evidence, Probe, Record};
+use crate::evidence::{Evidence, Ledger, Probe, Record};
 use crate::model::observation::{Direct, Link, Observation};
 use crate::resolve::{Backend, Replica, Resolution};
 
@@ -71,19 +71,20 @@ pub fn plan(
             .iter()
             .filter(|w| matches!(w, Wanted { job: Job::Direct { .. }, when: When::Retry }))
             .count();
-        let mut queue = Vec::new();
+        let (mut queue, round) = (Vec::new(), round_time(backend, ledger));
         for wanted in &assessment.wanted {
             let record = ledger.get(&wanted.job.probe());
             let finished = record.and_then(Record::last).map(|seen| seen.finished);
+            let allowance = if matches!(wanted.job, Job::Direct { .. }) { round } else { Duration::ZERO };
             if wanted.when == When::Refresh {
-                plan.oldest = plan.oldest.into_iter().chain(finished).min();
+                plan.oldest = plan.oldest.into_iter().chain(finished.map(|at| at + allowance)).min();
             }
             let due = match (wanted.when, finished.zip(record)) {
                 _ if resolution.loading || record.is_some_and(|record| record.running_since().is_some()) => continue,
                 (When::Now, _) | (_, None) => now,
                 (When::At(at), _) => at,
                 (When::Retry | When::RetrySoon, Some((finished, record))) => finished + record.pause,
-                (When::Refresh, Some((finished, _))) if holding => finished + FRESH,
+                (When::Refresh, Some((finished, _))) if holding => finished + allowance + FRESH,
                 (When::Refresh, _) => continue,
             };
             if due > now {
@@ -111,6 +112,17 @@ pub fn plan(
     // With a backlog, more falls due all the time. Planning for each would make the work quadratic.
     plan.wake = plan.wake.filter(|_| plan.backlog.is_empty());
     plan
+}
+
+/// How long the replicas take to answer all reviews, if those must take turns. Asking again would leave the first
+/// answer just as old, so it does not count towards an answer's age.
+fn round_time(backend: &Backend, ledger: &Ledger) -> Duration {
+    if backend.reviews.len() <= CONNECTIONS_PER_REPLICA {
+        return Duration::ZERO;
+    }
+    let direct = ledger.iter().filter(|(probe, _)| matches!(probe, Probe::Direct { .. }));
+    let total: Duration = direct.filter_map(|(_, record)| record.last()).map(|seen| seen.finished - seen.started).sum();
+    total.div_f64((CONNECTIONS_PER_REPLICA * backend.serving.replicas.len().max(1)) as f64)
 }
 
 fn pace(backend: &Backend, wanted: &Wanted, record: Option<&Record>, retried: usize) -> Pace {
