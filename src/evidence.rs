@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use crate::model::Id;
 use crate::model::observation::{Direct, Observation};
-use crate::model::webhook::Kind;
-use crate::resolve::Resolution;
+use crate::model::webhook::{Destination, Kind};
+use crate::resolve::{Backend, Resolution, Routing};
 
 /// After a configuration appears or changes what it matches: the API servers' caches lag, and its siblings may follow.
 const SETTLE: Duration = Duration::from_secs(1);
+/// After a Service's ready endpoints change. kube-proxy waits up to a second between writes, and a write takes time.
+const REROUTE: Duration = Duration::from_millis(1500);
 /// How many rounds of one request through the API server are remembered.
 const ROUNDS: usize = 32;
 
@@ -76,7 +78,9 @@ pub struct Evidence {
     ledgers: BTreeMap<Id, Ledger>,
     shapes: BTreeMap<(Kind, String), Id>,
     /// Until when the configurations are too new to trust.
-    pub settles_at: Option<Instant>,
+    settles_at: Option<Instant>,
+    /// For each Service port, where it leads, and until when its ClusterIP may still lead elsewhere.
+    routes: BTreeMap<Id, (Id, Option<Instant>)>,
     serial: u64,
 }
 
@@ -88,6 +92,15 @@ impl Evidence {
 
     pub fn is_settled(&self, now: Instant) -> bool {
         self.settles_at.is_none_or(|at| now >= at)
+    }
+
+    pub fn is_routed(&self, destination: &Destination, now: Instant) -> bool {
+        self.routes.get(&Id::of(destination)).and_then(|(_, at)| *at).is_none_or(|at| now >= at)
+    }
+
+    /// The moments at which `is_settled` or `is_routed` turns true.
+    pub fn turning_points(&self) -> impl Iterator<Item = Instant> {
+        self.routes.values().filter_map(|(_, at)| *at).chain(self.settles_at)
     }
 
     /// Forgets all that was learned about a state that has ended, even if the same state returns later.
@@ -102,6 +115,15 @@ impl Evidence {
             shapes.insert(key, registration.shape);
         }
         self.shapes = shapes;
+        let route = |backend: &Backend| {
+            let (key, Routing { id, young }) = (Id::of(&backend.destination), backend.serving.routing?);
+            let until = match self.routes.get(&key) {
+                Some((known, until)) if *known == id => *until,
+                known => (young || known.is_some()).then(|| now + REROUTE),
+            };
+            Some((key, (id, until)))
+        };
+        self.routes = resolution.backends.iter().filter_map(route).collect();
     }
 
     pub fn start(&mut self, backend: Id, probe: Probe, pause: Duration, now: Instant) -> Ticket {

@@ -26,7 +26,7 @@ pub fn parse_anything(bytes: &[u8]) {
         1 => {
             for code in [200, 403, 500] {
                 let status = Some(Status { message: words.to_string(), ..Status::default() });
-                let reply = Ok(Response { code, status, text: String::new() });
+                let reply = Ok(Response { code, status, ..Response::default() });
                 let _ = (reply::progress(&reply), reply::proxied(&reply), reply::cause(&words));
             }
         }

@@ -69,9 +69,11 @@ struct Tally {
 
 fn tally(question: &Question<'_>, record: &Record) -> Option<Tally> {
     let (mut streak, mut needed, mut proved_at, mut failure, mut last) = (0, ASKS, None, None, None);
+    let mut has_erred = false;
     for seen in &record.seen {
         let Observation::Calls(round) = &seen.observation else { continue };
-        let mut readings: Vec<Reading> = round.iter().map(|call| question.read(call)).collect();
+        let read = if has_erred { Question::read_after_an_error } else { Question::read };
+        let mut readings: Vec<Reading> = round.iter().map(|call| read(question, call)).collect();
         // The asks of a round run side by side, so the worst is taken as the latest.
         readings.sort_by_key(|reading| match reading {
             Reading::Proves(_) => 0,
@@ -84,6 +86,7 @@ fn tally(question: &Question<'_>, record: &Record) -> Option<Tally> {
                 Reading::Proves(_) => streak += 1,
                 Reading::Busy(_) => {}
                 Reading::Fails(hook, how) => {
+                    has_erred |= matches!(how, Failure::Error(_));
                     needed = if streak > 0 { ASKS_AFTER_A_RELAPSE } else { needed };
                     (streak, failure) = (0, Some((*hook, how.clone())));
                 }
@@ -202,10 +205,12 @@ impl Pursuit<'_> {
                 (_, None) => self.calls.fault = Some(failure),
             }
         }
+        // Another webhook may slow every request. One that has succeeded hangs only if it takes longer than it did.
+        let overdue = since.zip(record.last()).map(|(since, seen)| since + (seen.finished - seen.started));
         match tally.last {
-            Reading::Proves(_) if tally.short > 0 => self.wait_for(job(tally.short.min(2 * ASKS)), since, counted),
+            Reading::Proves(_) if tally.short > 0 => self.wait_for(job(tally.short.min(2 * ASKS)), overdue, counted),
             Reading::Proves(hooks) => {
-                self.note_wait(since, counted);
+                self.note_wait(overdue, counted);
                 self.wanted.push(Wanted { job: job(1), when: When::Refresh });
                 self.calls.backend = self.calls.backend.or(tally.proved_at);
                 self.calls.hooks.extend(hooks);

@@ -221,8 +221,8 @@ fn answers(case: &Case<'_>, review: &Arc<Review>, reaches: &[Reach<'_>]) -> (Sig
     let Some((subject_id, subject)) = &review.subject else { return (Sight::Passed, None) };
     // One webhook's denial is enough: a policy engine's mutating webhook lets the probe through.
     let deniers = case.denials.get(subject_id);
-    let must_deny =
-        case.options.expect == Expect::Deny && deniers.is_none_or(|all| all.contains(&(case.backend.id, review.id)));
+    let expect = case.options.expects(subject);
+    let must_deny = expect == Expect::Deny && deniers.is_none_or(|all| all.contains(&(case.backend.id, review.id)));
     let (mut bad, mut unexpected, mut good, mut pending, mut warning) = (Vec::new(), Vec::new(), 0, false, None);
     for replica in (0..reaches.len()).filter(|at| reaches[*at] == Reach::Verified) {
         let Some(Direct::Verified { answer: Some(answer), .. }) = case.direct(replica, review) else {
@@ -234,9 +234,7 @@ fn answers(case: &Case<'_>, review: &Arc<Review>, reaches: &[Reach<'_>]) -> (Sig
             Ok(answer @ Answer::Allowed) if must_deny && review.webhook.coverage().is_some() => {
                 unexpected.push((replica, answer))
             }
-            Ok(answer @ Answer::Denied { .. }) if case.options.expect == Expect::Allow => {
-                unexpected.push((replica, answer))
-            }
+            Ok(answer @ Answer::Denied { .. }) if expect == Expect::Allow => unexpected.push((replica, answer)),
             Ok(_) => good += 1,
         }
         if let Ok(Answer::Denied { code: 500.., message }) = answer {

@@ -108,6 +108,8 @@ struct Case<'a> {
     /// For each subject, the backends and reviews that some replica has denied it in.
     denials: &'a BTreeMap<Id, BTreeSet<(Id, Id)>>,
     settled: bool,
+    /// kube-proxy has had time to follow the endpoints.
+    routed: bool,
     now: Instant,
 }
 
@@ -136,6 +138,7 @@ pub fn assess(
             options,
             vantage,
             denials: &denials,
+            routed: evidence.is_routed(&backend.destination, now),
             settled,
             now,
         }
@@ -198,6 +201,11 @@ impl Case<'_> {
         let finding = match sight {
             Sight::Pending(finding) | Sight::Fault(finding) => Some(finding.clone()),
             Sight::Doubt(finding, waiver) if !(calls.waives(*waiver, index) && rechecked) => Some(finding.clone()),
+            // An active sibling's verdict covers the certificate. With none, no call will show it either.
+            Sight::Unseen(skip) if self.is_all_idle() && !self.backend.serving.replicas.is_empty() => {
+                let fix = self.port_forward_fix(sight).unwrap_or_else(|| "run the gate in a pod".into());
+                Some(Finding::new(Cause::Unproven, format!("its certificate is unchecked: {skip}")).fix(fix).unknown())
+            }
             Sight::Passed | Sight::Unseen(_) if hook.idle.is_some() => None,
             _ => self.path_finding(index, shown, state.proof),
         };
@@ -212,6 +220,9 @@ impl Case<'_> {
             }
             (None, _) if hook.idle.is_none() && state.proof < Proof::Called => {
                 state.hint = Some(self.stronger(shown));
+                state
+                    .warnings
+                    .extend(route.excused.iter().map(|error| format!("the API server's Service proxy gets {error:?}")));
                 state.warnings.extend(
                     calls.hidden.iter().map(|why| format!("the API server's call to it cannot be seen: {why}")),
                 );
@@ -241,26 +252,38 @@ impl Case<'_> {
         }
         let (hook, sight) = (&self.backend.hooks[index], &sights.hooks[index]);
         let mut probes = hook.reviews.iter().filter_map(|review| self.backend.reviews[*review].subject.as_ref());
-        let unanswered = self.options.expect != Expect::Answer
-            && !matches!(sight, Sight::Passed)
-            && probes.any(|(id, _)| !calls.waives(Waiver::Subject(*id), index));
+        let unanswered = !matches!(sight, Sight::Passed)
+            && probes.any(|(id, probe)| {
+                self.options.expects(probe) != Expect::Answer && !calls.waives(Waiver::Subject(*id), index)
+            });
         if proof >= self.options.require.max(Proof::Direct) && !unanswered {
-            return None;
+            // Only a real call goes through the ClusterIP.
+            let lagging = "its endpoints have only just changed, and kube-proxy may lag";
+            return (proof < Proof::Called && !self.routed).then(|| Finding::pending(Stage::ApiServer, lagging));
         }
         let message = match sight {
             _ if unanswered => "nothing shows how it answers the probe".to_owned(),
             Sight::Unseen(skip) => format!("nothing has reached it: {skip}, and the API server is not seen to call it"),
             _ => format!("its proof is {}, and --require asks for {}", proof.name(), self.options.require.name()),
         };
-        let mut fix = self.stronger(shown);
-        if let (Sight::Unseen(Skip::PortForwardForbidden), Destination::Service { namespace, .. }) =
-            (sight, &self.backend.destination)
-        {
-            fix = format!("add {}; or, {fix}", Permission::port_forward(Some(namespace)));
-        }
+        let stronger = self.stronger(shown);
+        let fix = self.port_forward_fix(sight).map(|fix| format!("{fix}; or, {stronger}")).unwrap_or(stronger);
         let finding = Finding::new(Cause::Unproven, message).fix(fix);
         let could_not_look = calls.forbidden.is_some() || route.forbidden.is_some() || proof == Proof::None;
         Some(if could_not_look { finding.unknown() } else { finding })
+    }
+
+    fn is_all_idle(&self) -> bool {
+        self.backend.hooks.iter().all(|hook| hook.idle.is_some())
+    }
+
+    fn port_forward_fix(&self, sight: &Sight) -> Option<String> {
+        match (sight, &self.backend.destination) {
+            (Sight::Unseen(Skip::PortForwardForbidden), Destination::Service { namespace, .. }) => {
+                Some(format!("add {}", Permission::port_forward(Some(namespace))))
+            }
+            _ => None,
+        }
     }
 
     /// What would earn the next proof up.

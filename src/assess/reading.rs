@@ -69,7 +69,7 @@ impl<'a> Question<'a> {
             .filter(|(.., m)| *m != Match::No);
         let is_the_probe =
             case.backend.reviews.iter().any(|review| review.subject.as_ref().is_some_and(|(own, _)| *own == id));
-        let expect = if is_the_probe { case.options.expect } else { Expect::Answer };
+        let expect = if is_the_probe { case.options.expects(subject) } else { Expect::Answer };
         Self { case, subject, expect, reached: reached.collect() }
     }
 
@@ -108,6 +108,16 @@ impl<'a> Question<'a> {
                 Reading::Busy(error.finding(&Permission::url("/metrics")))
             }
             _ => reading,
+        }
+    }
+
+    /// As `read`, once this very request has failed at the backend. It is then known to pass the `matchConditions` of
+    /// a webhook that fails closed, so its admission is proof.
+    pub fn read_after_an_error(&self, call: &Call) -> Reading {
+        let certain = self.case.everyone.is_some() && reply::progress(&call.reply) == Progress::Admitted;
+        match self.read(call) {
+            Reading::Reached(_) if certain => Reading::Proves(Vec::new()),
+            reading => reading,
         }
     }
 

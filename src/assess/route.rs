@@ -11,6 +11,7 @@ use crate::model::cause::{Cause, Finding};
 use crate::model::observation::{Observation, Reply};
 use crate::model::permission::Permission;
 use crate::model::snapshot::ApiError;
+use crate::model::text::quoted;
 use crate::model::webhook::Destination;
 use crate::rules::reply::{self, Proxied};
 
@@ -24,6 +25,8 @@ pub struct Route {
     /// The last one did.
     pub works: bool,
     pub failure: Option<Failure>,
+    /// An error that may be the proxy's own.
+    pub excused: Option<String>,
     pub forbidden: Option<Permission>,
     pub busy: Option<Finding>,
     /// An answer is still out that the verdict waits for.
@@ -72,7 +75,8 @@ pub(super) fn follow(case: &Case<'_>, sights: &Sights, calls: &Calls, wanted: &m
             Proxied::Busy(error) => route.busy = Some(error.finding(&permission())).filter(|_| as_proof),
             // Its other errors may be the proxy's own: it has no client certificate, and picks its own TLS settings.
             Proxied::Failed(detail) if is_path_fault(detail) => route.failure = Some(Failure::Error(detail.into())),
-            Proxied::Answered | Proxied::Failed(_) | Proxied::Untried(_) => {}
+            Proxied::Failed(detail) | Proxied::Untried(detail) => route.excused = Some(quoted(detail)),
+            Proxied::Answered => {}
         }
     }
     if let Some(since) = since.filter(|since| case.now - *since >= HANG) {

@@ -201,7 +201,7 @@ impl Connection {
     pub async fn open(&self, request: Harmless<'_>) -> Result<Opened, ApiError> {
         let response = self.send(request, READ_TIMEOUT).await?;
         if !response.status().is_success() {
-            let Response { code, status, text } = summarize(response).await;
+            let Response { code, status, text, .. } = summarize(response).await;
             return Err(status_error(code, &status.map_or(text, |status| status.message)));
         }
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
@@ -211,6 +211,7 @@ impl Connection {
 }
 
 async fn summarize(response: http::Response<Body>) -> Response {
+    let audited = response.headers().contains_key("audit-id");
     let (code, mut body) =
         (response.status().as_u16(), Opened { date: None, gzipped: false, body: response.into_body() });
     let mut bytes = Vec::new();
@@ -224,11 +225,12 @@ async fn summarize(response: http::Response<Body>) -> Response {
     })
     .await;
     if (200..300).contains(&code) {
-        return Response { code, ..Response::default() };
+        return Response { code, audited, ..Response::default() };
     }
     let status = serde_json::from_slice::<Status>(&bytes).ok().filter(|status| status.kind == "Status");
     Response {
         code,
+        audited,
         text: if status.is_some() { String::new() } else { quoted(&String::from_utf8_lossy(&bytes)) },
         status,
     }

@@ -105,7 +105,7 @@ impl World {
                     true => Response {
                         code: 500,
                         status: Some(Status { message, ..Status::default() }),
-                        text: String::new(),
+                        ..Response::default()
                     },
                     false => Response { code: 201, ..Response::default() },
                 };

@@ -111,7 +111,7 @@ impl<'a> State<'a> {
         let conclusive = webhooks.iter().all(|webhook| webhook.standing != Some(Standing::Pending))
             && self.resolution.gap.as_ref().is_none_or(|gap| gap.standing != Standing::Pending)
             && (self.resolution.loading || !assessments.iter().any(|assessment| assessment.provisional));
-        let wake = [plan.wake, opens_at, self.evidence.settles_at].into_iter().flatten().filter(|at| *at > now).min();
+        let wake = self.evidence.turning_points().chain(plan.wake).chain(opens_at).filter(|at| *at > now).min();
         Step {
             webhooks,
             open,

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer};
 
 use super::selector::{Labels, Selector};
@@ -126,7 +126,13 @@ objects! {
     PodTemplate { metadata: Meta }
     UpdateStrategy { r#type: String, rolling_update: RollingUpdate }
     RollingUpdate { partition: i32 }
-    WorkloadStatus { observed_generation: i64, update_revision: String, conditions: Vec<Condition> }
+    WorkloadStatus {
+        observed_generation: i64,
+        update_revision: String,
+        desired_number_scheduled: u32,
+        updated_number_scheduled: u32,
+        conditions: Vec<Condition>,
+    }
 
     Event { metadata: Meta, involved_object: Reference, reason: String, message: String, last_timestamp: Option<Timestamp> }
 
@@ -160,6 +166,13 @@ objects! {
 impl Meta {
     pub fn controller(&self) -> Option<&Reference> {
         self.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    /// Whether it may have been written in the second before it was read, or since. Both clocks are the API server's,
+    /// and both are rounded down to the second.
+    pub fn is_young(&self, read_at: Option<Timestamp>) -> bool {
+        let age = read_at.zip(self.changed()).map(|(read_at, changed)| read_at.duration_since(changed));
+        age.is_none_or(|age| age <= SignedDuration::from_secs(1))
     }
 
     /// When anything but the status was last written, to the second.

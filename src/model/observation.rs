@@ -106,6 +106,8 @@ pub type Reply = Result<Response, ApiError>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Response {
     pub code: u16,
+    /// It has the `Audit-Id` header, so it is not from a gateway in front of the API server.
+    pub audited: bool,
     /// The body, if it is a Kubernetes `Status`.
     pub status: Option<Status>,
     /// The start of any other body of an error.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::report::Proof;
-use super::subject::Manifest;
+use super::subject::{Manifest, Origin, Resource, Subject};
 use super::target::Target;
 
 /// The answer that the probe must draw.
@@ -88,6 +88,18 @@ pub struct Vantage {
 }
 
 impl Options {
+    /// Whether `--probe-resource` names it.
+    pub fn prefers(&self, resource: &Resource) -> bool {
+        self.probe_resource
+            .as_ref()
+            .is_some_and(|(group, plural)| resource.group == *group && resource.plural == *plural)
+    }
+
+    /// Where there is a `--probe`, `--expect` is about that alone, and not about what its siblings are sent.
+    pub fn expects(&self, subject: &Subject) -> Expect {
+        if self.probes.is_empty() || subject.origin == Origin::Probe { self.expect } else { Expect::Answer }
+    }
+
     /// The namespace of whatever names none.
     pub fn namespace<'a>(&'a self, vantage: &'a Vantage) -> &'a str {
         self.namespace.as_deref().unwrap_or(&vantage.namespace)

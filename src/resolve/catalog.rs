@@ -7,7 +7,7 @@ use super::Reader;
 use crate::model::objects::{GroupList, Namespace, ResourceList, ServedResource};
 use crate::model::options::{Options, Vantage};
 use crate::model::selector::{Labels, Selector};
-use crate::model::snapshot::{ApiError, Filter, Query, Watched};
+use crate::model::snapshot::{ApiError, Filter, Query, Samples, Watched};
 use crate::model::subject::{Operation, Resource};
 use crate::model::webhook::Rule;
 use crate::rules::matching::lists;
@@ -70,6 +70,17 @@ pub fn by_kind(
         reader.refetch(Query::Resources(group.into(), version.into()));
     }
     Ok(found.map(Arc::new))
+}
+
+/// Whether kube-apiserver itself is known to serve a resource. An aggregated API may ignore `dryRun` and store the
+/// object, and its admission says nothing of kube-apiserver's path.
+pub fn is_local(resource: &Resource, reader: &mut Reader<'_>) -> bool {
+    const BUILT_IN: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \
+        events flowcontrol.apiserver networking node resource scheduling storage";
+    let Resource { group, plural, .. } = resource;
+    matches!(group.as_str(), "" | "apps" | "autoscaling" | "batch" | "policy")
+        || group.strip_suffix(".k8s.io").is_some_and(|name| BUILT_IN.split(' ').any(|own| own == name))
+        || reader.one::<Samples>(&Query::Samples(format!("{plural}.{group}"))).is_ok()
 }
 
 /// A namespace, with its labels if the gate may read them.

@@ -14,7 +14,7 @@ pub use catalog::namespace_labels;
 pub use reader::{Reader, Reads, Refetch};
 pub use select::Registration;
 use select::Selected;
-pub use serving::{Replica, Serving};
+pub use serving::{Replica, Routing, Serving};
 
 use crate::model::Id;
 use crate::model::cause::{Cause, Finding};
@@ -137,7 +137,7 @@ pub fn resolve(options: &Options, vantage: &Vantage, snapshot: &Snapshot) -> Res
         resolution.entries.push(entry);
     }
     for (backend, choices) in resolution.backends.iter_mut().zip(&choices) {
-        backend.arrange(choices);
+        backend.arrange(choices, options);
     }
     resolution.entries.extend(selection.others.into_iter().chain(probes.unmatched));
     resolution.loading = reader.awaited > awaited;
@@ -150,7 +150,7 @@ impl Backend {
     }
 
     /// Merges what its webhooks have in common, so that fifty alike cost one probe.
-    fn arrange(&mut self, choices: &[subjects::Choice]) {
+    fn arrange(&mut self, choices: &[subjects::Choice], options: &Options) {
         let mut known: BTreeMap<Id, usize> = BTreeMap::new();
         for (hook, choice) in self.hooks.iter_mut().zip(choices) {
             let webhook = &hook.webhook;
@@ -168,7 +168,8 @@ impl Backend {
             self.reviews.push(Arc::new(Review { id: Id::default(), webhook: hook.webhook.clone(), subject: None }));
         }
 
-        // The user's objects first; then those whose mere acceptance would prove something; each webhook's best first.
+        // The user's objects and resource first; then those whose mere acceptance would prove something; then each
+        // webhook's best.
         let mut ranked = Vec::new();
         let mut lists = BTreeSet::new();
         for (hook, choice) in self.hooks.iter().zip(choices) {
@@ -178,7 +179,8 @@ impl Backend {
                 ranked.extend(choice.built.iter().enumerate().map(|(rank, subject)| ((true, weak, rank), subject)));
             }
         }
-        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked
+            .sort_by_key(|((built, weak, rank), subject)| (*built, !options.prefers(&subject.resource), *weak, *rank));
         let mut seen = BTreeSet::new();
         let sendable = ranked.into_iter().map(|(_, subject)| subject).filter(|subject| subject.request.is_some());
         self.calls =

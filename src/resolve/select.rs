@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{Entry, Reader, manifests};
 use crate::model::Id;
@@ -69,15 +69,13 @@ impl Registration {
         let injector = injectors.iter().find_map(|(value, who)| Some(format!("{who} {}", quoted(value.as_ref()?))));
         let shape: Vec<_> =
             webhooks.iter().map(|w| (&w.name, &w.destination, &w.path, w.coverage(), w.fails_open())).collect();
-        // Both clocks are the API server's, and both are rounded down to the second.
-        let age = read_at.zip(meta.changed()).map(|(read_at, changed)| read_at.duration_since(changed));
         Self {
             kind,
             name: meta.name.clone(),
             uid: meta.uid.clone(),
             created: meta.creation_timestamp,
             shape: Id::of((&meta.uid, shape)),
-            young: age.is_none_or(|age| age <= SignedDuration::from_secs(1)),
+            young: meta.is_young(read_at),
             injector,
             trouble,
             webhooks: webhooks.into_iter().map(Arc::new).collect(),

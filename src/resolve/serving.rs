@@ -23,6 +23,8 @@ pub struct Serving {
     pub id: Id,
     pub service: Option<Service>,
     pub endpoints: Vec<Endpoint>,
+    /// `None` until the endpoints are known.
+    pub routing: Option<Routing>,
     /// What the Service selects, if the gate may read pods.
     pub pods: Vec<Pod>,
     pub finding: Option<Finding>,
@@ -31,6 +33,14 @@ pub struct Serving {
     pub replicas: Vec<Replica>,
     /// Why there is nothing to probe directly, whatever the options.
     pub undialable: Option<&'static str>,
+}
+
+/// What kube-proxy has to follow.
+#[derive(Clone, Copy)]
+pub struct Routing {
+    pub id: Id,
+    /// It may have changed within the second before the gate read it.
+    pub young: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,7 +133,8 @@ impl Place<'_> {
         }
         let service = reader.one::<Service>(&self.query(Watched::Services, Filter::Name(name.into())));
         let owned = Filter::Labels(format!("kubernetes.io/service-name={name}"));
-        let slices = reader.list::<EndpointSlice>(&self.query(Watched::EndpointSlices, owned));
+        let slices_query = self.query(Watched::EndpointSlices, owned);
+        let slices = reader.list::<EndpointSlice>(&slices_query);
         let service = service.map_err(|unread| unread.at(Stage::Endpoints))?;
         let service = service
             .ok_or_else(|| Finding::new(Cause::ServiceMissing, format!("there is no Service {namespace}/{name}")))?;
@@ -147,6 +158,11 @@ impl Place<'_> {
         }
         let slices = pods_awaited.map_or(slices, Err).map_err(|unread| unread.at(Stage::Endpoints))?;
         serving.endpoints = endpoints::behind(service, service_port, &slices, namespace);
+        let ready: Vec<_> = serving.endpoints.iter().filter(|endpoint| endpoint.ready).collect();
+        serving.routing = Some(Routing {
+            id: Id::of((&service.metadata.uid, ready)),
+            young: slices.iter().any(|slice| slice.metadata.is_young(reader.listed_at(&slices_query))),
+        });
 
         let own_name = self.vantage.pod.as_ref().filter(|_| self.vantage.namespace == namespace);
         let is_own = |pod: &Option<PodName>| pod.as_ref().is_some_and(|pod| Some(&pod.name) == own_name);

@@ -108,7 +108,7 @@ impl<'a> Chooser<'a> {
                 unbuilt.push(resource.kind.clone());
                 vec![skeleton()]
             });
-            let harmless = !is_sensitive(&resource.group, &resource.kind);
+            let harmless = !is_sensitive(&resource.group, &resource.kind) && catalog::is_local(resource, reader);
             let labelled =
                 |template: &Template, place| labelled(made_up(resource.clone(), template.clone(), place), &selector);
             for operation in operations {
@@ -134,7 +134,10 @@ impl<'a> Chooser<'a> {
         rest.sort_by_key(|subject| subject.request.is_none());
         let built: Arc<[Arc<Subject>]> = creates.into_iter().chain(rest.into_iter().take(FEW)).map(Arc::new).collect();
 
-        let given = self.given(webhook);
+        let mut given = self.given(webhook);
+        for subject in given.iter_mut().filter(|subject| !catalog::is_local(&subject.resource, reader)) {
+            Arc::make_mut(subject).request = None;
+        }
         // An object in another version than the rules name would have to be converted first.
         let exact = |subject: &&Arc<Subject>| {
             coverage.rules.iter().any(|rule| covers(rule, &subject.resource, subject.operation))
@@ -171,8 +174,7 @@ impl<'a> Chooser<'a> {
 
         let mut searches: Vec<Rule> =
             coverage.rules.iter().filter(|rule| !found.iter().any(|r| by(rule, r))).cloned().collect();
-        let is_preferred =
-            |r: &Resource| self.options.probe_resource.as_ref().is_some_and(|(g, p)| r.group == *g && r.plural == *p);
+        let is_preferred = |resource: &Resource| self.options.prefers(resource);
         if let Some((group, plural)) =
             self.options.probe_resource.as_ref().filter(|_| !found.iter().any(|r| is_preferred(r)))
             && coverage.rules.iter().any(|rule| matching::lists(&rule.api_groups, group))

@@ -193,6 +193,7 @@ pub fn proxied(reply: &Reply) -> Proxied<'_> {
     }
     match (response.code, &response.status) {
         (429, _) => Proxied::Busy(ApiError::Status(429, message.into())),
+        (403 | 407 | 502..=504, None) if !response.audited => Proxied::Untried(message),
         (_, None) => Proxied::Answered,
         // An aggregated API server's refusal of an anonymous caller.
         (403, _) if message.contains("cannot get path") => Proxied::Answered,
@@ -209,7 +210,14 @@ mod tests {
 
     fn reply(code: u16, reason: &str, message: &str) -> Reply {
         let status = Status { kind: "Status".into(), code, reason: reason.into(), message: message.into() };
-        Ok(Response { code, status: Some(status), text: String::new() })
+        Ok(Response { code, status: Some(status), ..Response::default() })
+    }
+
+    #[test]
+    fn a_gateways_error_page_is_not_a_pods_answer() {
+        let page = |audited| Ok(Response { code: 502, audited, status: None, text: "Bad Gateway".into() });
+        assert_eq!(proxied(&page(false)), Proxied::Untried("Bad Gateway"));
+        assert_eq!(proxied(&page(true)), Proxied::Answered);
     }
 
     #[test]

@@ -36,6 +36,10 @@ pub fn judge(controller: Controller, workload: &Workload, members: &[Member<'_>]
     if status.observed_generation < workload.metadata.generation {
         return Rollout::Unobserved;
     }
+    // After a rollback, a DaemonSet's pods that were never replaced have the right template and an old generation.
+    if controller == Controller::DaemonSet && status.updated_number_scheduled >= status.desired_number_scheduled {
+        return Rollout::Still;
+    }
     let living = members.iter().filter(|member| member.pod.metadata.deletion_timestamp.is_none());
     let (old, new): (Vec<_>, Vec<_>) = living.partition(|member| is_old(controller, workload, member));
     let serving: Vec<String> =
@@ -117,6 +121,18 @@ mod tests {
             json!({"updateStrategy": {"rollingUpdate": {"partition": 1}}}),
         ] {
             assert_eq!(judged(json!({"spec": spec}), json!({})), Rollout::Still);
+        }
+    }
+
+    #[test]
+    fn a_daemon_set_that_was_rolled_back_is_still() {
+        let metadata = json!({"name": "a", "labels": {"pod-template-generation": "1"}});
+        let pod = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+        for (updated, expected) in [(1, Rollout::Moving(vec!["a".into()])), (2, Rollout::Still)] {
+            let set = json!({"metadata": {"annotations": {"deprecated.daemonset.template.generation": "3"}},
+                "status": {"desiredNumberScheduled": 2, "updatedNumberScheduled": updated}});
+            let members = [Member { pod: &pod, replica_set: None, is_ready_endpoint: true }];
+            assert_eq!(judge(Controller::DaemonSet, &serde_json::from_value(set).unwrap(), &members), expected);
         }
     }
 

@@ -45,7 +45,7 @@ pub fn verdict(
             finding = state.finding.clone().map(|finding| diagnose::sharpen(finding, backend, hook, &mut reader, now));
             // Nobody asked for this one, and its cloud provider may never let it be proved.
             let unprovable = backend.serving.undialable.is_some()
-                && entry.target == Target::All.to_string()
+                && [Target::All, Target::Manifests].iter().any(|unnamed| entry.target == unnamed.to_string())
                 && options.require <= Proof::Direct;
             if let Some(unproven) =
                 finding.take_if(|f| unprovable && f.cause == Cause::Unproven && f.standing == Standing::Unknown)

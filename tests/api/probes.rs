@@ -201,3 +201,41 @@ fn a_real_object_gets_past_a_server_that_fails_on_made_up_ones() {
     rig.check().run().assert_cause("http-status");
     rig.wait().args(&["--probe", &manifest(&rig, "real")]).run().assert_proof("called");
 }
+
+#[test]
+fn expect_is_about_the_probe_and_not_about_what_a_sibling_is_sent() {
+    for (expect, denied) in [("deny", "ConfigMap"), ("allow", "Service")] {
+        let mut rig = Rig::new("expect-sibling");
+        let policy = serve().answer(move |q| if q.object()["kind"] == denied { q.deny("no") } else { q.allow() });
+        let entries = [rig.entry("policy"), rig.entry("sibling").with(on(&["CREATE"], "services"))];
+        rig.pod_with(policy).service().hooks(VALIDATING, &entries);
+        rig.check().args(&["--probe", &manifest(&rig, "probe"), "--expect", expect]).run().assert_proof("called");
+    }
+}
+
+#[test]
+fn the_probe_resource_goes_before_those_of_other_webhooks() {
+    let mut rig = Rig::new("preferred");
+    let entries = [rig.entry("first").with(on(&["CREATE"], "services")), rig.entry("second")];
+    rig.pod().service().hooks(VALIDATING, &entries).until_called();
+    rig.check().args(&["--probe-resource", "configmaps"]).run().assert_proof("called");
+    assert!(rig.admin().requests().iter().all(|event| !event.is_dry_run() || event.resource == "configmaps"));
+}
+
+/// Whether an aggregated API honours `dryRun` is up to it.
+#[test]
+fn nothing_is_written_to_an_aggregated_api() {
+    let mut provider = Rig::new("provider");
+    let version = format!("{}/v1", provider.group);
+    let things = json!({"name": "things", "kind": "Thing", "namespaced": true, "verbs": ["create", "list", "update"]});
+    let discovery = json!({"kind": "APIResourceList", "groupVersion": version, "resources": [things]});
+    provider.pod_with(serve().get(move |_| Reply::json(&discovery))).service().api_service(json!({})).until_called();
+    let mut rig = Rig::new("aggregated");
+    rig.pod().service().hook(json!({"rules": [rule(&provider.group, "things")]}));
+    let thing = json!({"apiVersion": version, "kind": "Thing", "metadata": {"name": "mine"}});
+    let file = rig.file("thing.json", thing.to_string());
+    for gate in [rig.wait(), rig.wait().args(&["--probe", &file]), rig.gate(&["wait", "-f", &file])] {
+        assert_eq!(gate.run().assert_ready().webhook(&format!("hook.{}", rig.group))["proof"], "routed");
+    }
+    assert!(provider.requests().iter().all(|request| request.method == "GET"));
+}

@@ -185,3 +185,36 @@ fn a_call_that_reached_one_replica_does_not_excuse_another() {
     rig.pods[1].servers.clear();
     rig.check().run().assert_cause("connection-refused").assert_says("webhook-1");
 }
+
+#[test]
+fn a_failure_that_has_passed_does_not_hold_a_webhook_with_match_conditions() {
+    let conditions = json!({"timeoutSeconds": 1, "matchConditions": [{"name": "always", "expression": "true"}]});
+    let mut rig = healthy("healed", conditions);
+    let account = rig.reader(&[may_dry_run()]);
+    let mut gate = rig.firewall().wait().account(&account).spawn();
+    gate.shut_on("api-server-blocked");
+    rig.faults.clear();
+    gate.finish().assert_proof("called");
+}
+
+#[test]
+fn another_webhook_that_slows_every_request_does_not_restart_stable_for() {
+    let mut rig = healthy("slowed", json!({}));
+    let mut other = Rig::new("dead");
+    other.pod_with(serve().mute()).service();
+    let slow = json!({"timeoutSeconds": 4, "namespaceSelector": rig.entry("hook")["namespaceSelector"]});
+    other.hook(slow.with(fail_open()));
+    rig.targets.push("--stable-for=6s".into());
+    rig.wait().run().assert_proof("called");
+}
+
+#[test]
+fn without_a_real_call_new_endpoints_are_given_time_to_reach_kube_proxy() {
+    let mut rig = Rig::new("reroute");
+    rig.silent_pod(false).listen(0, serve()).service().hook(json!({}));
+    let mut gate = rig.wait().account(&rig.reader(&[may_proxy()])).spawn();
+    gate.shut_on("pods-not-ready").stays_shut(Duration::from_secs(1));
+    let changed = std::time::Instant::now();
+    rig.set_ready(0, true);
+    assert!(gate.finish().assert_proof("routed").ended - changed >= Duration::from_millis(1500));
+}

@@ -165,3 +165,21 @@ fn a_named_configuration_with_no_entries_is_ready_with_a_warning() {
     let gate = rig.wait().run();
     assert_ne!(gate.assert_ready().webhooks()[0]["warnings"], json!([]), "{gate}");
 }
+
+#[test]
+fn idle_entries_alone_are_not_ready_while_their_certificate_cannot_be_seen() {
+    let mut rig = Rig::new("idle-unseen");
+    let [_, idle, _] = idle_entries(&rig);
+    rig.pod().service().hooks(VALIDATING, &[idle]);
+    let gate = rig.check().account(&rig.reader(&[])).args(&["--dial", "port-forward"]).run();
+    gate.assert_exit(3).assert_reports("unproven").assert_says("pods/portforward");
+}
+
+#[test]
+fn manifests_do_not_wait_for_a_providers_webhook_that_nothing_can_prove() {
+    let mut rig = Rig::new("provider");
+    rig.hook(at_url("https://127.0.0.1:23443/mutate").with(json!({"failurePolicy": "Ignore"})));
+    let file = rig.file("app.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: app}}");
+    let gate = rig.gate(&["check", "-f", &file]).account(&rig.reader(&[])).run();
+    gate.assert_proof("none").assert_says("local to the API server");
+}
