@@ -259,7 +259,7 @@ fn blocked(case: &Case<'_>, sights: &Sights, route: &Route) -> Finding {
     } else if route.works {
         finding.and("its Service proxy does reach a pod, so the port is open").fix(
             "check the control plane's route to the ClusterIP (kube-proxy), HTTPS_PROXY in kube-apiserver's environment, \
-             and whether this handler or another webhook is slow",
+             the path's MTU (the proxy's request is smaller), and whether this handler or another webhook is slow",
         )
     } else {
         finding

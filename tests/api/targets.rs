@@ -116,7 +116,8 @@ fn an_external_name_is_proved_by_the_api_server_alone() {
         if works {
             rig.until_called().wait().run().assert_proof("called");
         } else {
-            rig.until_refused("ExternalName").check().run().assert_exit(1).assert_says("ExternalName");
+            let words = if rig.cluster.minor_version() >= 29 { "ExternalName" } else { "service" };
+            rig.until_refused(words).check().run().assert_exit(1).assert_says(words);
         }
         assert_eq!(rig.check().account(&rig.reader(&[])).run().assert_exit(3).each("proof"), ["none"]);
         assert!(rig.requests().iter().all(Request::is_from_api_server));

@@ -50,8 +50,12 @@ fn a_network_policy_is_not_blamed_when_another_opens_the_port() {
 fn an_mtu_black_hole_is_told_from_a_firewall() {
     let mut rig = working("mtu");
     rig.small_mtu();
-    let outcome =
-        diagnose(&rig, "api-server-blocked", &["pod port 8443", "MTU black hole", "lower the pod network's MTU"]);
+    // An older API server's TLS hello is small, so its Service proxy gets through where a review does not.
+    let words = match rig.cluster.minor_version() {
+        33.. => ["pod port 8443", "MTU black hole", "lower the pod network's MTU"],
+        _ => ["pod port 8443", "the API server times out", "MTU"],
+    };
+    let outcome = diagnose(&rig, "api-server-blocked", &words);
     assert_silent_on(&outcome, "firewall");
 }
 

@@ -2,7 +2,7 @@
 
 use crate::lab::*;
 
-/// The API server's caches may lag behind a test's set-up, and `check` does not wait long for pods' events or policies.
+/// The API server's caches may lag behind a test's set-up.
 const LOOKS: usize = 5;
 
 /// Runs `look` until its outcome is `complete`, a few times at most, and returns the last. Each must exit 1.

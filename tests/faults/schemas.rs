@@ -125,5 +125,6 @@ fn generated_schemas_earn_called_or_the_gate_says_why_not() {
     });
     let earned = called.iter().filter(|called| **called).count();
     println!("schemas: {earned} of {SCHEMAS} earned called");
-    assert!((SCHEMAS / 2..SCHEMAS).contains(&earned), "most should earn called, and a few fall back");
+    assert!(earned >= SCHEMAS / 2, "most should earn called");
+    assert_eq!(earned < SCHEMAS, rig.cluster.minor_version() >= 25, "a few should fall back, where CEL rules count");
 }
