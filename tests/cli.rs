@@ -98,6 +98,7 @@ fn bad_usage_is_named_before_any_request() {
         ("wait svc/a --probe secret.yaml", "a Secret cannot be a probe"),
         ("wait svc/a --probe-resource secrets", "is never used"),
         ("wait -f -", "standard input: it is empty"),
+        ("wait -f /dev/null", "/dev/null: it is empty"),
         ("wait -f https://example.invalid/a.yaml", "does not fetch URLs"),
         ("rbac svc/a --require called", "--probe-resource"),
     ] {

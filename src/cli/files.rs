@@ -11,28 +11,34 @@ use crate::rules::manifest::LARGEST;
 pub fn read(paths: &[PathBuf], recursive: bool, each: &mut dyn FnMut(&str, &[u8])) -> Result<(), Error> {
     for path in paths {
         let name = path.to_string_lossy();
-        if name == "-" {
-            let content = content(io::stdin()).map_err(|error| Error::file("standard input", None, error))?;
-            // A `helm template` that failed must not open the gate.
-            if content.trim_ascii().is_empty() {
-                return Err(Error::file("standard input", None, "it is empty"));
-            }
-            each("standard input", &content);
-            continue;
-        }
         if name.contains("://") {
             return Err(Error::file(&name, None, "the gate does not fetch URLs; pipe it to -f -"));
         }
-        let files = if path.is_dir() { manifests_in(path, recursive)? } else { vec![path.clone()] };
+        if name == "-" || !path.is_dir() {
+            let (name, content) =
+                if name == "-" { ("standard input", content(io::stdin())) } else { (&*name, content_of(path)) };
+            let content = content.map_err(|error| Error::file(name, None, error))?;
+            // A `helm template` that failed must not open the gate.
+            if content.trim_ascii().is_empty() {
+                return Err(Error::file(name, None, "it is empty"));
+            }
+            each(name, &content);
+            continue;
+        }
+        let files = manifests_in(path, recursive)?;
         if files.is_empty() {
             return Err(Error::file(&name, None, "it holds no .yaml, .yml or .json file; -R reads the folders in it"));
         }
         for file in files {
             let name = file.to_string_lossy();
-            each(&name, &File::open(&file).and_then(content).map_err(|error| Error::file(&name, None, error))?);
+            each(&name, &content_of(&file).map_err(|error| Error::file(&name, None, error))?);
         }
     }
     Ok(())
+}
+
+fn content_of(path: &Path) -> io::Result<Vec<u8>> {
+    File::open(path).and_then(content)
 }
 
 /// One byte past the limit is enough for the parser to refuse it.

@@ -268,6 +268,9 @@ fn link_failure(error: &reqwest::Error, connected: bool) -> Link {
         Some(rustls::Error::AlertReceived(alert @ (Alert::InternalError | Alert::UnrecognisedName))) => {
             Link::Alert(format!("{alert:?}"))
         }
+        Some(rustls::Error::InvalidMessage(
+            rustls::InvalidMessage::HandshakePayloadTooLarge | rustls::InvalidMessage::CertificatePayloadTooLarge,
+        )) => lacking("a chain past the limit of 64 KiB"),
         Some(rustls::Error::AlertReceived(_)) => lacking("its ciphers or key exchange"),
         Some(other) => lacking(&format!("its handshake ({other})")),
         None if connected => Link::Abandoned("closes it during the TLS handshake".into()),

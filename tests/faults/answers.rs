@@ -81,10 +81,10 @@ fn padded(size: usize) -> Serve {
 }
 
 /// The account only reads, so that the API server, which has no such limit, is not sent the same answer.
-fn within_64_mib(name: &str, serve: Serve, gate: impl Fn(&Rig) -> Gate<'_>) -> Finished {
+fn answered_by(name: &str, serve: Serve, gate: impl Fn(&Rig) -> Gate<'_>) -> Finished {
     let mut rig = Rig::new(name);
     rig.pod_with(serve).service().hook(json!({"timeoutSeconds": 30}));
-    wrapped(&["prlimit", &format!("--data={}", 64 * MIB)], gate(&rig).account(&rig.reader(&[]))).finish()
+    within_64_mib(gate(&rig).account(&rig.reader(&[]))).finish()
 }
 
 #[test]
@@ -92,15 +92,15 @@ fn endless_and_inflated_answers_are_refused_within_64_mib() {
     let bomb = inflated();
     let cases = [("endless", serve().answer(endless)), ("inflated", serve().answer(move |_| gzipped(bomb.clone())))];
     in_parallel(cases.len(), &cases, |(name, serve)| {
-        let finished = within_64_mib(name, serve.clone(), |rig| rig.wait().until_deadline());
+        let finished = answered_by(name, serve.clone(), |rig| rig.wait().until_deadline());
         finished.assert_cause("bad-response").assert_says("limit of 1 MiB").assert_on_time();
     });
 }
 
 #[test]
 fn the_limit_is_1_mib_after_decompression() {
-    within_64_mib("at-limit", padded(MIB), Rig::wait).assert_proof("direct");
-    within_64_mib("past-limit", padded(MIB + 1), Rig::check).assert_cause("bad-response").assert_says("limit of 1 MiB");
+    answered_by("at-limit", padded(MIB), Rig::wait).assert_proof("direct");
+    answered_by("past-limit", padded(MIB + 1), Rig::check).assert_cause("bad-response").assert_says("limit of 1 MiB");
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod lab;
 mod answers;
 mod api_server;
 mod balancer;
+mod certificates;
 mod churn;
 mod credentials;
 mod endpoints;

@@ -75,3 +75,7 @@ pub fn wrapped(wrapper: &[&str], gate: Gate<'_>) -> Running {
     command.env_clear().envs(gate.get_envs().filter_map(|(name, value)| Some((name, value?))));
     Running::start(command, Vec::new())
 }
+
+pub fn within_64_mib(gate: Gate<'_>) -> Running {
+    wrapped(&["prlimit", &format!("--data={}", 64 << 20)], gate)
+}
