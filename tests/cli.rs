@@ -77,6 +77,8 @@ fn bad_usage_is_named_before_any_request() {
     site.write("secret.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: a}");
     site.write("broken.yaml", "apiVersion: v1\nkind: Pod\n  metadata: [");
     site.write("empty.yaml", "# nothing\n");
+    std::fs::create_dir(site.folder.path().join("out")).unwrap();
+    site.write("out/app.yaml", "");
     for (line, words) in [
         ("wait", "name something to wait for"),
         ("wait svc/a --frobnicate", "--frobnicate"),
@@ -98,6 +100,7 @@ fn bad_usage_is_named_before_any_request() {
         ("wait svc/a --probe secret.yaml", "a Secret cannot be a probe"),
         ("wait svc/a --probe-resource secrets", "is never used"),
         ("wait -f -", "standard input: it is empty"),
+        ("wait -f out", "out: its files are all empty"),
         ("wait -f /dev/null", "/dev/null: it is empty"),
         ("wait -f https://example.invalid/a.yaml", "does not fetch URLs"),
         ("rbac svc/a --require called", "--probe-resource"),

@@ -29,9 +29,15 @@ pub fn read(paths: &[PathBuf], recursive: bool, each: &mut dyn FnMut(&str, &[u8]
         if files.is_empty() {
             return Err(Error::file(&name, None, "it holds no .yaml, .yml or .json file; -R reads the folders in it"));
         }
+        let mut all_empty = true;
         for file in files {
             let name = file.to_string_lossy();
-            each(&name, &content_of(&file).map_err(|error| Error::file(&name, None, error))?);
+            let content = content_of(&file).map_err(|error| Error::file(&name, None, error))?;
+            all_empty &= content.trim_ascii().is_empty();
+            each(&name, &content);
+        }
+        if all_empty {
+            return Err(Error::file(&name, None, "its files are all empty"));
         }
     }
     Ok(())

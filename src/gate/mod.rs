@@ -1,4 +1,4 @@
-//! The loop, and the only clock: read, decide, probe, and again, until the gate opens or time is up.
+//! The loop and its deadline: read, decide, probe, and again, until the gate opens or time is up.
 
 mod builder;
 #[cfg(test)]

@@ -168,11 +168,11 @@ impl Meta {
         self.owner_references.iter().find(|owner| owner.controller)
     }
 
-    /// Whether it may have been written in the second before it was read, or since. Both clocks are the API server's,
-    /// and both are rounded down to the second.
-    pub fn is_young(&self, read_at: Option<Timestamp>) -> bool {
+    /// Whether it may have been written within these seconds before it was read, or since. Both clocks are the API
+    /// server's, and both are rounded down to the second.
+    pub fn is_young(&self, seconds: i64, read_at: Option<Timestamp>) -> bool {
         let age = read_at.zip(self.changed()).map(|(read_at, changed)| read_at.duration_since(changed));
-        age.is_none_or(|age| age <= SignedDuration::from_secs(1))
+        age.is_none_or(|age| age <= SignedDuration::from_secs(seconds))
     }
 
     /// When anything but the status was last written, to the second.

@@ -45,7 +45,7 @@ pub struct Plan {
     pub backlog: Backlog,
     /// When the next probe falls due.
     pub wake: Option<Instant>,
-    /// When the oldest of the observations that the verdict rests on was made.
+    /// When the oldest of the observations that the verdict rests on was made, plus any `round_time`.
     pub oldest: Option<Instant>,
 }
 

@@ -75,7 +75,7 @@ impl Registration {
             uid: meta.uid.clone(),
             created: meta.creation_timestamp,
             shape: Id::of((&meta.uid, shape)),
-            young: meta.is_young(read_at),
+            young: meta.is_young(1, read_at),
             injector,
             trouble,
             webhooks: webhooks.into_iter().map(Arc::new).collect(),

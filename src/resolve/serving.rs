@@ -39,7 +39,7 @@ pub struct Serving {
 #[derive(Clone, Copy)]
 pub struct Routing {
     pub id: Id,
-    /// It may have changed within the second before the gate read it.
+    /// It may have changed within the two seconds before the gate read it.
     pub young: bool,
 }
 
@@ -161,7 +161,7 @@ impl Place<'_> {
         let ready: Vec<_> = serving.endpoints.iter().filter(|endpoint| endpoint.ready).collect();
         serving.routing = Some(Routing {
             id: Id::of((&service.metadata.uid, ready)),
-            young: slices.iter().any(|slice| slice.metadata.is_young(reader.listed_at(&slices_query))),
+            young: slices.iter().any(|slice| slice.metadata.is_young(2, reader.listed_at(&slices_query))),
         });
 
         let own_name = self.vantage.pod.as_ref().filter(|_| self.vantage.namespace == namespace);
