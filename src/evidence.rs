@@ -94,11 +94,11 @@ impl Evidence {
         self.settles_at.is_none_or(|at| now >= at)
     }
 
-    pub fn is_routed(&self, destination: &Destination, now: Instant) -> bool {
+    pub fn is_rerouted(&self, destination: &Destination, now: Instant) -> bool {
         self.routes.get(&Id::of(destination)).and_then(|(_, at)| *at).is_none_or(|at| now >= at)
     }
 
-    /// The moments at which `is_settled` or `is_routed` turns true.
+    /// The moments at which `is_settled` or `is_rerouted` turns true.
     pub fn turning_points(&self) -> impl Iterator<Item = Instant> {
         self.routes.values().filter_map(|(_, at)| *at).chain(self.settles_at)
     }

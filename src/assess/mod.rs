@@ -109,7 +109,7 @@ struct Case<'a> {
     denials: &'a BTreeMap<Id, BTreeSet<(Id, Id)>>,
     settled: bool,
     /// kube-proxy has had time to follow the endpoints.
-    routed: bool,
+    rerouted: bool,
     now: Instant,
 }
 
@@ -138,7 +138,7 @@ pub fn assess(
             options,
             vantage,
             denials: &denials,
-            routed: evidence.is_routed(&backend.destination, now),
+            rerouted: evidence.is_rerouted(&backend.destination, now),
             settled,
             now,
         }
@@ -259,7 +259,7 @@ impl Case<'_> {
         if proof >= self.options.require.max(Proof::Direct) && !unanswered {
             // Only a real call goes through the ClusterIP.
             let lagging = "its endpoints have only just changed, and kube-proxy may lag";
-            return (proof < Proof::Called && !self.routed).then(|| Finding::pending(Stage::ApiServer, lagging));
+            return (proof < Proof::Called && !self.rerouted).then(|| Finding::pending(Stage::ApiServer, lagging));
         }
         let message = match sight {
             _ if unanswered => "nothing shows how it answers the probe".to_owned(),

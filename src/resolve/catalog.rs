@@ -77,10 +77,15 @@ pub fn by_kind(
 pub fn is_local(resource: &Resource, reader: &mut Reader<'_>) -> bool {
     const BUILT_IN: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \
         events flowcontrol.apiserver networking node resource scheduling storage";
-    let Resource { group, plural, .. } = resource;
+    let group = &resource.group;
     matches!(group.as_str(), "" | "apps" | "autoscaling" | "batch" | "policy")
         || group.strip_suffix(".k8s.io").is_some_and(|name| BUILT_IN.split(' ').any(|own| own == name))
-        || reader.one::<Samples>(&Query::Samples(format!("{plural}.{group}"))).is_ok()
+        || samples(resource, reader).is_some()
+}
+
+/// Objects made from the schemas of a resource's CRD. `None` if it has none that the gate can read.
+pub fn samples<'a>(resource: &Resource, reader: &mut Reader<'a>) -> Option<&'a Samples> {
+    reader.one(&Query::Samples(format!("{}.{}", resource.plural, resource.group))).ok().flatten()
 }
 
 /// A namespace, with its labels if the gate may read them.

@@ -35,6 +35,12 @@ pub struct Serving {
     pub undialable: Option<&'static str>,
 }
 
+impl Serving {
+    pub fn ready(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoints.iter().filter(|endpoint| endpoint.ready)
+    }
+}
+
 /// What kube-proxy has to follow.
 #[derive(Clone, Copy)]
 pub struct Routing {
@@ -88,11 +94,11 @@ pub fn resolve(destination: &Destination, options: &Options, vantage: &Vantage, 
         Destination::Service { namespace, name, port } => {
             let place = Place { namespace, name, port: *port, options, vantage };
             serving.finding = place.examine(&mut serving, reader).err();
-            let ready = serving.endpoints.iter().filter(|endpoint| endpoint.ready).cloned();
+            let ready = serving.ready().cloned();
             serving.replicas = ready.map(if inside { Replica::Address } else { Replica::Forwarded }).collect();
         }
     }
-    let ready: Vec<&Endpoint> = serving.endpoints.iter().filter(|endpoint| endpoint.ready).collect();
+    let ready: Vec<&Endpoint> = serving.ready().collect();
     let service =
         serving.service.as_ref().map(|s| (&s.metadata.uid, &s.spec.r#type, &s.spec.cluster_ip, &s.spec.external_name));
     serving.id = Id::of((service, ready, serving.finding.is_some()));
@@ -158,7 +164,7 @@ impl Place<'_> {
         }
         let slices = pods_awaited.map_or(slices, Err).map_err(|unread| unread.at(Stage::Endpoints))?;
         serving.endpoints = endpoints::behind(service, service_port, &slices, namespace);
-        let ready: Vec<_> = serving.endpoints.iter().filter(|endpoint| endpoint.ready).collect();
+        let ready: Vec<_> = serving.ready().collect();
         serving.routing = Some(Routing {
             id: Id::of((&service.metadata.uid, ready)),
             young: slices.iter().any(|slice| slice.metadata.is_young(2, reader.listed_at(&slices_query))),
@@ -183,7 +189,7 @@ impl Place<'_> {
         serving: &Serving,
     ) -> Result<(), Finding> {
         let Self { namespace, name, options, .. } = self;
-        let ready = serving.endpoints.iter().filter(|endpoint| endpoint.ready).count();
+        let ready = serving.ready().count();
         if ready >= options.min_ready {
             return Ok(());
         }

@@ -10,7 +10,7 @@ use super::{Reader, manifests};
 use crate::model::Id;
 use crate::model::options::{Options, Vantage};
 use crate::model::selector::{Labels, NAMESPACE_NAME, Selector};
-use crate::model::snapshot::{Query, Samples};
+use crate::model::snapshot::Query;
 use crate::model::subject::{Operation, Origin, PROBE_NAME, Request, Resource, Subject, Template, is_sensitive};
 use crate::model::webhook::{Coverage, Role, Rule, Webhook};
 use crate::rules::matching::{self, covers};
@@ -225,12 +225,8 @@ fn templates(resource: &Resource, reader: &mut Reader<'_>) -> Option<Vec<Templat
     let is_custom = resource.group.contains('.')
         && resource.foreign_kind.is_none()
         && !is_sensitive(&resource.group, &resource.kind);
-    let query = Query::Samples(format!("{}.{}", resource.plural, resource.group));
-    match is_custom
-        .then(|| reader.one::<Samples>(&query).ok().flatten())
-        .flatten()
-        .and_then(|all| all.0.get(&resource.version))
-    {
+
+    match is_custom.then(|| catalog::samples(resource, reader)).flatten().and_then(|all| all.0.get(&resource.version)) {
         Some(samples) => Some(samples.clone()).filter(|samples| !samples.is_empty()),
         None => Some(vec![skeleton()]),
     }

@@ -157,7 +157,7 @@ fn policies(finding: Finding, namespace: &str, backend: &Backend, reader: &mut R
     let all = reader
         .list::<NetworkPolicy>(&Query::within(namespace, Watched::NetworkPolicies, Filter::All))
         .unwrap_or_default();
-    for endpoint in backend.serving.endpoints.iter().filter(|endpoint| endpoint.ready) {
+    for endpoint in backend.serving.ready() {
         let pod = backend
             .serving
             .pods

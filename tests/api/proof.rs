@@ -4,12 +4,6 @@ use std::time::Duration;
 
 use crate::lab::*;
 
-fn healthy(name: &str, changes: Value) -> Rig {
-    let mut rig = Rig::new(name);
-    rig.pod().service().hook(changes).until_called();
-    rig
-}
-
 fn may_dry_run() -> Value {
     may("create", "", "configmaps")
 }
@@ -20,7 +14,7 @@ fn fail_open() -> Value {
 
 #[test]
 fn the_gate_takes_the_strongest_proof_that_its_permissions_allow() {
-    let rig = healthy("levels", json!({}));
+    let rig = working("levels");
     for (rules, proof) in [(vec![], "direct"), (vec![may_proxy()], "routed"), (vec![may_dry_run()], "called")] {
         let gate = rig.wait().account(&rig.reader(&rules)).run();
         gate.assert_proof(proof);
@@ -30,7 +24,7 @@ fn the_gate_takes_the_strongest_proof_that_its_permissions_allow() {
 
 #[test]
 fn require_refuses_a_weaker_proof() {
-    let rig = healthy("require", json!({}));
+    let rig = working("require");
     let accounts = [rig.reader(&[]), rig.reader(&[may_proxy()]), rig.reader(&[may_dry_run()])];
     for (has, account) in accounts.iter().enumerate() {
         for (needs, proof) in ["direct", "routed", "called"].iter().enumerate() {
@@ -46,7 +40,7 @@ fn require_refuses_a_weaker_proof() {
 
 #[test]
 fn a_firewall_is_seen_by_every_proof_but_direct() {
-    let mut rig = healthy("firewall", json!({"timeoutSeconds": 2}));
+    let mut rig = working_with("firewall", json!({"timeoutSeconds": 2}));
     rig.firewall();
     assert!(!rig.called());
     rig.check().account(&rig.reader(&[])).run().assert_proof("direct");
@@ -62,7 +56,7 @@ fn a_firewall_is_seen_by_every_proof_but_direct() {
 
 #[test]
 fn with_no_dialling_only_the_api_servers_call_counts() {
-    let rig = healthy("no-dial", json!({}));
+    let rig = working("no-dial");
     rig.wait().args(&["--dial", "none"]).run().assert_proof("called");
     rig.check().args(&["--dial", "none"]).account(&rig.reader(&[])).run().assert_exit(3);
     assert!(rig.requests().iter().all(|request| is_api_server(request.peer.ip())));
@@ -70,7 +64,7 @@ fn with_no_dialling_only_the_api_servers_call_counts() {
 
 #[test]
 fn a_fail_open_webhook_is_proved_by_metrics_and_not_by_an_accepted_dry_run() {
-    let rig = healthy("fail-open", fail_open());
+    let rig = working_with("fail-open", fail_open());
     rig.wait().account(&rig.reader(&[may_dry_run()])).run().assert_proof("direct");
     let account = rig.reader(&[may_dry_run(), may_read_metrics()]);
     rig.wait().account(&account).run().assert_proof("called");
@@ -90,7 +84,7 @@ fn metrics_show_a_fail_open_webhook_failing() {
 
 #[test]
 fn metrics_are_not_fetched_when_a_dry_run_is_proof_enough() {
-    let rig = healthy("no-metrics", json!({}));
+    let rig = working("no-metrics");
     rig.wait().run().assert_proof("called");
     assert!(rig.admin().requests().iter().all(|request| request.uri != "/metrics"));
 }
@@ -104,7 +98,7 @@ fn a_denial_proves_a_fail_open_webhook() {
 
 #[test]
 fn the_api_server_is_asked_three_times() {
-    let rig = healthy("thrice", json!({}));
+    let rig = working("thrice");
     rig.wait().run().assert_proof("called");
     assert!(rig.admin().requests().iter().filter(|request| request.is_dry_run()).count() >= 3);
 }
@@ -130,7 +124,7 @@ fn a_webhook_of_the_same_name_proves_nothing() {
 /// As cert-manager's are.
 #[test]
 fn namesakes_on_one_service_are_proved_together() {
-    let mut rig = healthy("twins", json!({}));
+    let mut rig = working("twins");
     let gate = rig.mutating_hook(json!({})).wait().run();
     gate.assert_proof("called");
     assert_eq!(gate.webhooks().len(), 2, "{gate}");
@@ -138,7 +132,7 @@ fn namesakes_on_one_service_are_proved_together() {
 
 #[test]
 fn another_webhooks_error_hides_the_outcome_and_is_named() {
-    let mut rig = healthy("hidden", json!({}));
+    let mut rig = working("hidden");
     let broken = rig.entry("stranger").with(json!({"clientConfig": {"service": {"name": "gone"}}}));
     rig.hooks(MUTATING, &[broken]).until_refused("stranger");
     rig.wait().run().assert_proof("routed").assert_says("stranger");
@@ -189,7 +183,7 @@ fn a_call_that_reached_one_replica_does_not_excuse_another() {
 #[test]
 fn a_failure_that_has_passed_does_not_hold_a_webhook_with_match_conditions() {
     let conditions = json!({"timeoutSeconds": 1, "matchConditions": [{"name": "always", "expression": "true"}]});
-    let mut rig = healthy("healed", conditions);
+    let mut rig = working_with("healed", conditions);
     let account = rig.reader(&[may_dry_run()]);
     let mut gate = rig.firewall().wait().account(&account).spawn();
     gate.shut_on("api-server-blocked");
@@ -199,7 +193,7 @@ fn a_failure_that_has_passed_does_not_hold_a_webhook_with_match_conditions() {
 
 #[test]
 fn another_webhook_that_slows_every_request_does_not_restart_stable_for() {
-    let mut rig = healthy("slowed", json!({}));
+    let mut rig = working("slowed");
     let mut other = Rig::new("dead");
     other.pod_with(serve().mute()).service();
     let slow = json!({"timeoutSeconds": 4, "namespaceSelector": rig.entry("hook")["namespaceSelector"]});

@@ -47,13 +47,6 @@ pub fn assert_silent_on(outcome: &Finished, words: &str) {
     assert!(!outcome.stdout.contains(words) && !outcome.stderr.contains(words), "unwanted words {words}: {outcome}");
 }
 
-/// A rig with one pod and one webhook, which the API server calls.
-pub fn working(name: &str) -> Rig {
-    let mut rig = Rig::new(name);
-    rig.pod().service().hook(json!({})).until_called();
-    rig
-}
-
 /// The schema of a Widget's spec, and a spec that fits it.
 pub fn widget_spec() -> (Value, Value) {
     (json!({"type": "object", "required": ["size"], "properties": {"size": {"type": "integer"}}}), json!({"size": 1}))

@@ -53,13 +53,6 @@ pub fn assert_exit_on_time(elapsed: Duration) {
     assert!(elapsed <= DEADLINE + OVERRUN + LOADING, "the process lived for {elapsed:?}");
 }
 
-/// A rig whose webhook the API server calls.
-pub fn working(name: &str) -> Rig {
-    let mut rig = Rig::new(name);
-    rig.pod().service().hook(json!({})).until_called();
-    rig
-}
-
 /// A rig that lacks only `set_ready(0, true)`.
 pub fn unready(name: &str) -> Rig {
     let mut rig = Rig::new(name);

@@ -209,6 +209,18 @@ impl Rig {
     }
 }
 
+/// A rig with one pod and one webhook, which the API server calls.
+pub fn working(name: &str) -> Rig {
+    working_with(name, json!({}))
+}
+
+/// As `working`, with changes to the webhook's entry.
+pub fn working_with(name: &str, changes: Value) -> Rig {
+    let mut rig = Rig::new(name);
+    rig.pod().service().hook(changes).until_called();
+    rig
+}
+
 impl Truth {
     /// A create of an object named `truth`. `path` should end in `?dryRun=All`.
     pub fn create(path: &str, object: Value) -> Self {
