@@ -18,7 +18,11 @@ async fn main() -> Result<()> {
     let [namespace, target, webhook, objects] = arguments.as_slice() else {
         bail!("usage: operator NAMESPACE TARGET WEBHOOK.yaml OBJECTS.yaml");
     };
-    let gate = Gate::builder().target(target).namespace(namespace).timeout(Duration::from_secs(120)).build()?;
+    let gate = Gate::builder()
+        .target(target)
+        .namespace(namespace)
+        .timeout(Duration::from_secs(120))
+        .build()?;
     let client = Client::try_default().await?;
 
     apply(&client, namespace, webhook).await?;
@@ -32,14 +36,20 @@ async fn main() -> Result<()> {
 async fn apply(client: &Client, namespace: &str, path: &str) -> Result<()> {
     let text = std::fs::read_to_string(path).with_context(|| format!("reading {path}"))?;
     for object in serde_saphyr::from_multiple::<DynamicObject>(&text)? {
-        let kind = GroupVersionKind::try_from(object.types.as_ref().context("an object has no kind")?)?;
+        let kind =
+            GroupVersionKind::try_from(object.types.as_ref().context("an object has no kind")?)?;
         let (resource, capabilities) = pinned_kind(client, &kind).await?;
         let api: Api<DynamicObject> = match capabilities.scope {
             Scope::Cluster => Api::all_with(client.clone(), &resource),
             Scope::Namespaced => Api::namespaced_with(client.clone(), namespace, &resource),
         };
         let name = object.name_any();
-        api.patch(&name, &PatchParams::apply("example-operator"), &Patch::Apply(&object)).await?;
+        api.patch(
+            &name,
+            &PatchParams::apply("example-operator"),
+            &Patch::Apply(&object),
+        )
+        .await?;
         println!("applied {}/{name}", kind.kind);
     }
     Ok(())

@@ -95,28 +95,40 @@ impl Evidence {
     }
 
     pub fn is_rerouted(&self, destination: &Destination, now: Instant) -> bool {
-        self.routes.get(&Id::of(destination)).and_then(|(_, at)| *at).is_none_or(|at| now >= at)
+        self.routes
+            .get(&Id::of(destination))
+            .and_then(|(_, at)| *at)
+            .is_none_or(|at| now >= at)
     }
 
     /// The moments at which `is_settled` or `is_rerouted` turns true.
     pub fn turning_points(&self) -> impl Iterator<Item = Instant> {
-        self.routes.values().filter_map(|(_, at)| *at).chain(self.settles_at)
+        self.routes
+            .values()
+            .filter_map(|(_, at)| *at)
+            .chain(self.settles_at)
     }
 
     /// Forgets all that was learned about a state that has ended, even if the same state returns later.
     pub fn follow(&mut self, resolution: &Resolution, now: Instant) {
-        self.ledgers.retain(|id, _| resolution.backends.iter().any(|backend| backend.id == *id));
+        self.ledgers
+            .retain(|id, _| resolution.backends.iter().any(|backend| backend.id == *id));
         let mut shapes = BTreeMap::new();
         for registration in &resolution.registrations {
             let key = (registration.kind, registration.name.clone());
-            if self.shapes.get(&key).map_or(registration.young, |known| *known != registration.shape) {
+            if self
+                .shapes
+                .get(&key)
+                .map_or(registration.young, |known| *known != registration.shape)
+            {
                 self.settles_at = Some(now + SETTLE);
             }
             shapes.insert(key, registration.shape);
         }
         self.shapes = shapes;
         let route = |backend: &Backend| {
-            let (key, Routing { id, young }) = (Id::of(&backend.destination), backend.serving.routing?);
+            let (key, Routing { id, young }) =
+                (Id::of(&backend.destination), backend.serving.routing?);
             let until = match self.routes.get(&key) {
                 Some((known, until)) if *known == id => *until,
                 known => (young || known.is_some()).then(|| now + REROUTE),
@@ -128,9 +140,22 @@ impl Evidence {
 
     pub fn start(&mut self, backend: Id, probe: Probe, pause: Duration, now: Instant) -> Ticket {
         self.serial += 1;
-        let record = self.ledgers.entry(backend).or_default().entry(probe).or_default();
-        (record.running, record.pause, record.runs) = (Some((self.serial, now)), pause, record.runs.saturating_add(1));
-        Ticket { backend, probe, serial: self.serial }
+        let record = self
+            .ledgers
+            .entry(backend)
+            .or_default()
+            .entry(probe)
+            .or_default();
+        (record.running, record.pause, record.runs) = (
+            Some((self.serial, now)),
+            pause,
+            record.runs.saturating_add(1),
+        );
+        Ticket {
+            backend,
+            probe,
+            serial: self.serial,
+        }
     }
 
     pub fn awaits(&self, ticket: Ticket) -> bool {
@@ -141,14 +166,35 @@ impl Evidence {
     }
 
     pub fn record(&mut self, ticket: Ticket, observation: Observation, finished: Instant) {
-        let Some(ledger) = self.ledgers.get_mut(&ticket.backend) else { return };
-        let Some(record) = ledger.get_mut(&ticket.probe) else { return };
-        let Some((_, started)) = record.running.take_if(|(serial, _)| *serial == ticket.serial) else { return };
+        let Some(ledger) = self.ledgers.get_mut(&ticket.backend) else {
+            return;
+        };
+        let Some(record) = ledger.get_mut(&ticket.probe) else {
+            return;
+        };
+        let Some((_, started)) = record
+            .running
+            .take_if(|(serial, _)| *serial == ticket.serial)
+        else {
+            return;
+        };
         let was_healthy = record.last().and_then(|seen| is_healthy(&seen.observation));
-        let turned = was_healthy.zip(is_healthy(&observation)).is_some_and(|(was, is)| was != is);
-        let kept = if matches!(observation, Observation::Direct(_)) { 1 } else { ROUNDS };
-        record.seen.drain(..(record.seen.len() + 1).saturating_sub(kept));
-        record.seen.push_back(Seen { observation, started, finished });
+        let turned = was_healthy
+            .zip(is_healthy(&observation))
+            .is_some_and(|(was, is)| was != is);
+        let kept = if matches!(observation, Observation::Direct(_)) {
+            1
+        } else {
+            ROUNDS
+        };
+        record
+            .seen
+            .drain(..(record.seen.len() + 1).saturating_sub(kept));
+        record.seen.push_back(Seen {
+            observation,
+            started,
+            finished,
+        });
         // A replica that starts or stops answering is a change with no event: what the API server met before is past.
         if turned {
             ledger.retain(|probe, _| matches!(probe, Probe::Direct { .. }));
@@ -157,6 +203,14 @@ impl Evidence {
 }
 
 fn is_healthy(observation: &Observation) -> Option<bool> {
-    let Observation::Direct(direct) = observation else { return None };
-    Some(matches!(direct, Direct::Verified { answer: None | Some(Ok(_)), .. }))
+    let Observation::Direct(direct) = observation else {
+        return None;
+    };
+    Some(matches!(
+        direct,
+        Direct::Verified {
+            answer: None | Some(Ok(_)),
+            ..
+        }
+    ))
 }

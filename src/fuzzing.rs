@@ -15,7 +15,9 @@ use crate::sample::schema::Definition;
 
 /// Gives the bytes to one parser, chosen by the first of them. None may panic.
 pub fn parse_anything(bytes: &[u8]) {
-    let Some((choice, bytes)) = bytes.split_first() else { return };
+    let Some((choice, bytes)) = bytes.split_first() else {
+        return;
+    };
     let words = String::from_utf8_lossy(bytes);
     match choice % 8 {
         0 => {
@@ -25,9 +27,20 @@ pub fn parse_anything(bytes: &[u8]) {
         }
         1 => {
             for code in [200, 403, 500] {
-                let status = Some(Status { message: words.to_string(), ..Status::default() });
-                let reply = Ok(Response { code, status, ..Response::default() });
-                let _ = (reply::progress(&reply), reply::proxied(&reply), reply::cause(&words));
+                let status = Some(Status {
+                    message: words.to_string(),
+                    ..Status::default()
+                });
+                let reply = Ok(Response {
+                    code,
+                    status,
+                    ..Response::default()
+                });
+                let _ = (
+                    reply::progress(&reply),
+                    reply::proxied(&reply),
+                    reply::cause(&words),
+                );
             }
         }
         2 => {
@@ -39,11 +52,20 @@ pub fn parse_anything(bytes: &[u8]) {
             let object = json!({"kind": "Pod", "metadata": {"name": "a"}, "list": [1]});
             let sent = json!({"apiVersion": "a/v1", "kind": "R", "request": {"uid": "u", "object": object, "objects": [object]}});
             let patch = STANDARD.encode(bytes);
-            let response = json!({"uid": "u", "allowed": true, "patchType": "JSONPatch", "patch": patch});
-            let patching = json!({"apiVersion": "a/v1", "kind": "R", "response": response}).to_string();
-            let body = if choice % 8 == 3 { bytes } else { patching.as_bytes() };
+            let response =
+                json!({"uid": "u", "allowed": true, "patchType": "JSONPatch", "patch": patch});
+            let patching =
+                json!({"apiVersion": "a/v1", "kind": "R", "response": response}).to_string();
+            let body = if choice % 8 == 3 {
+                bytes
+            } else {
+                patching.as_bytes()
+            };
             for kind in [Kind::Mutating, Kind::Conversion] {
-                let _ = (answer::check(kind, &sent, 200, b"", body), answer::check(kind, &sent, 200, bytes, b"{}"));
+                let _ = (
+                    answer::check(kind, &sent, 200, b"", body),
+                    answer::check(kind, &sent, 200, bytes, b"{}"),
+                );
             }
         }
         5 => {
@@ -51,7 +73,8 @@ pub fn parse_anything(bytes: &[u8]) {
             let mut chain = Vec::new();
             let mut rest = bytes;
             while let [0x30, 0x82, high, low, ..] = rest
-                && let Some((der, after)) = rest.split_at_checked(4 + usize::from(u16::from_be_bytes([*high, *low])))
+                && let Some((der, after)) =
+                    rest.split_at_checked(4 + usize::from(u16::from_be_bytes([*high, *low])))
             {
                 chain.push(der);
                 rest = after;
@@ -79,7 +102,12 @@ pub mod tests {
     use super::*;
 
     pub fn seeded(cases: u32) -> Config {
-        Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+        Config {
+            cases,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::default()
+        }
     }
 
     /// A valid input for each parser, so that a few changes get deep into it.
@@ -111,7 +139,10 @@ pub mod tests {
             (6, "---\napiVersion: v1\nkind: List\nitems:\n- &a {apiVersion: v1, kind: Pod, metadata: {labels: {a: b}}}\n- *a\n".into()),
             (7, json!({"spec": {"versions": [{"name": "v1", "schema": {"openAPIV3Schema": schema}}]}}).to_string().into()),
         ];
-        inputs.into_iter().map(|(choice, bytes)| [vec![choice], bytes].concat()).collect()
+        inputs
+            .into_iter()
+            .map(|(choice, bytes)| [vec![choice], bytes].concat())
+            .collect()
     }
 
     proptest! {

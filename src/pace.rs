@@ -14,7 +14,11 @@ pub struct Schedule {
 
 impl Schedule {
     pub const fn new(first_millis: u64, growth: f64, longest_millis: u64) -> Self {
-        Self { first: Duration::from_millis(first_millis), growth, longest: Duration::from_millis(longest_millis) }
+        Self {
+            first: Duration::from_millis(first_millis),
+            growth,
+            longest: Duration::from_millis(longest_millis),
+        }
     }
 
     /// The pause after this many earlier attempts: never less than `first`, and up to a fifth over the curve.
@@ -38,7 +42,10 @@ mod tests {
     fn grows_to_its_limit() {
         let schedule = Schedule::new(100, 2.0, 1000);
         for (attempts, least) in [(0, 100), (2, 400), (9, 1000), (u32::MAX, 1000)] {
-            assert!((least..=least * 6 / 5).contains(&schedule.pause(attempts).as_millis()), "{attempts}");
+            assert!(
+                (least..=least * 6 / 5).contains(&schedule.pause(attempts).as_millis()),
+                "{attempts}"
+            );
         }
     }
 }

@@ -21,7 +21,10 @@ struct Ran {
 
 impl Site {
     fn new() -> Self {
-        let site = Self { folder: TempDir::new().unwrap(), server: TcpListener::bind("127.0.0.1:0").unwrap() };
+        let site = Self {
+            folder: TempDir::new().unwrap(),
+            server: TcpListener::bind("127.0.0.1:0").unwrap(),
+        };
         site.server.set_nonblocking(true).unwrap();
         site.user(json!({"token": "s3cret"}));
         site
@@ -41,15 +44,20 @@ impl Site {
     /// Leading `NAME=value` words are variables. It has 64 MiB of memory.
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", r#"ulimit -d 65536 && exec "$0" "$@""#, env!("CARGO_BIN_EXE_webhook-await")]);
+        command.args([
+            "-c",
+            r#"ulimit -d 65536 && exec "$0" "$@""#,
+            env!("CARGO_BIN_EXE_webhook-await"),
+        ]);
         command
             .current_dir(self.folder.path())
             .env_clear()
             .env("KUBECONFIG", "kubeconfig")
             .env("HOME", self.folder.path());
         let mut words = line.split(' ').peekable();
-        while let Some((name, value)) =
-            words.next_if(|word| word.starts_with(char::is_uppercase)).and_then(|word| word.split_once('='))
+        while let Some((name, value)) = words
+            .next_if(|word| word.starts_with(char::is_uppercase))
+            .and_then(|word| word.split_once('='))
         {
             command.env(name, value);
         }
@@ -60,13 +68,24 @@ impl Site {
     fn run(&self, line: &str) -> Ran {
         let output = self.command(line).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Ran {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     #[track_caller]
     fn refuses(&self, line: &str, words: &str) {
-        let Ran { code, stdout, stderr } = self.run(line);
-        assert!(code == Some(2) && stdout.is_empty() && stderr.contains(words), "{line}: exit {code:?}: {stderr}");
+        let Ran {
+            code,
+            stdout,
+            stderr,
+        } = self.run(line);
+        assert!(
+            code == Some(2) && stdout.is_empty() && stderr.contains(words),
+            "{line}: exit {code:?}: {stderr}"
+        );
         assert!(self.server.accept().is_err(), "{line} sent a request");
     }
 }
@@ -74,7 +93,10 @@ impl Site {
 #[test]
 fn bad_usage_is_named_before_any_request() {
     let site = Site::new();
-    site.write("secret.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: a}");
+    site.write(
+        "secret.yaml",
+        "apiVersion: v1\nkind: Secret\nmetadata: {name: a}",
+    );
     site.write("broken.yaml", "apiVersion: v1\nkind: Pod\n  metadata: [");
     site.write("empty.yaml", "# nothing\n");
     std::fs::create_dir(site.folder.path().join("out")).unwrap();
@@ -94,15 +116,27 @@ fn bad_usage_is_named_before_any_request() {
         ("wait -l a=b=c", "--selector"),
         ("wait svc/a --context other", "no context \"other\""),
         ("wait svc/a --kubeconfig absent", "absent: No such file"),
-        ("wait svc/a --probe absent.yaml", "absent.yaml: No such file"),
+        (
+            "wait svc/a --probe absent.yaml",
+            "absent.yaml: No such file",
+        ),
         ("wait svc/a --probe broken.yaml", "broken.yaml:3: "),
-        ("wait svc/a --probe empty.yaml", "empty.yaml: it holds no object"),
-        ("wait svc/a --probe secret.yaml", "a Secret cannot be a probe"),
+        (
+            "wait svc/a --probe empty.yaml",
+            "empty.yaml: it holds no object",
+        ),
+        (
+            "wait svc/a --probe secret.yaml",
+            "a Secret cannot be a probe",
+        ),
         ("wait svc/a --probe-resource secrets", "is never used"),
         ("wait -f -", "standard input: it is empty"),
         ("wait -f out", "out: its files are all empty"),
         ("wait -f /dev/null", "/dev/null: it is empty"),
-        ("wait -f https://example.invalid/a.yaml", "does not fetch URLs"),
+        (
+            "wait -f https://example.invalid/a.yaml",
+            "does not fetch URLs",
+        ),
         ("rbac svc/a --require called", "--probe-resource"),
     ] {
         site.refuses(line, words);
@@ -113,10 +147,23 @@ fn bad_usage_is_named_before_any_request() {
 fn input_past_a_limit_is_refused_in_little_memory() {
     let site = Site::new();
     let head = "apiVersion: v1\nkind: ConfigMap\n";
-    let laughs: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
+    let laughs: String = (1..12)
+        .map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)))
+        .collect();
     site.write("laughs.yaml", format!("{head}a0: &a0 [x]\n{laughs}"));
-    site.write("wide.yaml", format!("{head}a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(5000)));
-    let copies = format!("{head}a: &a [{}]\nb: [{}]\n---\n", "{k: v},".repeat(100), "*a,".repeat(200));
+    site.write(
+        "wide.yaml",
+        format!(
+            "{head}a: &a {}\nb: [{}]",
+            "x".repeat(1 << 20),
+            "*a,".repeat(5000)
+        ),
+    );
+    let copies = format!(
+        "{head}a: &a [{}]\nb: [{}]\n---\n",
+        "{k: v},".repeat(100),
+        "*a,".repeat(200)
+    );
     site.write("many.yaml", copies.repeat(200));
     site.write("deep.yaml", format!("{head}a: {}", "[".repeat(100_000)));
     site.write("deep.json", "{\"a\":".repeat(100_000));
@@ -141,21 +188,40 @@ fn no_cluster_is_exit_3_with_a_report() {
     ] {
         let ran = site.run(line);
         let report: Value = serde_json::from_str(&ran.stdout).unwrap();
-        assert_eq!((ran.code, &report["webhooks"][0]["cause"]), (Some(3), &json!("cluster-unreachable")), "{line}");
+        assert_eq!(
+            (ran.code, &report["webhooks"][0]["cause"]),
+            (Some(3), &json!("cluster-unreachable")),
+            "{line}"
+        );
     }
-    assert_eq!(site.run("KUBECONFIG=absent wait svc/a --on-timeout continue").code, Some(0));
+    assert_eq!(
+        site.run("KUBECONFIG=absent wait svc/a --on-timeout continue")
+            .code,
+        Some(0)
+    );
 }
 
 #[test]
 fn no_token_is_printed() {
     let site = Site::new();
-    site.write("garbled", "users:\n- name: u\n  user: {token: s3cret, exec: s3cret}\n");
-    let mut runs = vec![site.run("wait svc/a --kubeconfig garbled"), site.run("wait svc/a -v --timeout 1s")];
+    site.write(
+        "garbled",
+        "users:\n- name: u\n  user: {token: s3cret, exec: s3cret}\n",
+    );
+    let mut runs = vec![
+        site.run("wait svc/a --kubeconfig garbled"),
+        site.run("wait svc/a -v --timeout 1s"),
+    ];
     for script in ["echo s3cret; exit 1", "echo '{\"status\": \"s3cret\"}'"] {
         site.user(json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/sh", "args": ["-c", script]}}));
         runs.push(site.run("check svc/a -v"));
     }
-    for Ran { code, stdout, stderr } in runs {
+    for Ran {
+        code,
+        stdout,
+        stderr,
+    } in runs
+    {
         assert!(
             matches!(code, Some(2 | 3)) && !format!("{stdout}{stderr}").contains("s3cret"),
             "{code:?} {stdout}{stderr}"
@@ -166,8 +232,12 @@ fn no_token_is_printed() {
 #[test]
 fn input_that_never_ends_meets_the_deadline() {
     let site = Site::new();
-    let mut gate =
-        site.command("wait -f - --timeout 200ms").stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut gate = site
+        .command("wait -f - --timeout 200ms")
+        .stdin(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let mut input = gate.stdin.take().unwrap();
     input.write_all(b"apiVersion: v1\n").unwrap();
     assert_eq!(gate.wait().unwrap().code(), Some(2));
@@ -178,7 +248,10 @@ fn rbac_is_the_least_for_each_target() {
     let site = Site::new();
     insta::assert_snapshot!(
         "service",
-        site.run("rbac service/cert-manager/webhook --probe-resource issuers.cert-manager.io --metrics").stdout
+        site.run(
+            "rbac service/cert-manager/webhook --probe-resource issuers.cert-manager.io --metrics"
+        )
+        .stdout
     );
     insta::assert_snapshot!("named", site.run("rbac vwc/123 -n ci").stdout);
     assert!(site.server.accept().is_err());

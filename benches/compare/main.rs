@@ -25,9 +25,20 @@ fn main() {
     if !std::env::args().any(|word| word == "--bench") {
         return;
     }
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    assert!(wanted.iter().all(|word| sections.iter().any(|(name, _)| name == word)), "no such section: {wanted:?}");
-    for (name, run) in sections.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name)) {
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    assert!(
+        wanted
+            .iter()
+            .all(|word| sections.iter().any(|(name, _)| name == word)),
+        "no such section: {wanted:?}"
+    );
+    for (name, run) in sections
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
         println!("\n## {name}\n");
         run();
     }

@@ -15,13 +15,27 @@ pub struct Cost {
 /// Through GNU time, because a child's peak memory starts at that of the process that spawned it.
 pub fn cost(command: &Command) -> Cost {
     let mut timed = Command::new("/usr/bin/time");
-    timed.args(["-f", "%M %U %S"]).arg(command.get_program()).args(command.get_args()).stdin(Stdio::null());
-    timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    timed
+        .args(["-f", "%M %U %S"])
+        .arg(command.get_program())
+        .args(command.get_args())
+        .stdin(Stdio::null());
+    timed.envs(
+        command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
     let started = Instant::now();
     let output = timed.output().unwrap();
     let ended = Instant::now();
     let stderr = String::from_utf8_lossy(&output.stderr);
-    let figures: Vec<f64> = stderr.lines().last().unwrap().split(' ').map(|figure| figure.parse().unwrap()).collect();
+    let figures: Vec<f64> = stderr
+        .lines()
+        .last()
+        .unwrap()
+        .split(' ')
+        .map(|figure| figure.parse().unwrap())
+        .collect();
     Cost {
         code: output.status.code(),
         ended,
@@ -44,5 +58,8 @@ pub fn millis(duration: Duration) -> f64 {
 
 /// The heading of a Markdown table, from its columns with `|` between them.
 pub fn heading(columns: &str) {
-    println!("| {columns} |\n|{}", "---|".repeat(columns.split('|').count()));
+    println!(
+        "| {columns} |\n|{}",
+        "---|".repeat(columns.split('|').count())
+    );
 }

@@ -38,8 +38,14 @@ pub struct Waiter {
 }
 
 impl Method {
-    pub const ALL: [Self; 6] =
-        [Self::Floor, Self::Gate, Self::DryRun(250), Self::DryRun(5000), Self::Endpoints, Self::Curl];
+    pub const ALL: [Self; 6] = [
+        Self::Floor,
+        Self::Gate,
+        Self::DryRun(250),
+        Self::DryRun(5000),
+        Self::Endpoints,
+        Self::Curl,
+    ];
 
     pub fn name(self) -> String {
         match self {
@@ -56,11 +62,33 @@ impl Method {
         let account = rig.account(&[may("*", "*", "*"), crate::lab::may_read_metrics()]);
         let seconds = limit.as_secs().to_string();
         let mut kubectl = Command::new("kubectl");
-        kubectl.env("KUBECONFIG", &account.kubeconfig).args(["wait", "-n", &rig.name, "endpoints/webhook"]);
-        kubectl.args(["--for=jsonpath={.subsets[0].addresses[0].ip}", &format!("--timeout={seconds}s")]);
+        kubectl.env("KUBECONFIG", &account.kubeconfig).args([
+            "wait",
+            "-n",
+            &rig.name,
+            "endpoints/webhook",
+        ]);
+        kubectl.args([
+            "--for=jsonpath={.subsets[0].addresses[0].ip}",
+            &format!("--timeout={seconds}s"),
+        ]);
         let mut curl = Command::new("curl");
-        curl.args(["-s", "--retry", "999", "--retry-connrefused", "--retry-delay", "1", "--retry-max-time", &seconds]);
-        curl.args(["--max-time", "2", "--cacert", &rig.file("ca.pem", &rig.ca.pem)]);
+        curl.args([
+            "-s",
+            "--retry",
+            "999",
+            "--retry-connrefused",
+            "--retry-delay",
+            "1",
+            "--retry-max-time",
+            &seconds,
+        ]);
+        curl.args([
+            "--max-time",
+            "2",
+            "--cacert",
+            &rig.file("ca.pem", &rig.ca.pem),
+        ]);
         // With no kube-proxy, it dials the first pod in the Service's name.
         curl.args([
             "--connect-to",
@@ -68,7 +96,12 @@ impl Method {
             &format!("https://{}/admit", rig.host),
         ]);
         let commands = match self {
-            Self::Gate => vec![rig.wait().account(&account).args(&["--timeout", &format!("{seconds}s")]).command()],
+            Self::Gate => vec![
+                rig.wait()
+                    .account(&account)
+                    .args(&["--timeout", &format!("{seconds}s")])
+                    .command(),
+            ],
             Self::Endpoints => vec![kubectl],
             Self::Curl => vec![kubectl, curl],
             Self::Floor | Self::DryRun(_) => Vec::new(),
@@ -99,21 +132,37 @@ impl Waiter {
                 costs.last().map(|cost| cost.ended).filter(|_| passed)
             }
         };
-        Outcome { opened, requests: 0, costs }
+        Outcome {
+            opened,
+            requests: 0,
+            costs,
+        }
     }
 
     /// Reads the audit log, so it is kept out of the race.
     pub fn counted(&self, outcome: Outcome) -> Outcome {
-        Outcome { requests: self.account.requests().len(), ..outcome }
+        Outcome {
+            requests: self.account.requests().len(),
+            ..outcome
+        }
     }
 
     fn poll(&self, period: Duration, phase: f64, needs_answer: bool) -> Option<Instant> {
         let started = Instant::now();
         sleep(period.mul_f64(phase));
         while started.elapsed() < self.limit {
-            let response = self.api.send(self.truth.method, &self.truth.path, self.truth.body.as_ref());
-            let answered = response.warnings.iter().any(|warning| warning.contains("answered"));
-            if response.text.contains("denied the request") || (response.ok() && (answered || !needs_answer)) {
+            let response = self.api.send(
+                self.truth.method,
+                &self.truth.path,
+                self.truth.body.as_ref(),
+            );
+            let answered = response
+                .warnings
+                .iter()
+                .any(|warning| warning.contains("answered"));
+            if response.text.contains("denied the request")
+                || (response.ok() && (answered || !needs_answer))
+            {
                 return Some(Instant::now());
             }
             sleep(period);

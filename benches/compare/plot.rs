@@ -17,8 +17,9 @@ const ROW: usize = 34;
 pub fn draw(rows: &[Row], installs: usize) -> String {
     let x = |millis: f64| AXIS_LEFT + DECADE * millis.clamp(1.0, 10_000.0).log10();
     let bottom = 50 + ROW * rows.len();
-    let text =
-        |x: f64, y: usize, style: &str, words: &str| format!(r#"<text x="{x:.0}" y="{y}" {style}>{words}</text>"#);
+    let text = |x: f64, y: usize, style: &str, words: &str| {
+        format!(r#"<text x="{x:.0}" y="{y}" {style}>{words}</text>"#)
+    };
     let mut parts = vec![
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 790 {}" font-family="sans-serif" font-size="13">"#,
@@ -29,16 +30,36 @@ pub fn draw(rows: &[Row], installs: usize) -> String {
             10.0,
             22,
             r#"font-weight="bold""#,
-            &format!("How long after the webhook worked each method opened, over {installs} installs (bar: median)"),
+            &format!(
+                "How long after the webhook worked each method opened, over {installs} installs (bar: median)"
+            ),
         ),
     ];
-    for (millis, label) in [(1.0, "1 ms"), (10.0, "10 ms"), (100.0, "100 ms"), (1000.0, "1 s"), (10_000.0, "10 s")] {
-        parts.push(format!(r##"<path d="M{:.0} 40V{bottom}" stroke="#ddd"/>"##, x(millis)));
-        parts.push(text(x(millis), bottom + 18, r#"text-anchor="middle""#, label));
+    for (millis, label) in [
+        (1.0, "1 ms"),
+        (10.0, "10 ms"),
+        (100.0, "100 ms"),
+        (1000.0, "1 s"),
+        (10_000.0, "10 s"),
+    ] {
+        parts.push(format!(
+            r##"<path d="M{:.0} 40V{bottom}" stroke="#ddd"/>"##,
+            x(millis)
+        ));
+        parts.push(text(
+            x(millis),
+            bottom + 18,
+            r#"text-anchor="middle""#,
+            label,
+        ));
     }
     for (index, row) in rows.iter().enumerate() {
         let y = 60 + ROW * index;
-        let (color, weight) = if row.ours { ("#0969da", r#"font-weight="bold""#) } else { ("#57606a", "") };
+        let (color, weight) = if row.ours {
+            ("#0969da", r#"font-weight="bold""#)
+        } else {
+            ("#57606a", "")
+        };
         parts.push(text(10.0, y + 4, weight, &row.name));
         if row.early > 0 {
             parts.push(text(

@@ -15,13 +15,21 @@ const INSTALLS: usize = 21;
 
 pub fn run() {
     let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
-    let mut results: Vec<Vec<(Option<f64>, Outcome)>> = Method::ALL.iter().map(|_| Vec::new()).collect();
+    let mut results: Vec<Vec<(Option<f64>, Outcome)>> =
+        Method::ALL.iter().map(|_| Vec::new()).collect();
     for install in 0..INSTALLS {
         let mut rig = Rig::new("race");
         rig.silent_pod(false).service().hook(bundle(""));
-        let waiters = Method::ALL.map(|method| (method.prepare(&rig, Duration::from_secs(20)), random.random::<f64>()));
+        let waiters = Method::ALL.map(|method| {
+            (
+                method.prepare(&rig, Duration::from_secs(20)),
+                random.random::<f64>(),
+            )
+        });
         let (fixed, outcomes) = thread::scope(|scope| {
-            let running = waiters.each_ref().map(|(waiter, phase)| scope.spawn(|| waiter.wait(*phase)));
+            let running = waiters
+                .each_ref()
+                .map(|(waiter, phase)| scope.spawn(|| waiter.wait(*phase)));
             let mut fixed = Instant::now();
             for step in (install..install + 3).map(|step| step % 3) {
                 let certificate = crate::lab::serve().cert(rig.leaf());
@@ -35,13 +43,23 @@ pub fn run() {
             }
             (fixed, running.map(|thread| thread.join().unwrap()))
         });
-        for ((outcome, (waiter, _)), results) in outcomes.into_iter().zip(&waiters).zip(&mut results) {
-            let lag = outcome.opened.map(|at| if at >= fixed { millis(at - fixed) } else { -millis(fixed - at) });
+        for ((outcome, (waiter, _)), results) in
+            outcomes.into_iter().zip(&waiters).zip(&mut results)
+        {
+            let lag = outcome.opened.map(|at| {
+                if at >= fixed {
+                    millis(at - fixed)
+                } else {
+                    -millis(fixed - at)
+                }
+            });
             results.push((lag, waiter.counted(outcome)));
         }
     }
 
-    heading("Method | Too early | Never | Median lag | Worst lag | API requests | Peak memory | CPU");
+    heading(
+        "Method | Too early | Never | Median lag | Worst lag | API requests | Peak memory | CPU",
+    );
     let mut rows = Vec::new();
     for (method, results) in Method::ALL.iter().zip(&results) {
         let lags: Vec<f64> = results.iter().filter_map(|(lag, _)| *lag).collect();
@@ -49,15 +67,34 @@ pub fn run() {
         let (early, never) = (lags.len() - late.len(), INSTALLS - lags.len());
         let outcomes = || results.iter().map(|(_, outcome)| outcome);
         let requests = median(outcomes().map(|outcome| outcome.requests as f64));
-        let memory = outcomes().flat_map(|outcome| &outcome.costs).map(|cost| cost.mebibytes).reduce(f64::max);
-        let cpu = median(outcomes().map(|outcome| outcome.costs.iter().map(|cost| millis(cost.cpu)).sum()));
-        let process = memory.map_or("- | -".into(), |memory| format!("{memory:.1} MiB | {cpu:.0} ms"));
-        let (middle, worst) = (median(late.iter().copied()), late.iter().copied().fold(f64::NAN, f64::max));
+        let memory = outcomes()
+            .flat_map(|outcome| &outcome.costs)
+            .map(|cost| cost.mebibytes)
+            .reduce(f64::max);
+        let cpu = median(
+            outcomes().map(|outcome| outcome.costs.iter().map(|cost| millis(cost.cpu)).sum()),
+        );
+        let process = memory.map_or("- | -".into(), |memory| {
+            format!("{memory:.1} MiB | {cpu:.0} ms")
+        });
+        let (middle, worst) = (
+            median(late.iter().copied()),
+            late.iter().copied().fold(f64::NAN, f64::max),
+        );
         println!(
             "| {} | {early} of {INSTALLS} | {never} | {middle:.0} ms | {worst:.0} ms | {requests} | {process} |",
             method.name()
         );
-        rows.push(plot::Row { name: method.name(), late, early, ours: *method == Method::Gate });
+        rows.push(plot::Row {
+            name: method.name(),
+            late,
+            early,
+            ours: *method == Method::Gate,
+        });
     }
-    std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/lag.svg"), plot::draw(&rows, INSTALLS)).unwrap();
+    std::fs::write(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/docs/lag.svg"),
+        plot::draw(&rows, INSTALLS),
+    )
+    .unwrap();
 }

@@ -23,8 +23,10 @@ fn gate(rig: &Rig, arguments: &[&str], code: i32) -> (Cost, usize) {
 pub fn healthy() {
     let mut rig = Rig::new("healthy");
     let_it_age(rig.pod().pod().pod().service().hook(json!({})));
-    let object = rig
-        .file("object.json", json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "x"}}).to_string());
+    let object = rig.file(
+        "object.json",
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "x"}}).to_string(),
+    );
     let mut kubectl = Command::new("kubectl");
     kubectl.env("KUBECONFIG", &rig.admin().kubeconfig).args([
         "create",
@@ -34,53 +36,106 @@ pub fn healthy() {
         "-f",
         &object,
     ]);
-    let runs: Vec<_> = (0..21).map(|_| [cost(&rig.wait().command()), cost(&kubectl)]).collect();
+    let runs: Vec<_> = (0..21)
+        .map(|_| [cost(&rig.wait().command()), cost(&kubectl)])
+        .collect();
     assert!(runs.iter().flatten().all(|run| run.code == Some(0)));
     heading("Command | Median of 21 | Peak memory");
-    for (index, name) in ["webhook-await wait", "kubectl create --dry-run=server"].iter().enumerate() {
-        let memory = runs.iter().map(|run| run[index].mebibytes).fold(0.0, f64::max);
-        println!("| `{name}` | {:.0} ms | {memory:.1} MiB |", median(runs.iter().map(|run| millis(run[index].wall))));
+    for (index, name) in ["webhook-await wait", "kubectl create --dry-run=server"]
+        .iter()
+        .enumerate()
+    {
+        let memory = runs
+            .iter()
+            .map(|run| run[index].mebibytes)
+            .fold(0.0, f64::max);
+        println!(
+            "| `{name}` | {:.0} ms | {memory:.1} MiB |",
+            median(runs.iter().map(|run| millis(run[index].wall)))
+        );
     }
 }
 
 pub fn scale() {
-    heading("Webhooks on 3 replicas | Median of 3 | CPU | Peak memory | API requests | Most connections to one pod");
+    heading(
+        "Webhooks on 3 replicas | Median of 3 | CPU | Peak memory | API requests | Most connections to one pod",
+    );
     for (count, own_paths) in [(50, false), (500, false), (50, true), (500, true)] {
         let mut rig = Rig::new("scale");
         let server = || serve().answer(|request| request.allow());
-        rig.pod_with(server()).pod_with(server()).pod_with(server()).service();
+        rig.pod_with(server())
+            .pod_with(server())
+            .pod_with(server())
+            .service();
         let entry = |n: usize| {
             // With paths of their own they share no probe. A dry run then calls only the first, so that the
             // connections are mostly the gate's.
             let own = at_path(&format!("/admit-{n}"))
                 .with(json!({"objectSelector": {"matchLabels": {"hook": n.to_string()}}}));
-            let policy = json!({"failurePolicy": if n.is_multiple_of(2) { "Fail" } else { "Ignore" }});
-            rig.entry(&format!("hook-{n}")).with(policy).with(if own_paths && n > 0 { own } else { json!({}) })
+            let policy =
+                json!({"failurePolicy": if n.is_multiple_of(2) { "Fail" } else { "Ignore" }});
+            rig.entry(&format!("hook-{n}"))
+                .with(policy)
+                .with(if own_paths && n > 0 { own } else { json!({}) })
         };
         let entries: Vec<Value> = (0..count).map(entry).collect();
         let_it_age(rig.hooks(VALIDATING, &entries));
         rig.traffic.lock().unwrap().peak_connections = 0;
         let runs: Vec<_> = (0..3).map(|_| gate(&rig, &[], 0)).collect();
-        let (wall, cpu) =
-            (median(runs.iter().map(|(run, _)| millis(run.wall))), median(runs.iter().map(|(run, _)| millis(run.cpu))));
-        let memory = runs.iter().map(|(run, _)| run.mebibytes).fold(0.0, f64::max);
+        let (wall, cpu) = (
+            median(runs.iter().map(|(run, _)| millis(run.wall))),
+            median(runs.iter().map(|(run, _)| millis(run.cpu))),
+        );
+        let memory = runs
+            .iter()
+            .map(|(run, _)| run.mebibytes)
+            .fold(0.0, f64::max);
         let requests = runs.iter().map(|(_, requests)| requests).max().unwrap();
         let (shape, connections) = match own_paths {
-            true => ("a path each", rig.traffic.lock().unwrap().peak_connections.to_string()),
+            true => (
+                "a path each",
+                rig.traffic.lock().unwrap().peak_connections.to_string(),
+            ),
             false => ("alike, all called by each dry run", "-".into()),
         };
-        println!("| {count}, {shape} | {wall:.0} ms | {cpu:.0} ms | {memory:.1} MiB | {requests} | {connections} |");
+        println!(
+            "| {count}, {shape} | {wall:.0} ms | {cpu:.0} ms | {memory:.1} MiB | {requests} | {connections} |"
+        );
     }
 }
 
 pub fn idle() {
     type Break = fn(&mut Rig) -> &mut Rig;
     let faults: [(&str, Break); 4] = [
-        ("nothing listens", |r| r.silent_pod(true).silent_pod(true).silent_pod(true).service().hook(json!({}))),
-        ("wrong CA", |r| r.pod().pod().pod().service().hook(bundle(Cert::ca("other").pem))),
-        ("firewall", |r| r.pod().pod().pod().service().hook(json!({"timeoutSeconds": 2})).firewall()),
+        ("nothing listens", |r| {
+            r.silent_pod(true)
+                .silent_pod(true)
+                .silent_pod(true)
+                .service()
+                .hook(json!({}))
+        }),
+        ("wrong CA", |r| {
+            r.pod()
+                .pod()
+                .pod()
+                .service()
+                .hook(bundle(Cert::ca("other").pem))
+        }),
+        ("firewall", |r| {
+            r.pod()
+                .pod()
+                .pod()
+                .service()
+                .hook(json!({"timeoutSeconds": 2}))
+                .firewall()
+        }),
         ("firewall, fails open", |r| {
-            r.pod().pod().pod().service().hook(json!({"timeoutSeconds": 2, "failurePolicy": "Ignore"})).firewall()
+            r.pod()
+                .pod()
+                .pod()
+                .service()
+                .hook(json!({"timeoutSeconds": 2, "failurePolicy": "Ignore"}))
+                .firewall()
         }),
     ];
     heading("Four minutes on 3 replicas | Share of a core | API requests a second | Peak memory");
@@ -100,7 +155,9 @@ pub fn idle() {
 pub fn big() {
     let mut rig = Rig::new("big");
     let field = json!({"type": "string", "description": "What this field is for, at the length that real ones have. ".repeat(6)});
-    let fields: serde_json::Map<_, _> = (0..500).map(|n| (format!("field{n}"), field.clone())).collect();
+    let fields: serde_json::Map<_, _> = (0..500)
+        .map(|n| (format!("field{n}"), field.clone()))
+        .collect();
     let schema = json!({"type": "object", "properties": fields});
     let numbers = |count: usize| (0..count).collect::<Vec<_>>();
     in_parallel(2, &numbers(500), |n| {
@@ -109,16 +166,23 @@ pub fn big() {
             json!({"plural": format!("kind{n}s"), "kind": format!("Kind{n}")}),
         );
         let crd = json!({"metadata": {"name": format!("kind{n}s.{group}")}, "spec": {"group": group, "names": names}});
-        rig.api.create(CRDS, &rig.crd_object(&schema, &["v1"]).with(crd));
+        rig.api
+            .create(CRDS, &rig.crd_object(&schema, &["v1"]).with(crd));
     });
     in_parallel(4, &numbers(5000), |n| {
-        let unrelated = json!({"metadata": {"name": format!("other-{n}"), "labels": {"app": "other"}}});
-        rig.api.create(&rig.core("pods"), &pod_template().with(unrelated));
+        let unrelated =
+            json!({"metadata": {"name": format!("other-{n}"), "labels": {"app": "other"}}});
+        rig.api
+            .create(&rig.core("pods"), &pod_template().with(unrelated));
     });
     for n in 0..99 {
         let elsewhere = json!({"clientConfig": {"service": {"name": format!("other-{n}")}}, "rules": [rule("absent.example.com", "things")]});
-        let entries: Vec<Value> =
-            (0..3).map(|hook| rig.entry(&format!("other-{n}-{hook}")).with(elsewhere.clone())).collect();
+        let entries: Vec<Value> = (0..3)
+            .map(|hook| {
+                rig.entry(&format!("other-{n}-{hook}"))
+                    .with(elsewhere.clone())
+            })
+            .collect();
         rig.configuration(VALIDATING, &format!("other-{n}"), &entries);
     }
     let_it_age(rig.pod().pod().pod().service().hook(json!({})));

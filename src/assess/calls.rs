@@ -45,7 +45,10 @@ pub struct Calls {
 
 impl Calls {
     pub fn unasked() -> Self {
-        Self { open: true, ..Self::default() }
+        Self {
+            open: true,
+            ..Self::default()
+        }
     }
 
     pub fn waives(&self, waiver: Waiver, hook: usize) -> bool {
@@ -68,11 +71,18 @@ struct Tally {
 }
 
 fn tally(question: &Question<'_>, record: &Record) -> Option<Tally> {
-    let (mut streak, mut needed, mut proved_at, mut failure, mut last) = (0, ASKS, None, None, None);
+    let (mut streak, mut needed, mut proved_at, mut failure, mut last) =
+        (0, ASKS, None, None, None);
     let mut has_erred = false;
     for seen in &record.seen {
-        let Observation::Calls(round) = &seen.observation else { continue };
-        let read = if has_erred { Question::read_after_an_error } else { Question::read };
+        let Observation::Calls(round) = &seen.observation else {
+            continue;
+        };
+        let read = if has_erred {
+            Question::read_after_an_error
+        } else {
+            Question::read
+        };
         let mut readings: Vec<Reading> = round.iter().map(|call| read(question, call)).collect();
         // The asks of a round run side by side, so the worst is taken as the latest.
         readings.sort_by_key(|reading| match reading {
@@ -87,7 +97,11 @@ fn tally(question: &Question<'_>, record: &Record) -> Option<Tally> {
                 Reading::Busy(_) => {}
                 Reading::Fails(hook, how) => {
                     has_erred |= matches!(how, Failure::Error(_));
-                    needed = if streak > 0 { ASKS_AFTER_A_RELAPSE } else { needed };
+                    needed = if streak > 0 {
+                        ASKS_AFTER_A_RELAPSE
+                    } else {
+                        needed
+                    };
                     (streak, failure) = (0, Some((*hook, how.clone())));
                 }
                 _ => streak = 0,
@@ -97,7 +111,12 @@ fn tally(question: &Question<'_>, record: &Record) -> Option<Tally> {
         proved_at = (streak >= needed).then(|| proved_at.unwrap_or(seen.finished));
         failure = failure.filter(|_| proved_at.is_none());
     }
-    Some(Tally { last: last?, short: needed.saturating_sub(streak), proved_at, failure })
+    Some(Tally {
+        last: last?,
+        short: needed.saturating_sub(streak),
+        proved_at,
+        failure,
+    })
 }
 
 struct Pursuit<'a> {
@@ -129,13 +148,23 @@ pub(super) fn pursue<'a>(
     eligible: &[bool],
     wanted: &'a mut Vec<Wanted>,
 ) -> Calls {
-    let own_call = |(index, sight): (usize, &Sight)| matches!(sight, Sight::Doubt(_, Waiver::Hook)).then_some(index);
+    let own_call = |(index, sight): (usize, &Sight)| {
+        matches!(sight, Sight::Doubt(_, Waiver::Hook)).then_some(index)
+    };
     let mut pursuit = Pursuit {
         case,
         sights,
         wanted,
-        calls: Calls { asked: true, ..Calls::default() },
-        doubted: sights.hooks.iter().enumerate().filter_map(own_call).collect(),
+        calls: Calls {
+            asked: true,
+            ..Calls::default()
+        },
+        doubted: sights
+            .hooks
+            .iter()
+            .enumerate()
+            .filter_map(own_call)
+            .collect(),
         spent: Vec::new(),
         forbidden: BTreeSet::new(),
         hiders: BTreeSet::new(),
@@ -143,19 +172,30 @@ pub(super) fn pursue<'a>(
     };
     let (mut countable, mut touched) = (Vec::new(), BTreeSet::new());
     for (id, subject) in &case.backend.calls {
-        let demanded = subject.origin == Origin::Probe || subject.request == Some(Request::Discover);
-        let satisfied = pursuit.calls.backend.is_some() && !pursuit.doubted.iter().any(|hook| pursuit.needs(*hook));
+        let demanded =
+            subject.origin == Origin::Probe || subject.request == Some(Request::Discover);
+        let satisfied = pursuit.calls.backend.is_some()
+            && !pursuit.doubted.iter().any(|hook| pursuit.needs(*hook));
         let exhausted = pursuit.spent.len() >= MOST_ATTEMPTS;
         if (satisfied || exhausted) && !demanded && case.options.expect == Expect::Answer {
             continue;
         }
         let question = Question::new(case, *id, subject, eligible);
         // Once a request has been admitted without proving anything, its like will do no better.
-        let promising = question.hooks().any(|hook| pursuit.needs(hook) && !touched.contains(&hook))
-            || question.fail_closed(&Kind::ALL).into_iter().any(|hook| pursuit.needs(hook));
+        let promising = question
+            .hooks()
+            .any(|hook| pursuit.needs(hook) && !touched.contains(&hook))
+            || question
+                .fail_closed(&Kind::ALL)
+                .into_iter()
+                .any(|hook| pursuit.needs(hook));
         let hopeless = pursuit.forbidden.contains(&subject.permission())
-            || pursuit.hiders.iter().any(|name| question.namesakes(name).is_some_and(|all| !all.is_empty()));
-        let demanded = (demanded || question.has_expectation()) && question.hooks().next().is_some();
+            || pursuit
+                .hiders
+                .iter()
+                .any(|name| question.namesakes(name).is_some_and(|all| !all.is_empty()));
+        let demanded =
+            (demanded || question.has_expectation()) && question.hooks().next().is_some();
         if !demanded && (!promising || hopeless || exhausted) {
             continue;
         }
@@ -172,7 +212,10 @@ pub(super) fn pursue<'a>(
     for (question, id, subject) in countable.iter().take(ASKS) {
         let worthwhile = question.hooks().any(|hook| pursuit.needs(hook))
             && !pursuit.forbidden.contains(&Permission::url("/metrics"));
-        if worthwhile && case.everyone.is_some() && pursuit.ask(question, *id, subject, true) == Next::Stop {
+        if worthwhile
+            && case.everyone.is_some()
+            && pursuit.ask(question, *id, subject, true) == Next::Stop
+        {
             break;
         }
     }
@@ -181,19 +224,42 @@ pub(super) fn pursue<'a>(
 
 impl Pursuit<'_> {
     fn needs(&self, hook: usize) -> bool {
-        let decided = self.calls.hooks.contains(&hook) || self.calls.hook_faults.contains_key(&hook);
+        let decided =
+            self.calls.hooks.contains(&hook) || self.calls.hook_faults.contains_key(&hook);
         !decided && (self.calls.backend.is_none() || self.doubted.contains(&hook))
     }
 
-    fn ask(&mut self, question: &Question<'_>, id: Id, subject: &Arc<Subject>, counted: bool) -> Next {
-        let job = |asks: usize| Job::Call { id, subject: subject.clone(), counted, asks };
-        let record = self.case.ledger.get(&Probe::Call { subject: id, counted });
+    fn ask(
+        &mut self,
+        question: &Question<'_>,
+        id: Id,
+        subject: &Arc<Subject>,
+        counted: bool,
+    ) -> Next {
+        let job = |asks: usize| Job::Call {
+            id,
+            subject: subject.clone(),
+            counted,
+            asks,
+        };
+        let record = self.case.ledger.get(&Probe::Call {
+            subject: id,
+            counted,
+        });
         let since = record.and_then(Record::running_since);
-        let all_answer = self.sights.hooks.iter().all(|sight| matches!(sight, Sight::Passed));
-        let Some((record, tally)) = record.and_then(|record| Some((record, tally(question, record)?))) else {
+        let all_answer = self
+            .sights
+            .hooks
+            .iter()
+            .all(|sight| matches!(sight, Sight::Passed));
+        let Some((record, tally)) =
+            record.and_then(|record| Some((record, tally(question, record)?)))
+        else {
             // All at once only where success is likely, to spare the audit log.
-            let likely =
-                all_answer && !counted && self.spent.is_empty() && !question.fail_closed(&Kind::ALL).is_empty();
+            let likely = all_answer
+                && !counted
+                && self.spent.is_empty()
+                && !question.fail_closed(&Kind::ALL).is_empty();
             return self.wait_for(job(if likely { ASKS } else { 1 }), since, counted);
         };
         if let Some((hook, failure)) = tally.failure {
@@ -206,12 +272,19 @@ impl Pursuit<'_> {
             }
         }
         // Another webhook may slow every request. One that has succeeded hangs only if it takes longer than it did.
-        let overdue = since.zip(record.last()).map(|(since, seen)| since + (seen.finished - seen.started));
+        let overdue = since
+            .zip(record.last())
+            .map(|(since, seen)| since + (seen.finished - seen.started));
         match tally.last {
-            Reading::Proves(_) if tally.short > 0 => self.wait_for(job(tally.short.min(2 * ASKS)), overdue, counted),
+            Reading::Proves(_) if tally.short > 0 => {
+                self.wait_for(job(tally.short.min(2 * ASKS)), overdue, counted)
+            }
             Reading::Proves(hooks) => {
                 self.note_wait(overdue, counted);
-                self.wanted.push(Wanted { job: job(1), when: When::Refresh });
+                self.wanted.push(Wanted {
+                    job: job(1),
+                    when: When::Refresh,
+                });
                 self.calls.backend = self.calls.backend.or(tally.proved_at);
                 self.calls.hooks.extend(hooks);
                 self.calls.subjects.insert(id);
@@ -220,19 +293,35 @@ impl Pursuit<'_> {
             Reading::Fails(hook, _) => {
                 self.wanted.push(Wanted {
                     job: job(1),
-                    when: if all_answer && !counted { When::RetrySoon } else { When::Retry },
+                    when: if all_answer && !counted {
+                        When::RetrySoon
+                    } else {
+                        When::Retry
+                    },
                 });
-                if hook.is_some() { Next::Continue } else { Next::Stop }
+                if hook.is_some() {
+                    Next::Continue
+                } else {
+                    Next::Stop
+                }
             }
             Reading::Busy(finding) => {
                 self.calls.busy = Some(finding);
-                self.wanted.push(Wanted { job: job(1), when: When::RetrySoon });
+                self.wanted.push(Wanted {
+                    job: job(1),
+                    when: When::RetrySoon,
+                });
                 self.calls.open = record.seen.len() < ASKS;
                 Next::Stop
             }
             Reading::Forbidden(permission) => {
                 // The counters come last, but are then the one thing missing.
-                self.calls.forbidden = self.calls.forbidden.take().filter(|_| !counted).or(Some(permission.clone()));
+                self.calls.forbidden = self
+                    .calls
+                    .forbidden
+                    .take()
+                    .filter(|_| !counted)
+                    .or(Some(permission.clone()));
                 self.forbidden.insert(permission);
                 self.spent.push((job(1), record));
                 Next::Continue
@@ -242,15 +331,24 @@ impl Pursuit<'_> {
                     self.hiders.insert(name.clone());
                     self.calls.hidden.get_or_insert_with(|| why.why.clone());
                 }
-                self.calls.inconclusive.get_or_insert_with(|| why.why.clone());
+                self.calls
+                    .inconclusive
+                    .get_or_insert_with(|| why.why.clone());
                 self.spent.push((job(1), record));
-                if matches!(tally.last, Reading::Reached(_)) { Next::CountIt } else { Next::Continue }
+                if matches!(tally.last, Reading::Reached(_)) {
+                    Next::CountIt
+                } else {
+                    Next::Continue
+                }
             }
         }
     }
 
     fn wait_for(&mut self, job: Job, since: Option<Instant>, counted: bool) -> Next {
-        self.wanted.push(Wanted { job, when: When::Now });
+        self.wanted.push(Wanted {
+            job,
+            when: When::Now,
+        });
         self.calls.open = true;
         self.note_wait(since, counted);
         Next::Stop
@@ -259,14 +357,17 @@ impl Pursuit<'_> {
     fn note_wait(&mut self, since: Option<Instant>, counted: bool) {
         self.calls.waiting_since = self.calls.waiting_since.or(since);
         // A slow handler is not a blocked path, and neither is a slow scrape.
-        let hanging = since.filter(|since| !counted && self.case.now - *since >= HANG + self.sights.slowest);
+        let hanging =
+            since.filter(|since| !counted && self.case.now - *since >= HANG + self.sights.slowest);
         self.calls.hanging_since = self.calls.hanging_since.or(hanging);
     }
 
     fn finish(mut self) -> Calls {
         for (hook, failure) in self.lingering {
             match hook {
-                Some(hook) if !self.calls.hooks.contains(&hook) => _ = self.calls.hook_faults.insert(hook, failure),
+                Some(hook) if !self.calls.hooks.contains(&hook) => {
+                    _ = self.calls.hook_faults.insert(hook, failure)
+                }
                 None if self.calls.backend.is_none() => self.calls.fault = Some(failure),
                 _ => {}
             }
@@ -274,14 +375,38 @@ impl Pursuit<'_> {
         // One spent question at a time, in case a permission has arrived; every other time the first, which the hint
         // names.
         let turn: u32 = self.spent.iter().map(|(_, record)| record.runs).sum();
-        let oldest = self.spent.iter().min_by_key(|(_, record)| record.last().map(|seen| seen.finished));
-        let again = if turn.is_multiple_of(2) { self.spent.first() } else { oldest };
-        let idle = self.spent.iter().all(|(_, record)| record.running_since().is_none());
-        let latest = self.spent.iter().filter_map(|(_, record)| Some(record.last()?.finished + record.pause)).max();
-        let unresolved =
-            self.calls.backend.is_none() || self.sights.hooks.iter().any(|sight| matches!(sight, Sight::Doubt(..)));
-        if let Some(((job, _), at)) = again.zip(latest).filter(|_| idle && unresolved && !self.calls.open) {
-            self.wanted.push(Wanted { job: job.clone(), when: When::At(at) });
+        let oldest = self
+            .spent
+            .iter()
+            .min_by_key(|(_, record)| record.last().map(|seen| seen.finished));
+        let again = if turn.is_multiple_of(2) {
+            self.spent.first()
+        } else {
+            oldest
+        };
+        let idle = self
+            .spent
+            .iter()
+            .all(|(_, record)| record.running_since().is_none());
+        let latest = self
+            .spent
+            .iter()
+            .filter_map(|(_, record)| Some(record.last()?.finished + record.pause))
+            .max();
+        let unresolved = self.calls.backend.is_none()
+            || self
+                .sights
+                .hooks
+                .iter()
+                .any(|sight| matches!(sight, Sight::Doubt(..)));
+        if let Some(((job, _), at)) = again
+            .zip(latest)
+            .filter(|_| idle && unresolved && !self.calls.open)
+        {
+            self.wanted.push(Wanted {
+                job: job.clone(),
+                when: When::At(at),
+            });
         }
         self.calls
     }

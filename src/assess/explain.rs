@@ -22,7 +22,12 @@ use crate::rules::reply;
 /// Names the replicas with these indices.
 pub(super) fn who(case: &Case<'_>, indices: &[usize]) -> String {
     let replicas = &case.backend.serving.replicas;
-    let names = listed(indices.iter().filter_map(|index| replicas.get(*index)).map(Replica::name));
+    let names = listed(
+        indices
+            .iter()
+            .filter_map(|index| replicas.get(*index))
+            .map(Replica::name),
+    );
     match (indices.len(), replicas.len()) {
         (1, 1) => names,
         (some, all) if some == all => format!("all {all} replicas"),
@@ -33,9 +38,18 @@ pub(super) fn who(case: &Case<'_>, indices: &[usize]) -> String {
 /// The port that packets really go to. The API server's errors show the Service's port instead.
 fn ports(case: &Case<'_>) -> String {
     let serving = &case.backend.serving;
-    let mut ports: BTreeSet<u16> = serving.endpoints.iter().filter(|e| e.ready).map(|e| e.address.port()).collect();
+    let mut ports: BTreeSet<u16> = serving
+        .endpoints
+        .iter()
+        .filter(|e| e.ready)
+        .map(|e| e.address.port())
+        .collect();
     match &case.backend.destination {
-        Destination::Url(url) => ports.extend(Url::parse(url).ok().and_then(|url| url.port_or_known_default())),
+        Destination::Url(url) => ports.extend(
+            Url::parse(url)
+                .ok()
+                .and_then(|url| url.port_or_known_default()),
+        ),
         Destination::Service { port, .. } if ports.is_empty() => _ = ports.insert(*port),
         Destination::Service { .. } => {}
     }
@@ -115,19 +129,40 @@ fn certificate(case: &Case<'_>, fault: &CertFault, who: &str) -> Finding {
     }
 }
 
-pub(super) fn bad_answer(case: &Case<'_>, review: &Review, how: &BadAnswer, replicas: &[usize]) -> Finding {
+pub(super) fn bad_answer(
+    case: &Case<'_>,
+    review: &Review,
+    how: &BadAnswer,
+    replicas: &[usize],
+) -> Finding {
     let who = who(case, replicas);
-    let subject = review.subject.as_ref().map(|(_, subject)| subject.to_string()).unwrap_or_default();
+    let subject = review
+        .subject
+        .as_ref()
+        .map(|(_, subject)| subject.to_string())
+        .unwrap_or_default();
     let path = review.webhook.url_path();
     let finding = match how {
         BadAnswer::Status(code, body) => {
-            let said = if body.is_empty() { String::new() } else { format!(": {body}") };
-            let finding = Finding::new(Cause::HttpStatus, format!("POST {path} gets HTTP {code} from {who}{said}"));
-            if *code >= 500 { finding.fix(Cause::BadResponse.fix()) } else { finding }
+            let said = if body.is_empty() {
+                String::new()
+            } else {
+                format!(": {body}")
+            };
+            let finding = Finding::new(
+                Cause::HttpStatus,
+                format!("POST {path} gets HTTP {code} from {who}{said}"),
+            );
+            if *code >= 500 {
+                finding.fix(Cause::BadResponse.fix())
+            } else {
+                finding
+            }
         }
-        BadAnswer::Malformed(why) => {
-            Finding::new(Cause::BadResponse, format!("the answer of {who} to {subject} is unusable: {why}"))
-        }
+        BadAnswer::Malformed(why) => Finding::new(
+            Cause::BadResponse,
+            format!("the answer of {who} to {subject} is unusable: {why}"),
+        ),
         BadAnswer::TimedOut => {
             let timeout = spoken(review.webhook.timeout);
             Finding::new(
@@ -141,7 +176,13 @@ pub(super) fn bad_answer(case: &Case<'_>, review: &Review, how: &BadAnswer, repl
 
 pub fn silence(review: &Review) -> Finding {
     let (path, timeout) = (review.webhook.url_path(), spoken(review.webhook.timeout));
-    Finding::new(Cause::SlowResponse, format!("POST {path} has had no answer for {} of its {timeout}", spoken(HANG)))
+    Finding::new(
+        Cause::SlowResponse,
+        format!(
+            "POST {path} has had no answer for {} of its {timeout}",
+            spoken(HANG)
+        ),
+    )
 }
 
 /// Where just the pods of one workload fail, the Service's selector may catch pods that it should not.
@@ -149,11 +190,20 @@ fn with_strangers(case: &Case<'_>, finding: Finding, failing: &[usize]) -> Findi
     let serving = &case.backend.serving;
     let workload = |replica: &Replica| {
         let name = &replica.endpoint()?.pod.as_ref()?.name;
-        let meta = &serving.pods.iter().find(|pod| pod.metadata.name == *name)?.metadata;
+        let meta = &serving
+            .pods
+            .iter()
+            .find(|pod| pod.metadata.name == *name)?
+            .metadata;
         let owner = meta.controller()?;
-        let deployment =
-            meta.labels.get("pod-template-hash").and_then(|hash| owner.name.strip_suffix(&format!("-{hash}")));
-        Some(deployment.map_or_else(|| format!("{} {}", owner.kind, owner.name), |name| format!("Deployment {name}")))
+        let deployment = meta
+            .labels
+            .get("pod-template-hash")
+            .and_then(|hash| owner.name.strip_suffix(&format!("-{hash}")));
+        Some(deployment.map_or_else(
+            || format!("{} {}", owner.kind, owner.name),
+            |name| format!("Deployment {name}"),
+        ))
     };
     let of = |failed: bool| -> BTreeSet<String> {
         serving
@@ -168,13 +218,27 @@ fn with_strangers(case: &Case<'_>, finding: Finding, failing: &[usize]) -> Findi
     if bad.is_empty() || good.is_empty() || !bad.is_disjoint(&good) {
         return finding;
     }
-    let fix =
-        format!("if {} is not the webhook, narrow the Service's selector; otherwise {}", listed(&bad), finding.fix);
-    finding.and(format_args!("the Service selects pods of both {} and {}", listed(&good), listed(&bad))).fix(fix)
+    let fix = format!(
+        "if {} is not the webhook, narrow the Service's selector; otherwise {}",
+        listed(&bad),
+        finding.fix
+    );
+    finding
+        .and(format_args!(
+            "the Service selects pods of both {} and {}",
+            listed(&good),
+            listed(&bad)
+        ))
+        .fix(fix)
 }
 
 /// A failure on the API server's own path.
-pub(super) fn failure(case: &Case<'_>, failure: &Failure, sights: &Sights, route: &Route) -> Finding {
+pub(super) fn failure(
+    case: &Case<'_>,
+    failure: &Failure,
+    sights: &Sights,
+    route: &Route,
+) -> Finding {
     match (failure, &route.failure) {
         (Failure::Hanging(since), _) if route.pulse.is_none_or(|pulse| pulse < *since) => {
             ApiError::TimedOut.finding(&Permission::url("/version")).at(Stage::ApiServer)
@@ -200,15 +264,17 @@ fn error(case: &Case<'_>, detail: &str, sights: &Sights, route: &Route) -> Findi
     let gets = format!("{}the API server gets \"{said}\"", contrast(case, sights));
     let finding = match reply::cause(detail) {
         Cause::ApiServerBlocked => blocked(case, sights, route),
-        Cause::ApiServerProxy => {
-            Finding::new(Cause::ApiServerProxy, gets).and("that is how a proxy in its environment refuses a CONNECT")
+        Cause::ApiServerProxy => Finding::new(Cause::ApiServerProxy, gets)
+            .and("that is how a proxy in its environment refuses a CONNECT"),
+        Cause::ApiServerAddressRefused => Finding::new(Cause::ApiServerAddressRefused, gets)
+            .and("the control plane may not dial these pod addresses"),
+        Cause::ApiServerTunnel => {
+            Finding::new(Cause::ApiServerTunnel, gets).and("its tunnel to the nodes is down")
         }
-        Cause::ApiServerAddressRefused => {
-            Finding::new(Cause::ApiServerAddressRefused, gets).and("the control plane may not dial these pod addresses")
-        }
-        Cause::ApiServerTunnel => Finding::new(Cause::ApiServerTunnel, gets).and("its tunnel to the nodes is down"),
         cause @ (Cause::HttpStatus | Cause::BadResponse) => Finding::new(cause, gets),
-        Cause::Unreachable if sights.verified => Finding::new(Cause::ApiServerBlocked, gets).fix(open_the_port(case)),
+        Cause::Unreachable if sights.verified => {
+            Finding::new(Cause::ApiServerBlocked, gets).fix(open_the_port(case))
+        }
         Cause::ConnectionRefused if sights.verified => {
             let serving = &case.backend.serving;
             let by_port_forward = matches!(serving.replicas.first(), Some(Replica::Forwarded(_)));
@@ -217,18 +283,26 @@ fn error(case: &Case<'_>, detail: &str, sights: &Sights, route: &Route) -> Findi
             } else {
                 ""
             };
-            let by_cluster_ip =
-                serving.service.as_ref().is_some_and(|s| detail.contains(&format!("{}:", s.spec.cluster_ip)));
+            let by_cluster_ip = serving
+                .service
+                .as_ref()
+                .is_some_and(|s| detail.contains(&format!("{}:", s.spec.cluster_ip)));
             match by_cluster_ip {
-                true => Finding::new(Cause::ApiServerError, gets)
-                    .fix(format!("{first}check kube-proxy on the control plane's nodes")),
-                false => Finding::new(Cause::ApiServerBlocked, gets).fix(format!("{first}{}", open_the_port(case))),
+                true => Finding::new(Cause::ApiServerError, gets).fix(format!(
+                    "{first}check kube-proxy on the control plane's nodes"
+                )),
+                false => Finding::new(Cause::ApiServerBlocked, gets)
+                    .fix(format!("{first}{}", open_the_port(case))),
             }
         }
         _ if sights.verified => Finding::new(Cause::ApiServerError, gets),
         cause => Finding::new(cause, gets),
     };
-    if is_condition { finding.and("the APIService reports FailedDiscoveryCheck") } else { finding }
+    if is_condition {
+        finding.and("the APIService reports FailedDiscoveryCheck")
+    } else {
+        finding
+    }
 }
 
 fn contrast(case: &Case<'_>, sights: &Sights) -> String {
@@ -240,17 +314,39 @@ fn contrast(case: &Case<'_>, sights: &Sights) -> String {
         _ => "the gate",
     };
     let all = who(case, &(0..replicas.len()).collect::<Vec<_>>());
-    format!("{all} {} {us}, but ", if replicas.len() == 1 { "answers" } else { "answer" })
+    format!(
+        "{all} {} {us}, but ",
+        if replicas.len() == 1 {
+            "answers"
+        } else {
+            "answer"
+        }
+    )
 }
 
 fn open_the_port(case: &Case<'_>) -> String {
-    let whom = if case.backend.serving.endpoints.is_empty() { "its host" } else { "the pods" };
-    format!("allow the control plane to reach {whom} on TCP {} (firewall, security group, NetworkPolicy)", ports(case))
+    let whom = if case.backend.serving.endpoints.is_empty() {
+        "its host"
+    } else {
+        "the pods"
+    };
+    format!(
+        "allow the control plane to reach {whom} on TCP {} (firewall, security group, NetworkPolicy)",
+        ports(case)
+    )
 }
 
 fn blocked(case: &Case<'_>, sights: &Sights, route: &Route) -> Finding {
-    let port = if case.backend.serving.endpoints.is_empty() { "port" } else { "pod port" };
-    let message = format!("{}the API server times out on {port} {}", contrast(case, sights), ports(case));
+    let port = if case.backend.serving.endpoints.is_empty() {
+        "port"
+    } else {
+        "pod port"
+    };
+    let message = format!(
+        "{}the API server times out on {port} {}",
+        contrast(case, sights),
+        ports(case)
+    );
     let finding = Finding::new(Cause::ApiServerBlocked, message).fix(open_the_port(case));
     if route.small_packets_pass {
         finding

@@ -66,9 +66,19 @@ pub struct Wanted {
 
 #[derive(Clone)]
 pub enum Job {
-    Direct { replica: usize, review: Arc<Review> },
-    Call { id: Id, subject: Arc<Subject>, counted: bool, asks: usize },
-    Route { asks: usize },
+    Direct {
+        replica: usize,
+        review: Arc<Review>,
+    },
+    Call {
+        id: Id,
+        subject: Arc<Subject>,
+        counted: bool,
+        asks: usize,
+    },
+    Route {
+        asks: usize,
+    },
     PlainRoute,
     Pulse,
 }
@@ -89,8 +99,14 @@ pub enum When {
 impl Job {
     pub fn probe(&self) -> Probe {
         match self {
-            Self::Direct { replica, review } => Probe::Direct { replica: *replica, review: review.id },
-            Self::Call { id, counted, .. } => Probe::Call { subject: *id, counted: *counted },
+            Self::Direct { replica, review } => Probe::Direct {
+                replica: *replica,
+                review: review.id,
+            },
+            Self::Call { id, counted, .. } => Probe::Call {
+                subject: *id,
+                counted: *counted,
+            },
             Self::Route { .. } => Probe::Route,
             Self::PlainRoute => Probe::PlainRoute,
             Self::Pulse => Probe::Pulse,
@@ -128,7 +144,11 @@ pub fn assess(
     vantage: &Vantage,
     now: Instant,
 ) -> Vec<Assessment> {
-    let denials = if options.expect == Expect::Deny { direct::denials(resolution, evidence) } else { BTreeMap::new() };
+    let denials = if options.expect == Expect::Deny {
+        direct::denials(resolution, evidence)
+    } else {
+        BTreeMap::new()
+    };
     let (everyone, settled) = (resolution.everyone.as_deref(), evidence.is_settled(now));
     let each = |backend: &Backend| {
         Case {
@@ -149,7 +169,14 @@ pub fn assess(
 
 impl HookState {
     fn new(passed: Stage) -> Self {
-        Self { finding: None, proof: Proof::None, passed, waived: None, hint: None, warnings: Vec::new() }
+        Self {
+            finding: None,
+            proof: Proof::None,
+            passed,
+            waived: None,
+            hint: None,
+            warnings: Vec::new(),
+        }
     }
 }
 
@@ -157,40 +184,81 @@ impl Case<'_> {
     fn assess(&self) -> Assessment {
         let backend = self.backend;
         if backend.serving.finding.is_some() || backend.hooks.is_empty() {
-            let state = HookState { finding: backend.serving.finding.clone(), ..HookState::new(Stage::Config) };
-            return Assessment { hooks: vec![state; backend.hooks.len()], ..Assessment::default() };
+            let state = HookState {
+                finding: backend.serving.finding.clone(),
+                ..HookState::new(Stage::Config)
+            };
+            return Assessment {
+                hooks: vec![state; backend.hooks.len()],
+                ..Assessment::default()
+            };
         }
         let sights = direct::look(self);
         let mut wanted = Vec::new();
-        let active = |(hook, sight): (&Hook, &Sight)| hook.idle.is_none() && !matches!(sight, Sight::Fault(_));
-        let eligible: Vec<bool> = backend.hooks.iter().zip(&sights.hooks).map(active).collect();
+        let active = |(hook, sight): (&Hook, &Sight)| {
+            hook.idle.is_none() && !matches!(sight, Sight::Fault(_))
+        };
+        let eligible: Vec<bool> = backend
+            .hooks
+            .iter()
+            .zip(&sights.hooks)
+            .map(active)
+            .collect();
         // Dry runs land in audit logs, so they wait for the direct probes, though not for a slow one.
-        let may_call = self.settled && eligible.contains(&true) && (sights.complete || sights.overdue);
-        let calls = if may_call { calls::pursue(self, &sights, &eligible, &mut wanted) } else { Calls::unasked() };
+        let may_call =
+            self.settled && eligible.contains(&true) && (sights.complete || sights.overdue);
+        let calls = if may_call {
+            calls::pursue(self, &sights, &eligible, &mut wanted)
+        } else {
+            Calls::unasked()
+        };
         let route = route::follow(self, &sights, &calls, &mut wanted);
-        let failing = calls.fault.is_some() || !calls.hook_faults.is_empty() || route.failure.is_some();
-        let through_api_server =
-            self.ledger.iter().filter(|(probe, _)| matches!(probe, Probe::Call { .. } | Probe::Route));
-        let failed =
-            through_api_server.filter_map(|(_, record)| Some(record.last()?.finished)).max().filter(|_| failing);
+        let failing =
+            calls.fault.is_some() || !calls.hook_faults.is_empty() || route.failure.is_some();
+        let through_api_server = self
+            .ledger
+            .iter()
+            .filter(|(probe, _)| matches!(probe, Probe::Call { .. } | Probe::Route));
+        let failed = through_api_server
+            .filter_map(|(_, record)| Some(record.last()?.finished))
+            .max()
+            .filter(|_| failing);
         let rechecked = sights.want(self, calls.backend, failed, &mut wanted);
 
         let calls_out = eligible.contains(&true) && calls.open && !route.explains_hang;
         let provisional = !sights.complete || calls_out || route.open || !rechecked;
-        let shown = Shown { sights, calls, route };
-        let hooks = (0..backend.hooks.len()).map(|index| self.conclude(index, &shown, rechecked)).collect();
-        Assessment { hooks, wanted, provisional, expires: shown.sights.expires }
+        let shown = Shown {
+            sights,
+            calls,
+            route,
+        };
+        let hooks = (0..backend.hooks.len())
+            .map(|index| self.conclude(index, &shown, rechecked))
+            .collect();
+        Assessment {
+            hooks,
+            wanted,
+            provisional,
+            expires: shown.sights.expires,
+        }
     }
 
     fn conclude(&self, index: usize, shown: &Shown, rechecked: bool) -> HookState {
-        let Shown { sights, calls, route } = shown;
+        let Shown {
+            sights,
+            calls,
+            route,
+        } = shown;
         let (hook, sight) = (&self.backend.hooks[index], &sights.hooks[index]);
         let passed = match sight {
             Sight::Passed if !hook.reviews.is_empty() => Stage::Review,
             _ if sights.verified => Stage::Tls,
             _ => Stage::Endpoints,
         };
-        let mut state = HookState { warnings: sights.warnings[index].clone(), ..HookState::new(passed) };
+        let mut state = HookState {
+            warnings: sights.warnings[index].clone(),
+            ..HookState::new(passed)
+        };
         let seen = matches!(sight, Sight::Passed);
         let by_itself = if seen { Proof::Direct } else { Proof::None };
         state.proof = match calls.backend {
@@ -200,11 +268,24 @@ impl Case<'_> {
         };
         let finding = match sight {
             Sight::Pending(finding) | Sight::Fault(finding) => Some(finding.clone()),
-            Sight::Doubt(finding, waiver) if !(calls.waives(*waiver, index) && rechecked) => Some(finding.clone()),
+            Sight::Doubt(finding, waiver) if !(calls.waives(*waiver, index) && rechecked) => {
+                Some(finding.clone())
+            }
             // An active sibling's verdict covers the certificate. With none, no call will show it either.
-            Sight::Unseen(skip) if self.is_all_idle() && !self.backend.serving.replicas.is_empty() => {
-                let fix = self.port_forward_fix(sight).unwrap_or_else(|| "run the gate in a pod".into());
-                Some(Finding::new(Cause::Unproven, format!("its certificate is unchecked: {skip}")).fix(fix).unknown())
+            Sight::Unseen(skip)
+                if self.is_all_idle() && !self.backend.serving.replicas.is_empty() =>
+            {
+                let fix = self
+                    .port_forward_fix(sight)
+                    .unwrap_or_else(|| "run the gate in a pod".into());
+                Some(
+                    Finding::new(
+                        Cause::Unproven,
+                        format!("its certificate is unchecked: {skip}"),
+                    )
+                    .fix(fix)
+                    .unknown(),
+                )
             }
             Sight::Passed | Sight::Unseen(_) if hook.idle.is_some() => None,
             _ => self.path_finding(index, shown, state.proof),
@@ -213,18 +294,29 @@ impl Case<'_> {
             (Some(finding), _) if finding.cause != Cause::Unproven => state.proof = by_itself,
             (None, Sight::Doubt(doubt, _)) => {
                 state.waived = Some(doubt.stage);
-                state.warnings.push(format!("{}; but the API server's call went through", doubt.message));
+                state.warnings.push(format!(
+                    "{}; but the API server's call went through",
+                    doubt.message
+                ));
             }
             (None, Sight::Unseen(skip)) if !self.backend.serving.replicas.is_empty() => {
-                state.warnings.push(format!("not every replica was checked: {skip}"));
+                state
+                    .warnings
+                    .push(format!("not every replica was checked: {skip}"));
             }
             (None, _) if hook.idle.is_none() && state.proof < Proof::Called => {
                 state.hint = Some(self.stronger(shown));
-                state
-                    .warnings
-                    .extend(route.excused.iter().map(|error| format!("the API server's Service proxy gets {error:?}")));
                 state.warnings.extend(
-                    calls.hidden.iter().map(|why| format!("the API server's call to it cannot be seen: {why}")),
+                    route
+                        .excused
+                        .iter()
+                        .map(|error| format!("the API server's Service proxy gets {error:?}")),
+                );
+                state.warnings.extend(
+                    calls
+                        .hidden
+                        .iter()
+                        .map(|why| format!("the API server's call to it cannot be seen: {why}")),
                 );
             }
             _ => {}
@@ -234,10 +326,18 @@ impl Case<'_> {
 
     /// The fifth stage, for a webhook that the direct probes have nothing against.
     fn path_finding(&self, index: usize, shown: &Shown, proof: Proof) -> Option<Finding> {
-        let Shown { sights, calls, route } = shown;
+        let Shown {
+            sights,
+            calls,
+            route,
+        } = shown;
         let hanging = calls.hanging_since.map(Failure::Hanging);
-        let failure =
-            calls.hook_faults.get(&index).or(calls.fault.as_ref()).or(route.failure.as_ref()).or(hanging.as_ref());
+        let failure = calls
+            .hook_faults
+            .get(&index)
+            .or(calls.fault.as_ref())
+            .or(route.failure.as_ref())
+            .or(hanging.as_ref());
         if let Some(failure) = failure {
             return Some(explain::failure(self, failure, sights, route));
         }
@@ -245,32 +345,57 @@ impl Case<'_> {
             return Some(busy.clone().at(Stage::ApiServer));
         }
         if !self.settled {
-            return Some(Finding::pending(Stage::ApiServer, "its configuration is less than a second old"));
+            return Some(Finding::pending(
+                Stage::ApiServer,
+                "its configuration is less than a second old",
+            ));
         }
         if calls.open || route.open {
-            return Some(Finding::pending(Stage::ApiServer, "asking the API server to call it"));
+            return Some(Finding::pending(
+                Stage::ApiServer,
+                "asking the API server to call it",
+            ));
         }
         let (hook, sight) = (&self.backend.hooks[index], &sights.hooks[index]);
-        let mut probes = hook.reviews.iter().filter_map(|review| self.backend.reviews[*review].subject.as_ref());
+        let mut probes = hook
+            .reviews
+            .iter()
+            .filter_map(|review| self.backend.reviews[*review].subject.as_ref());
         let unanswered = !matches!(sight, Sight::Passed)
             && probes.any(|(id, probe)| {
-                self.options.expects(probe) != Expect::Answer && !calls.waives(Waiver::Subject(*id), index)
+                self.options.expects(probe) != Expect::Answer
+                    && !calls.waives(Waiver::Subject(*id), index)
             });
         if proof >= self.options.require.max(Proof::Direct) && !unanswered {
             // Only a real call goes through the ClusterIP.
             let lagging = "its endpoints have only just changed, and kube-proxy may lag";
-            return (proof < Proof::Called && !self.rerouted).then(|| Finding::pending(Stage::ApiServer, lagging));
+            return (proof < Proof::Called && !self.rerouted)
+                .then(|| Finding::pending(Stage::ApiServer, lagging));
         }
         let message = match sight {
             _ if unanswered => "nothing shows how it answers the probe".to_owned(),
-            Sight::Unseen(skip) => format!("nothing has reached it: {skip}, and the API server is not seen to call it"),
-            _ => format!("its proof is {}, and --require asks for {}", proof.name(), self.options.require.name()),
+            Sight::Unseen(skip) => {
+                format!("nothing has reached it: {skip}, and the API server is not seen to call it")
+            }
+            _ => format!(
+                "its proof is {}, and --require asks for {}",
+                proof.name(),
+                self.options.require.name()
+            ),
         };
         let stronger = self.stronger(shown);
-        let fix = self.port_forward_fix(sight).map(|fix| format!("{fix}; or, {stronger}")).unwrap_or(stronger);
+        let fix = self
+            .port_forward_fix(sight)
+            .map(|fix| format!("{fix}; or, {stronger}"))
+            .unwrap_or(stronger);
         let finding = Finding::new(Cause::Unproven, message).fix(fix);
-        let could_not_look = calls.forbidden.is_some() || route.forbidden.is_some() || proof == Proof::None;
-        Some(if could_not_look { finding.unknown() } else { finding })
+        let could_not_look =
+            calls.forbidden.is_some() || route.forbidden.is_some() || proof == Proof::None;
+        Some(if could_not_look {
+            finding.unknown()
+        } else {
+            finding
+        })
     }
 
     fn is_all_idle(&self) -> bool {
@@ -293,8 +418,12 @@ impl Case<'_> {
                 format!("for the proof routed, add {permission}")
             }
             (_, Some(permission), _) => format!("for the proof called, add {permission}"),
-            (_, _, Some(why)) => format!("for the proof called, give an object with --probe: {why}"),
-            _ => "the proof called is out of reach, as no harmless request matches its rules".into(),
+            (_, _, Some(why)) => {
+                format!("for the proof called, give an object with --probe: {why}")
+            }
+            _ => {
+                "the proof called is out of reach, as no harmless request matches its rules".into()
+            }
         }
     }
 }

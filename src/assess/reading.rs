@@ -58,19 +58,39 @@ pub struct Question<'a> {
 }
 
 fn unsure(why: String) -> Inconclusive {
-    Inconclusive { why, hidden_by: None }
+    Inconclusive {
+        why,
+        hidden_by: None,
+    }
 }
 
 impl<'a> Question<'a> {
     pub(super) fn new(case: &'a Case<'a>, id: Id, subject: &'a Subject, eligible: &[bool]) -> Self {
-        let hooks = case.backend.hooks.iter().enumerate().filter(|(index, _)| eligible[*index]);
+        let hooks = case
+            .backend
+            .hooks
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| eligible[*index]);
         let reached = hooks
             .map(|(index, hook)| (index, &*hook.webhook, reaches(subject, &hook.webhook)))
             .filter(|(.., m)| *m != Match::No);
-        let is_the_probe =
-            case.backend.reviews.iter().any(|review| review.subject.as_ref().is_some_and(|(own, _)| *own == id));
-        let expect = if is_the_probe { case.options.expects(subject) } else { Expect::Answer };
-        Self { case, subject, expect, reached: reached.collect() }
+        let is_the_probe = case
+            .backend
+            .reviews
+            .iter()
+            .any(|review| review.subject.as_ref().is_some_and(|(own, _)| *own == id));
+        let expect = if is_the_probe {
+            case.options.expects(subject)
+        } else {
+            Expect::Answer
+        };
+        Self {
+            case,
+            subject,
+            expect,
+            reached: reached.collect(),
+        }
     }
 
     pub fn hooks(&self) -> impl Iterator<Item = usize> {
@@ -83,17 +103,25 @@ impl<'a> Question<'a> {
 
     /// The webhooks that must have answered if the request got past those of these kinds.
     pub fn fail_closed(&self, kinds: &[Kind]) -> Vec<usize> {
-        let sure = self
-            .reached
-            .iter()
-            .filter(|(_, hook, matched)| *matched == Match::Yes && !hook.fails_open() && kinds.contains(&hook.kind));
+        let sure = self.reached.iter().filter(|(_, hook, matched)| {
+            *matched == Match::Yes && !hook.fails_open() && kinds.contains(&hook.kind)
+        });
         sure.map(|(index, ..)| *index).collect()
     }
 
     /// Every webhook in the cluster with this name that may see the subject.
     pub fn namesakes(&self, name: &str) -> Option<Vec<&'a Webhook>> {
-        let named = self.case.everyone?.iter().filter(|other| other.name == name);
-        Some(named.filter(|other| reaches(self.subject, other) != Match::No).map(|other| &**other).collect())
+        let named = self
+            .case
+            .everyone?
+            .iter()
+            .filter(|other| other.name == name);
+        Some(
+            named
+                .filter(|other| reaches(self.subject, other) != Match::No)
+                .map(|other| &**other)
+                .collect(),
+        )
     }
 
     pub fn read(&self, call: &Call) -> Reading {
@@ -103,10 +131,13 @@ impl<'a> Question<'a> {
         };
         match (&reading, &call.moved) {
             (Reading::Reached(_), Some(Ok(moved))) => self.read_counters(moved, call),
-            (Reading::Reached(_), Some(Err(ApiError::Forbidden))) => Reading::Forbidden(Permission::url("/metrics")),
-            (Reading::Reached(_), Some(Err(error @ (ApiError::Status(401 | 429, _) | ApiError::Unreachable(_))))) => {
-                Reading::Busy(error.finding(&Permission::url("/metrics")))
+            (Reading::Reached(_), Some(Err(ApiError::Forbidden))) => {
+                Reading::Forbidden(Permission::url("/metrics"))
             }
+            (
+                Reading::Reached(_),
+                Some(Err(error @ (ApiError::Status(401 | 429, _) | ApiError::Unreachable(_)))),
+            ) => Reading::Busy(error.finding(&Permission::url("/metrics"))),
             _ => reading,
         }
     }
@@ -114,7 +145,8 @@ impl<'a> Question<'a> {
     /// As `read`, once this very request has failed at the backend. It is then known to pass the `matchConditions` of
     /// a webhook that fails closed, so its admission is proof.
     pub fn read_after_an_error(&self, call: &Call) -> Reading {
-        let certain = self.case.everyone.is_some() && reply::progress(&call.reply) == Progress::Admitted;
+        let certain =
+            self.case.everyone.is_some() && reply::progress(&call.reply) == Progress::Admitted;
         match self.read(call) {
             Reading::Reached(_) if certain => Reading::Proves(Vec::new()),
             reading => reading,
@@ -131,12 +163,18 @@ impl<'a> Question<'a> {
 
     fn hidden(&self, name: &str, what: &str) -> Reading {
         let why = Inconclusive {
-            why: format!("another webhook, {}, {what} {} first", quoted(name), self.subject),
+            why: format!(
+                "another webhook, {}, {what} {} first",
+                quoted(name),
+                self.subject
+            ),
             hidden_by: Some(name.into()),
         };
         // Validating webhooks all run, side by side, once every mutating one has answered.
         match self.namesakes(name) {
-            Some(all) if !all.is_empty() && all.iter().all(|other| other.kind == Kind::Validating) => {
+            Some(all)
+                if !all.is_empty() && all.iter().all(|other| other.kind == Kind::Validating) =>
+            {
                 self.passed(&[Kind::Mutating], Reading::Reached(why))
             }
             _ => Reading::Missed(why),
@@ -146,14 +184,19 @@ impl<'a> Question<'a> {
     fn read_dry_run(&self, call: &Call) -> Reading {
         let subject = self.subject;
         let first = |wanted: &dyn Fn(&Webhook) -> bool| {
-            self.reached.iter().find(|(_, hook, _)| wanted(hook)).map(|(index, ..)| *index)
+            self.reached
+                .iter()
+                .find(|(_, hook, _)| wanted(hook))
+                .map(|(index, ..)| *index)
         };
         let mutating = first(&|hook| hook.kind == Kind::Mutating);
         match reply::progress(&call.reply) {
             Progress::Admitted => match first(&|hook| hook.coverage().is_some()) {
                 Some(index) if self.expect == Expect::Deny => Reading::Fails(
                     Some(index),
-                    Failure::Unexpected(format!("the API server admits {subject}, and --expect is deny")),
+                    Failure::Unexpected(format!(
+                        "the API server admits {subject}, and --expect is deny"
+                    )),
                 ),
                 _ => self.passed(
                     &Kind::ALL,
@@ -163,32 +206,52 @@ impl<'a> Question<'a> {
                 ),
             },
             Progress::Invalid(message) => {
-                let why = unsure(format!("{subject} is refused as invalid: {}", quoted(message)));
+                let why = unsure(format!(
+                    "{subject} is refused as invalid: {}",
+                    quoted(message)
+                ));
                 self.passed(
                     &[Kind::Mutating],
-                    if mutating.is_some() { Reading::Reached(why) } else { Reading::Missed(why) },
+                    if mutating.is_some() {
+                        Reading::Reached(why)
+                    } else {
+                        Reading::Missed(why)
+                    },
                 )
             }
             Progress::Denied { webhook, message } => match self.speaker(webhook) {
                 Some(_) if self.expect == Expect::Allow => {
-                    let message = format!("it denies {subject}, and --expect is allow: {}", quoted(message));
+                    let message = format!(
+                        "it denies {subject}, and --expect is allow: {}",
+                        quoted(message)
+                    );
                     Reading::Fails(self.named(webhook), Failure::Unexpected(message))
                 }
                 Some(hooks) => Reading::Proves(hooks),
                 None => self.hidden(webhook, "denied"),
             },
             Progress::CallFailed { webhook, detail } => {
-                match self.named(webhook).filter(|_| self.is_about_us(webhook, detail)) {
+                match self
+                    .named(webhook)
+                    .filter(|_| self.is_about_us(webhook, detail))
+                {
                     Some(index) => failed(index, detail),
                     None => self.hidden(webhook, "failed on"),
                 }
             }
-            Progress::ConversionFailed { group, kind, detail } => {
+            Progress::ConversionFailed {
+                group,
+                kind,
+                detail,
+            } => {
                 match first(
                     &|hook| matches!(&hook.role, Role::Conversion { group: g, kind: k, .. } if g == group && k == kind),
                 ) {
                     Some(index) => failed(index, detail),
-                    None => Reading::Missed(unsure(format!("the conversion webhook of {} failed first", quoted(kind)))),
+                    None => Reading::Missed(unsure(format!(
+                        "the conversion webhook of {} failed first",
+                        quoted(kind)
+                    ))),
                 }
             }
             Progress::PatchFailed(message) => {
@@ -202,11 +265,15 @@ impl<'a> Question<'a> {
                     Some(index) if patchers.count() == 1 => {
                         failed(index, &format!("invalid webhook response: {message}"))
                     }
-                    _ => Reading::Missed(unsure(format!("some webhook's patch fails on {subject}"))),
+                    _ => {
+                        Reading::Missed(unsure(format!("some webhook's patch fails on {subject}")))
+                    }
                 }
             }
             Progress::Forbidden => Reading::Forbidden(subject.permission()),
-            Progress::Refused(message) => Reading::Missed(unsure(format!("{subject} is refused: {}", quoted(message)))),
+            Progress::Refused(message) => {
+                Reading::Missed(unsure(format!("{subject} is refused: {}", quoted(message))))
+            }
             Progress::Busy(error) => Reading::Busy(error.finding(&subject.permission())),
         }
     }
@@ -224,12 +291,25 @@ impl<'a> Question<'a> {
         let (index, all) = (self.named(name)?, self.namesakes(name)?);
         all.iter()
             .all(|other| self.case.backend.serves(other))
-            .then(|| if all.len() == 1 { vec![index] } else { Vec::new() })
+            .then(|| {
+                if all.len() == 1 {
+                    vec![index]
+                } else {
+                    Vec::new()
+                }
+            })
     }
 
     fn is_about_us(&self, name: &str, detail: &str) -> bool {
         match (reply::split_url(detail).0, &self.case.backend.destination) {
-            (Some(url), Destination::Service { namespace, name, port }) if url.contains(".svc:") => {
+            (
+                Some(url),
+                Destination::Service {
+                    namespace,
+                    name,
+                    port,
+                },
+            ) if url.contains(".svc:") => {
                 url.starts_with(&format!("https://{name}.{namespace}.svc:{port}/"))
             }
             // With no way to tell, a failure under its name keeps the gate shut.
@@ -241,7 +321,9 @@ impl<'a> Question<'a> {
     fn read_counters(&self, moved: &Counters, call: &Call) -> Reading {
         let (mut proved, mut any) = (Vec::new(), false);
         for (index, hook, _) in &self.reached {
-            let Some(count) = moved.get(&(hook.kind, hook.name.clone())) else { continue };
+            let Some(count) = moved.get(&(hook.kind, hook.name.clone())) else {
+                continue;
+            };
             let namesakes: Vec<_> = self
                 .case
                 .everyone
@@ -249,11 +331,20 @@ impl<'a> Question<'a> {
                 .flatten()
                 .filter(|w| w.kind == hook.kind && w.name == hook.name)
                 .collect();
-            if namesakes.is_empty() || !namesakes.iter().all(|other| self.case.backend.serves(other)) {
+            if namesakes.is_empty()
+                || !namesakes
+                    .iter()
+                    .all(|other| self.case.backend.serves(other))
+            {
                 continue;
             }
             if count.failed > 0 {
-                return Reading::Fails(Some(*index), Failure::Counted { timed_out: call.took >= hook.timeout });
+                return Reading::Fails(
+                    Some(*index),
+                    Failure::Counted {
+                        timed_out: call.took >= hook.timeout,
+                    },
+                );
             }
             any = true;
             proved.extend((namesakes.len() == 1).then_some(*index));
@@ -261,7 +352,10 @@ impl<'a> Question<'a> {
         if any && self.expect != Expect::Deny {
             return Reading::Proves(proved);
         }
-        Reading::Missed(unsure(format!("no counter that is only its own moved for {}", self.subject)))
+        Reading::Missed(unsure(format!(
+            "no counter that is only its own moved for {}",
+            self.subject
+        )))
     }
 
     fn read_discovery(&self, call: &Call) -> Reading {
@@ -270,17 +364,29 @@ impl<'a> Question<'a> {
         };
         let response = match &call.reply {
             Ok(response) => response,
-            Err(ApiError::TimedOut) => return failed(index, "error trying to reach service: timed out"),
+            Err(ApiError::TimedOut) => {
+                return failed(index, "error trying to reach service: timed out");
+            }
             Err(error) => return Reading::Busy(error.finding(&self.subject.permission())),
         };
         let message = reply::message(response);
-        match (response.code, &self.case.backend.hooks[index].registration.trouble) {
+        match (
+            response.code,
+            &self.case.backend.hooks[index].registration.trouble,
+        ) {
             (200..300, _) => Reading::Proves(vec![index]),
-            (429, _) => Reading::Busy(ApiError::Status(429, quoted(message)).finding(&self.subject.permission())),
+            (429, _) => Reading::Busy(
+                ApiError::Status(429, quoted(message)).finding(&self.subject.permission()),
+            ),
             _ if message.contains("error trying to reach service") => failed(index, message),
             (_, Some(trouble)) => Reading::Fails(Some(index), Failure::Error(trouble.clone())),
-            (403, _) if !message.contains("system:anonymous") => Reading::Forbidden(self.subject.permission()),
-            (code, _) => failed(index, &format!("bad status from the aggregated API: {code} {message}")),
+            (403, _) if !message.contains("system:anonymous") => {
+                Reading::Forbidden(self.subject.permission())
+            }
+            (code, _) => failed(
+                index,
+                &format!("bad status from the aggregated API: {code} {message}"),
+            ),
         }
     }
 }

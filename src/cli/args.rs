@@ -54,9 +54,15 @@ pub enum OnTimeout {
 }
 
 /// A parser for a library enum, which keeps clap out of the library's public types.
-fn one_of<T: Copy + Send + Sync + 'static>(values: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
+fn one_of<T: Copy + Send + Sync + 'static>(
+    values: &'static [(&'static str, T)],
+) -> impl TypedValueParser<Value = T> {
     let find = move |word: String| {
-        values.iter().find(|(name, _)| *name == word).map(|(_, value)| *value).ok_or("unknown value")
+        values
+            .iter()
+            .find(|(name, _)| *name == word)
+            .map(|(_, value)| *value)
+            .ok_or("unknown value")
     };
     PossibleValuesParser::new(values.iter().map(|(name, _)| name)).try_map(find)
 }
@@ -68,13 +74,24 @@ pub struct Common {
     pub targets: Vec<String>,
 
     /// The webhook configurations with these labels
-    #[arg(short = 'l', long, env = "WEBHOOK_AWAIT_SELECTOR", help_heading = "More targets")]
+    #[arg(
+        short = 'l',
+        long,
+        env = "WEBHOOK_AWAIT_SELECTOR",
+        help_heading = "More targets"
+    )]
     pub selector: Option<String>,
     /// Every webhook in the cluster
     #[arg(long, env = "WEBHOOK_AWAIT_ALL", value_parser = BoolishValueParser::new(), help_heading = "More targets")]
     pub all: bool,
     /// What these manifests need: a file, a folder, or - for standard input
-    #[arg(short, long, value_name = "FILE", env = "WEBHOOK_AWAIT_FILENAME", help_heading = "More targets")]
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        env = "WEBHOOK_AWAIT_FILENAME",
+        help_heading = "More targets"
+    )]
     pub filename: Vec<PathBuf>,
     /// Read the folders of -f and --probe recursively
     #[arg(short = 'R', long, env = "WEBHOOK_AWAIT_RECURSIVE", value_parser = BoolishValueParser::new(), help_heading = "More targets")]
@@ -93,7 +110,12 @@ pub struct Common {
     #[arg(short, long, env = "WEBHOOK_AWAIT_NAMESPACE", help_heading = "Cluster")]
     pub namespace: Option<String>,
     /// The kubeconfig to use
-    #[arg(long, value_name = "FILE", env = "WEBHOOK_AWAIT_KUBECONFIG", help_heading = "Cluster")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "WEBHOOK_AWAIT_KUBECONFIG",
+        help_heading = "Cluster"
+    )]
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use
     #[arg(long, env = "WEBHOOK_AWAIT_CONTEXT", help_heading = "Cluster")]
@@ -110,7 +132,13 @@ pub struct Common {
     #[arg(long, value_name = "DURATION", default_value = "0s", env = "WEBHOOK_AWAIT_STABLE_FOR", value_parser = duration::parse, allow_hyphen_values = true, help_heading = "Readiness")]
     pub stable_for: Duration,
     /// How many ready endpoints each Service needs
-    #[arg(long, value_name = "N", default_value_t = 1, env = "WEBHOOK_AWAIT_MIN_READY", help_heading = "Readiness")]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 1,
+        env = "WEBHOOK_AWAIT_MIN_READY",
+        help_heading = "Readiness"
+    )]
     pub min_ready: usize,
     /// Open even while a rollout is replacing the pods
     #[arg(long, env = "WEBHOOK_AWAIT_IGNORE_ROLLOUT", value_parser = BoolishValueParser::new(), help_heading = "Readiness")]
@@ -130,17 +158,32 @@ pub struct Common {
     pub on_timeout: OnTimeout,
 
     /// Send these objects in place of a made-up one
-    #[arg(long, value_name = "FILE", env = "WEBHOOK_AWAIT_PROBE", help_heading = "Probes")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "WEBHOOK_AWAIT_PROBE",
+        help_heading = "Probes"
+    )]
     pub probe: Vec<PathBuf>,
     /// The answer that the probe must draw
     #[arg(long, value_name = "ANSWER", default_value = "answer", env = "WEBHOOK_AWAIT_EXPECT", help_heading = "Probes",
           value_parser = one_of(&[("answer", Expect::Answer), ("allow", Expect::Allow), ("deny", Expect::Deny)]))]
     pub expect: Expect,
     /// The resource to try first in dry runs; rbac grants create on it
-    #[arg(long, value_name = "PLURAL[.GROUP]", env = "WEBHOOK_AWAIT_PROBE_RESOURCE", help_heading = "Probes")]
+    #[arg(
+        long,
+        value_name = "PLURAL[.GROUP]",
+        env = "WEBHOOK_AWAIT_PROBE_RESOURCE",
+        help_heading = "Probes"
+    )]
     pub probe_resource: Option<String>,
     /// The namespace to try first in dry runs; rbac grants create only there
-    #[arg(long, value_name = "NAMESPACE", env = "WEBHOOK_AWAIT_PROBE_NAMESPACE", help_heading = "Probes")]
+    #[arg(
+        long,
+        value_name = "NAMESPACE",
+        env = "WEBHOOK_AWAIT_PROBE_NAMESPACE",
+        help_heading = "Probes"
+    )]
     pub probe_namespace: Option<String>,
 
     /// The format of the report
@@ -160,7 +203,12 @@ pub struct Common {
     #[arg(short, long, env = "WEBHOOK_AWAIT_VERBOSE", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     pub verbose: bool,
     /// Write the cause to this file too [default in a pod: /dev/termination-log]
-    #[arg(long, value_name = "FILE", env = "WEBHOOK_AWAIT_TERMINATION_LOG", help_heading = "Output")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "WEBHOOK_AWAIT_TERMINATION_LOG",
+        help_heading = "Output"
+    )]
     pub termination_log: Option<PathBuf>,
 }
 
@@ -185,9 +233,23 @@ pub struct Rbac {
 /// The parser, under the name that the program was started by.
 pub fn command(program: &str) -> Command {
     // A template that renders an empty variable means to leave it unset.
-    let is_empty = |arg: &clap::Arg| arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    let is_empty = |arg: &clap::Arg| {
+        arg.get_env()
+            .and_then(std::env::var_os)
+            .is_some_and(|value| value.is_empty())
+    };
     let command = Cli::command().mut_subcommands(|action| {
-        action.mut_args(|arg| if is_empty(&arg) { arg.env(None) } else { arg.hide_env_values(true) })
+        action.mut_args(|arg| {
+            if is_empty(&arg) {
+                arg.env(None)
+            } else {
+                arg.hide_env_values(true)
+            }
+        })
     });
-    if program.starts_with("kubectl-") { command.bin_name("kubectl webhook-await") } else { command }
+    if program.starts_with("kubectl-") {
+        command.bin_name("kubectl webhook-await")
+    } else {
+        command
+    }
 }

@@ -23,18 +23,29 @@ pub struct Stream {
 impl Stream {
     pub fn new(mut sink: impl Write + IsTerminal + std::os::fd::AsFd + Send + 'static) -> Self {
         let capable = sink.is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb");
-        let size =
-            terminal_size_of(&sink).map(|(Width(width), Height(height))| (usize::from(width), usize::from(height)));
+        let size = terminal_size_of(&sink)
+            .map(|(Width(width), Height(height))| (usize::from(width), usize::from(height)));
         let color = capable && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let (queue, texts) = sync_channel::<String>(1024);
         let (finish, done) = oneshot::channel();
         thread::spawn(move || {
-            let written =
-                texts.into_iter().try_for_each(|text| sink.write_all(text.as_bytes()).and_then(|()| sink.flush()));
+            let written = texts
+                .into_iter()
+                .try_for_each(|text| sink.write_all(text.as_bytes()).and_then(|()| sink.flush()));
             let _ = finish.send(written);
         });
-        let height = size.filter(|(width, _)| capable && *width >= 60).map(|(_, height)| height);
-        Self { style: Style { width: size.map(|(width, _)| width), color }, height, queue, done }
+        let height = size
+            .filter(|(width, _)| capable && *width >= 60)
+            .map(|(_, height)| height);
+        Self {
+            style: Style {
+                width: size.map(|(width, _)| width),
+                color,
+            },
+            height,
+            queue,
+            done,
+        }
     }
 
     /// Text that nobody reads is dropped.
@@ -59,12 +70,20 @@ pub struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     pub fn new(stream: &'a Stream, verbose: bool, timeout: Option<Duration>) -> Self {
-        Self { stream, narrator: Narrator::new(verbose), timeout, drawn: Vec::new() }
+        Self {
+            stream,
+            narrator: Narrator::new(verbose),
+            timeout,
+            drawn: Vec::new(),
+        }
     }
 
     pub fn show(&mut self, report: &Report) {
         let lines = self.narrator.lines(report);
-        let view = self.stream.height.map(|height| progress::live(report, self.timeout, self.stream.style, height));
+        let view = self
+            .stream
+            .height
+            .map(|height| progress::live(report, self.timeout, self.stream.style, height));
         self.draw(&lines, view.unwrap_or_default());
     }
 
@@ -72,7 +91,11 @@ impl<'a> Progress<'a> {
         if lines.is_empty() && view == self.drawn {
             return;
         }
-        let mut text = if self.drawn.is_empty() { String::new() } else { format!("\x1b[{}F\x1b[J", self.drawn.len()) };
+        let mut text = if self.drawn.is_empty() {
+            String::new()
+        } else {
+            format!("\x1b[{}F\x1b[J", self.drawn.len())
+        };
         text.extend(lines.iter().chain(&view).flat_map(|line| [line, "\n"]));
         self.stream.write(text);
         self.drawn = view;

@@ -8,15 +8,26 @@ use crate::model::Error;
 use crate::rules::manifest::LARGEST;
 
 /// Gives each file's name and content to `each`, one at a time.
-pub fn read(paths: &[PathBuf], recursive: bool, each: &mut dyn FnMut(&str, &[u8])) -> Result<(), Error> {
+pub fn read(
+    paths: &[PathBuf],
+    recursive: bool,
+    each: &mut dyn FnMut(&str, &[u8]),
+) -> Result<(), Error> {
     for path in paths {
         let name = path.to_string_lossy();
         if name.contains("://") {
-            return Err(Error::file(&name, None, "the gate does not fetch URLs; pipe it to -f -"));
+            return Err(Error::file(
+                &name,
+                None,
+                "the gate does not fetch URLs; pipe it to -f -",
+            ));
         }
         if name == "-" || !path.is_dir() {
-            let (name, content) =
-                if name == "-" { ("standard input", content(io::stdin())) } else { (&*name, content_of(path)) };
+            let (name, content) = if name == "-" {
+                ("standard input", content(io::stdin()))
+            } else {
+                (&*name, content_of(path))
+            };
             let content = content.map_err(|error| Error::file(name, None, error))?;
             // A `helm template` that failed must not open the gate.
             if content.trim_ascii().is_empty() {
@@ -27,7 +38,11 @@ pub fn read(paths: &[PathBuf], recursive: bool, each: &mut dyn FnMut(&str, &[u8]
         }
         let files = manifests_in(path, recursive)?;
         if files.is_empty() {
-            return Err(Error::file(&name, None, "it holds no .yaml, .yml or .json file; -R reads the folders in it"));
+            return Err(Error::file(
+                &name,
+                None,
+                "it holds no .yaml, .yml or .json file; -R reads the folders in it",
+            ));
         }
         let mut all_empty = true;
         for file in files {
@@ -56,18 +71,25 @@ fn content(source: impl Read) -> io::Result<Vec<u8>> {
 
 fn manifests_in(folder: &Path, recursive: bool) -> Result<Vec<PathBuf>, Error> {
     let unreadable = |error: io::Error| Error::file(&folder.to_string_lossy(), None, error);
-    let mut entries: Vec<_> = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<_>>).map_err(unreadable)?;
+    let mut entries: Vec<_> = fs::read_dir(folder)
+        .and_then(Iterator::collect::<io::Result<_>>)
+        .map_err(unreadable)?;
     entries.sort_by_key(fs::DirEntry::file_name);
     let mut files = Vec::new();
     for entry in entries {
         let path = entry.path();
         // Links to folders are not followed, so a loop of them ends.
         if entry.file_type().map_err(unreadable)?.is_dir() {
-            files.extend(if recursive { manifests_in(&path, true)? } else { Vec::new() });
-        } else if path
-            .extension()
-            .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known))
-        {
+            files.extend(if recursive {
+                manifests_in(&path, true)?
+            } else {
+                Vec::new()
+            });
+        } else if path.extension().is_some_and(|extension| {
+            ["yaml", "yml", "json"]
+                .iter()
+                .any(|known| extension == *known)
+        }) {
             files.push(path);
         }
     }

@@ -54,17 +54,28 @@ pub async fn run() -> io::Result<u8> {
         .map(PathBuf::from)
         .and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
     let mut command = args::command(&program.unwrap_or_default());
-    let cli = Cli::from_arg_matches(&command.get_matches_mut()).unwrap_or_else(|error| error.exit());
+    let cli =
+        Cli::from_arg_matches(&command.get_matches_mut()).unwrap_or_else(|error| error.exit());
 
     let (out, err) = (Stream::new(io::stdout()), Stream::new(io::stderr()));
     let mut deadline = None;
     let is_gate = matches!(cli.command, Action::Wait(_) | Action::Check(_));
-    let mode = if matches!(cli.command, Action::Check(_)) { Mode::Check } else { Mode::Wait };
+    let mode = if matches!(cli.command, Action::Check(_)) {
+        Mode::Check
+    } else {
+        Mode::Wait
+    };
     let outcome = match cli.command {
         Action::Wait(common) | Action::Check(common) => {
             deadline = Some(started + common.timeout).filter(|_| !common.timeout.is_zero());
             let log = common.termination_log.clone();
-            let run = Run { mode, started, deadline, style: out.style, err: &err };
+            let run = Run {
+                mode,
+                started,
+                deadline,
+                style: out.style,
+                err: &err,
+            };
             run.gate(common.into(), &mut signals)
                 .await
                 .inspect_err(|error| write_termination_log(log.as_deref(), &error.to_string()))
@@ -74,7 +85,11 @@ pub async fn run() -> io::Result<u8> {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command, "webhook-await", &mut script);
             // clap_complete spells a hyphen in the program's name in two ways for Bash, so no subcommand would match.
-            Ok((READY, String::from_utf8_lossy(&script).replace("webhook__subcmd__await", "webhook__await")))
+            Ok((
+                READY,
+                String::from_utf8_lossy(&script)
+                    .replace("webhook__subcmd__await", "webhook__await"),
+            ))
         }
     };
     let (status, text) = outcome.unwrap_or_else(|error| {
@@ -90,7 +105,10 @@ pub async fn run() -> io::Result<u8> {
         () = until(deadline.map(|deadline| deadline.max(Instant::now() + FLUSH))) => Ok(()),
         () = async { signals.received().await; sleep(FLUSH).await } => Ok(()),
     };
-    if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+    if let Some(error) = written
+        .err()
+        .filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
+    {
         // A verdict stands whether or not anyone reads it, but RBAC that was not written is a failure.
         if !is_gate {
             return Err(error);
@@ -138,10 +156,21 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// Returns the exit status and the report.
-    async fn gate(&self, common: Arc<Common>, signals: &mut Signals) -> Result<(u8, String), Error> {
-        let Common { quiet, verbose, on_timeout, .. } = *common;
-        let untargeted =
-            common.targets.is_empty() && common.selector.is_none() && common.filename.is_empty() && !common.all;
+    async fn gate(
+        &self,
+        common: Arc<Common>,
+        signals: &mut Signals,
+    ) -> Result<(u8, String), Error> {
+        let Common {
+            quiet,
+            verbose,
+            on_timeout,
+            ..
+        } = *common;
+        let untargeted = common.targets.is_empty()
+            && common.selector.is_none()
+            && common.filename.is_empty()
+            && !common.all;
         let (flags, everything) = (common.clone(), untargeted && self.mode == Mode::Check);
         // Standard input or a named pipe may never end.
         let building = tokio::task::spawn_blocking(move || {
@@ -161,7 +190,9 @@ impl Run<'_> {
                 progress.show(report);
             }
         };
-        let report = gate.run(self.mode, self.started, signals.received(), show).await;
+        let report = gate
+            .run(self.mode, self.started, signals.received(), show)
+            .await;
         let status = match report.outcome() {
             Outcome::Ready => READY,
             _ if on_timeout == OnTimeout::Continue => READY,
@@ -175,7 +206,10 @@ impl Run<'_> {
         };
         write_termination_log(common.termination_log.as_deref(), last_words.trim_start());
         let text = match common.output {
-            Format::Json => format!("{}\n", serde_json::to_string_pretty(&report).unwrap_or_default()),
+            Format::Json => format!(
+                "{}\n",
+                serde_json::to_string_pretty(&report).unwrap_or_default()
+            ),
             Format::Text if quiet && report.ready => String::new(),
             Format::Text => text::render(&report, verbose || self.mode == Mode::Check, self.style),
         };
@@ -184,7 +218,14 @@ impl Run<'_> {
 }
 
 fn builder(common: &Common) -> Result<Builder, Error> {
-    if common.filename.iter().chain(&common.probe).filter(|path| path.as_os_str() == "-").count() > 1 {
+    if common
+        .filename
+        .iter()
+        .chain(&common.probe)
+        .filter(|path| path.as_os_str() == "-")
+        .count()
+        > 1
+    {
         return Err(Error::option("-", "standard input can be read only once"));
     }
     let mut builder = Gate::builder()
@@ -201,8 +242,15 @@ fn builder(common: &Common) -> Result<Builder, Error> {
     builder = common.namespace.iter().fold(builder, Builder::namespace);
     builder = common.kubeconfig.iter().fold(builder, Builder::kubeconfig);
     builder = common.context.iter().fold(builder, Builder::context);
-    builder = common.probe_resource.as_deref().into_iter().fold(builder, Builder::probe_resource);
-    builder = common.probe_namespace.iter().fold(builder, Builder::probe_namespace);
+    builder = common
+        .probe_resource
+        .as_deref()
+        .into_iter()
+        .fold(builder, Builder::probe_resource);
+    builder = common
+        .probe_namespace
+        .iter()
+        .fold(builder, Builder::probe_namespace);
     builder = if common.all { builder.all() } else { builder };
     files::read(&common.filename, common.recursive, &mut |name, content| {
         builder = std::mem::take(&mut builder).manifests(name, content)
@@ -217,19 +265,30 @@ fn grant(rbac: &Rbac) -> Result<String, Error> {
     let common = &rbac.common;
     let options = builder(common)?.into_options()?;
     if !is_dns_name(&rbac.service_account) {
-        return Err(Error::option("--service-account", format!("{:?} is not a valid name", rbac.service_account)));
+        return Err(Error::option(
+            "--service-account",
+            format!("{:?} is not a valid name", rbac.service_account),
+        ));
     }
-    let needs_create = !options.targets.iter().all(|target| matches!(target, Target::Named(Kind::ApiService, _)));
+    let needs_create = !options
+        .targets
+        .iter()
+        .all(|target| matches!(target, Target::Named(Kind::ApiService, _)));
     if options.require == Proof::Called && needs_create && options.probe_resource.is_none() {
         return Err(Error::option(
             "--require called",
             "it needs --probe-resource, to name a resource that the webhook's rules cover",
         ));
     }
-    let source = Source { kubeconfig: common.kubeconfig.clone(), context: common.context.clone() };
+    let source = Source {
+        kubeconfig: common.kubeconfig.clone(),
+        context: common.context.clone(),
+    };
     let namespace = match options.namespace.clone() {
         Some(namespace) => namespace,
-        None => source.load()?.map_or_else(|| "default".into(), |(_, vantage)| vantage.namespace),
+        None => source
+            .load()?
+            .map_or_else(|| "default".into(), |(_, vantage)| vantage.namespace),
     };
     let (account, service_ports) = (&rbac.service_account, &rbac.service_port);
     let objects = Grant {
@@ -242,17 +301,24 @@ fn grant(rbac: &Rbac) -> Result<String, Error> {
     }
     .objects();
     match common.output {
-        Format::Json => Ok(format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": objects}))),
-        Format::Text => {
-            serde_saphyr::to_string_multiple(&objects).map_err(|error| Error::option("--output", error.to_string()))
-        }
+        Format::Json => Ok(format!(
+            "{:#}\n",
+            json!({"apiVersion": "v1", "kind": "List", "items": objects})
+        )),
+        Format::Text => serde_saphyr::to_string_multiple(&objects)
+            .map_err(|error| Error::option("--output", error.to_string())),
     }
 }
 
 /// The kubelet makes the default file, so where it is missing this is not a pod.
 fn write_termination_log(named: Option<&Path>, text: &str) {
     let path = named.unwrap_or(Path::new("/dev/termination-log"));
-    if let Ok(mut file) = OpenOptions::new().write(true).truncate(true).create(named.is_some()).open(path) {
+    if let Ok(mut file) = OpenOptions::new()
+        .write(true)
+        .truncate(true)
+        .create(named.is_some())
+        .open(path)
+    {
         let _ = file.write_all(&text.as_bytes()[..text.floor_char_boundary(TERMINATION_LOG_BYTES)]);
     }
 }

@@ -83,24 +83,34 @@ impl Decoder {
         Self {
             list: |input| {
                 let list: List<T> = serde_json::from_reader(input)?;
-                Ok((list.items.into_iter().flatten().map(Into::into).collect(), list.metadata.resource_version))
+                Ok((
+                    list.items.into_iter().flatten().map(Into::into).collect(),
+                    list.metadata.resource_version,
+                ))
             },
-            event: |input| Ok(serde_json::from_reader::<_, WatchEvent<T>>(input)?.object.into()),
+            event: |input| {
+                Ok(serde_json::from_reader::<_, WatchEvent<T>>(input)?
+                    .object
+                    .into())
+            },
         }
     }
 
     fn new(what: Watched) -> Self {
         match what {
-            Watched::Registrations(Kind::Mutating | Kind::Validating) => Self::of::<Configuration>(),
+            Watched::Registrations(Kind::Mutating | Kind::Validating) => {
+                Self::of::<Configuration>()
+            }
             Watched::Registrations(Kind::Conversion) => Self::of::<Crd>(),
             Watched::Registrations(Kind::ApiService) => Self::of::<ApiService>(),
             Watched::Namespaces => Self::of::<Namespace>(),
             Watched::Services => Self::of::<Service>(),
             Watched::EndpointSlices => Self::of::<EndpointSlice>(),
             Watched::Pods => Self::of::<Pod>(),
-            Watched::Deployments | Watched::ReplicaSets | Watched::StatefulSets | Watched::DaemonSets => {
-                Self::of::<Workload>()
-            }
+            Watched::Deployments
+            | Watched::ReplicaSets
+            | Watched::StatefulSets
+            | Watched::DaemonSets => Self::of::<Workload>(),
             Watched::Events => Self::of::<Event>(),
             Watched::NetworkPolicies => Self::of::<NetworkPolicy>(),
         }
@@ -110,21 +120,36 @@ impl Decoder {
 impl Feed {
     pub async fn run(self) {
         match &self.query {
-            Query::Watch { what, namespace, filter } => {
+            Query::Watch {
+                what,
+                namespace,
+                filter,
+            } => {
                 let (group, plural) = what.names();
-                let scope =
-                    namespace.as_ref().map(|name| format!("/namespaces/{}", url_encoded(name))).unwrap_or_default();
+                let scope = namespace
+                    .as_ref()
+                    .map(|name| format!("/namespaces/{}", url_encoded(name)))
+                    .unwrap_or_default();
                 let selector = match filter {
                     Filter::All => String::new(),
-                    Filter::Name(name) => format!("fieldSelector={}", url_encoded(&format!("metadata.name={name}"))),
+                    Filter::Name(name) => format!(
+                        "fieldSelector={}",
+                        url_encoded(&format!("metadata.name={name}"))
+                    ),
                     Filter::Labels(labels) => format!("labelSelector={}", url_encoded(labels)),
                     Filter::Warnings => "fieldSelector=type%3DWarning".into(),
                 };
-                self.follow(&format!("{}{scope}/{plural}?{selector}", api_path(group, "v1")), Decoder::new(*what))
-                    .await;
+                self.follow(
+                    &format!("{}{scope}/{plural}?{selector}", api_path(group, "v1")),
+                    Decoder::new(*what),
+                )
+                .await;
             }
             Query::Groups => {
-                self.fetch("/apis", |input| Ok(serde_json::from_reader::<_, GroupList>(input)?.into())).await
+                self.fetch("/apis", |input| {
+                    Ok(serde_json::from_reader::<_, GroupList>(input)?.into())
+                })
+                .await
             }
             Query::Resources(group, version) => {
                 self.fetch(&api_path(group, version), |input| {
@@ -133,19 +158,34 @@ impl Feed {
                 .await;
             }
             Query::Samples(crd) => {
-                let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}", url_encoded(crd));
-                self.fetch(&path, |input| Ok(serde_json::from_reader::<_, Definition>(input)?.samples().into())).await;
+                let path = format!(
+                    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
+                    url_encoded(crd)
+                );
+                self.fetch(&path, |input| {
+                    Ok(serde_json::from_reader::<_, Definition>(input)?
+                        .samples()
+                        .into())
+                })
+                .await;
             }
         }
     }
 
     async fn tell(&self, update: Update) {
         // The gate drops the feed before it drops the receiver.
-        let _ = self.updates.send((self.query.clone(), self.serial, update)).await;
+        let _ = self
+            .updates
+            .send((self.query.clone(), self.serial, update))
+            .await;
     }
 
     async fn fail(&self, error: ApiError, failures: u32) {
-        let schedule = if error == ApiError::Forbidden { AFTER_FORBIDDEN } else { AFTER_ERROR };
+        let schedule = if error == ApiError::Forbidden {
+            AFTER_FORBIDDEN
+        } else {
+            AFTER_ERROR
+        };
         self.tell(Update::Failed(error)).await;
         sleep(schedule.pause(failures)).await;
     }
@@ -155,8 +195,16 @@ impl Feed {
         path: &str,
         parser: fn(Input) -> io::Result<T>,
     ) -> Result<(T, Option<jiff::Timestamp>), ApiError> {
-        let opened =
-            self.api.pooled().await?.open(Harmless::Get { path, accept: "application/json", gzip: true }).await?;
+        let opened = self
+            .api
+            .pooled()
+            .await?
+            .open(Harmless::Get {
+                path,
+                accept: "application/json",
+                gzip: true,
+            })
+            .await?;
         let date = opened.date;
         Ok((opened.parse(parser).await?, date))
     }
@@ -208,36 +256,58 @@ impl Feed {
     async fn watch(&self, path: &str, decoder: Decoder, mut position: String) {
         loop {
             let began = Instant::now();
-            if self.watch_once(path, decoder, &mut position).await.is_err() || began.elapsed() < SHORTEST_WATCH {
+            if self.watch_once(path, decoder, &mut position).await.is_err()
+                || began.elapsed() < SHORTEST_WATCH
+            {
                 return;
             }
         }
     }
 
-    async fn watch_once(&self, path: &str, decoder: Decoder, position: &mut String) -> Result<(), ApiError> {
+    async fn watch_once(
+        &self,
+        path: &str,
+        decoder: Decoder,
+        position: &mut String,
+    ) -> Result<(), ApiError> {
         let from = url_encoded(position);
-        let path =
-            format!("{path}&watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={from}");
+        let path = format!(
+            "{path}&watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={from}"
+        );
         let mut stream = self.api.pooled().await?.open(Harmless::get(&path)).await?;
         let mut line = Vec::new();
-        while let Some(chunk) = stream.chunk(Duration::from_secs(WATCH_SECONDS + 10)).await? {
+        while let Some(chunk) = stream
+            .chunk(Duration::from_secs(WATCH_SECONDS + 10))
+            .await?
+        {
             for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 line.extend(piece);
                 if line.len() > LONGEST_EVENT {
                     return Err(garbled("a watch event is too long"));
                 }
                 if piece.ends_with(b"\n") {
-                    self.handle(std::mem::take(&mut line), decoder, position).await?;
+                    self.handle(std::mem::take(&mut line), decoder, position)
+                        .await?;
                 }
             }
         }
         Ok(())
     }
 
-    async fn handle(&self, line: Vec<u8>, decoder: Decoder, position: &mut String) -> Result<(), ApiError> {
+    async fn handle(
+        &self,
+        line: Vec<u8>,
+        decoder: Decoder,
+        position: &mut String,
+    ) -> Result<(), ApiError> {
         let event: WatchEvent<Envelope> = serde_json::from_slice(&line).map_err(garbled)?;
         let update: fn(Object) -> Update = match event.r#type.as_str() {
-            "ERROR" => return Err(ApiError::Status(event.object.code, quoted(&event.object.message))),
+            "ERROR" => {
+                return Err(ApiError::Status(
+                    event.object.code,
+                    quoted(&event.object.message),
+                ));
+            }
             "ADDED" | "MODIFIED" => Update::Applied,
             "DELETED" => Update::Deleted,
             _ => {
@@ -245,7 +315,8 @@ impl Feed {
                 return Ok(());
             }
         };
-        let object = (decoder.event)(BufReader::new(Box::new(Cursor::new(line)))).map_err(garbled)?;
+        let object =
+            (decoder.event)(BufReader::new(Box::new(Cursor::new(line)))).map_err(garbled)?;
         *position = event.object.metadata.resource_version;
         self.tell(update(object)).await;
         Ok(())

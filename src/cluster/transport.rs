@@ -41,7 +41,11 @@ impl Transport {
         let auth = config.auth_layer()?;
         if auth.is_some() {
             // The plugin gave a token, so there is no need to run it again for a certificate.
-            config.auth_info = AuthInfo { auth_provider: None, exec: None, ..config.auth_info };
+            config.auth_info = AuthInfo {
+                auth_provider: None,
+                exec: None,
+                ..config.auth_info
+            };
         }
         Ok(Self {
             connector: config.rustls_https_connector_with_connector(dialer(&config)?)?,
@@ -55,8 +59,15 @@ impl Transport {
     pub fn client(&self) -> Client {
         let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
-            .build(BoxCloneSyncService::new(Timeout::new(self.connector.clone(), CONNECT_TIMEOUT)));
-        let anonymous = BoxCloneService::new(self.base.layer(self.impersonation.layer(pool)).map_err(BoxError::from));
+            .build(BoxCloneSyncService::new(Timeout::new(
+                self.connector.clone(),
+                CONNECT_TIMEOUT,
+            )));
+        let anonymous = BoxCloneService::new(
+            self.base
+                .layer(self.impersonation.layer(pool))
+                .map_err(BoxError::from),
+        );
         let service = match &self.auth {
             Some(auth) => BoxCloneService::new(auth.layer(anonymous)),
             None => anonymous,
@@ -69,12 +80,23 @@ fn dialer(config: &Config) -> Result<Dialer, Error> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    let plain = Dialer::new(tcp.clone().map_response(MaybeHttpsStream::Http).map_err(BoxError::from));
-    let Some(url) = &config.proxy_url else { return Ok(plain) };
-    let unsupported = || Error::ProxyProtocolUnsupported { proxy_url: url.clone().into() };
+    let plain = Dialer::new(
+        tcp.clone()
+            .map_response(MaybeHttpsStream::Http)
+            .map_err(BoxError::from),
+    );
+    let Some(url) = &config.proxy_url else {
+        return Ok(plain);
+    };
+    let unsupported = || Error::ProxyProtocolUnsupported {
+        proxy_url: url.clone().into(),
+    };
     // The matcher is here only to take the credentials out of the URL.
-    let proxy =
-        Matcher::builder().all(url.to_string()).build().intercept(&config.cluster_url).ok_or_else(unsupported)?;
+    let proxy = Matcher::builder()
+        .all(url.to_string())
+        .build()
+        .intercept(&config.cluster_url)
+        .ok_or_else(unsupported)?;
     let to_proxy = match url.scheme_str() {
         Some("http") => plain,
         Some("https") => Dialer::new(config.rustls_https_connector_with_connector(tcp)?),
@@ -83,7 +105,9 @@ fn dialer(config: &Config) -> Result<Dialer, Error> {
             if let Some((user, password)) = proxy.raw_auth() {
                 socks = socks.with_auth(user.into(), password.into());
             }
-            return Ok(Dialer::new(socks.map_err(|error| BoxError::from(error.to_string()))));
+            return Ok(Dialer::new(
+                socks.map_err(|error| BoxError::from(error.to_string())),
+            ));
         }
         _ => return Err(unsupported()),
     };

@@ -72,17 +72,24 @@ impl Builder {
     pub fn probe(self, name: &str, content: &[u8]) -> Self {
         self.with(|builder| {
             let probes = manifest::parse(name, content)?;
-            if let Some(Manifest { place, kind, .. }) =
-                probes.iter().find(|probe| is_sensitive(&probe.group, &probe.kind))
+            if let Some(Manifest { place, kind, .. }) = probes
+                .iter()
+                .find(|probe| is_sensitive(&probe.group, &probe.kind))
             {
                 return Err(Error::file(
                     place,
                     None,
-                    format_args!("a {kind} cannot be a probe: the gate sends no Secret, token or RBAC object"),
+                    format_args!(
+                        "a {kind} cannot be a probe: the gate sends no Secret, token or RBAC object"
+                    ),
                 ));
             }
             if probes.is_empty() {
-                return Err(Error::file(name, None, "it holds no object to use as a probe"));
+                return Err(Error::file(
+                    name,
+                    None,
+                    "it holds no object to use as a probe",
+                ));
             }
             builder.options.probes.extend(probes);
             Ok(())
@@ -101,7 +108,10 @@ impl Builder {
                 builder.options.probe_resource = Some((group.into(), plural.into()));
                 return Ok(());
             };
-            Err(Error::option("--probe-resource", format!("{resource:?} {reason}")))
+            Err(Error::option(
+                "--probe-resource",
+                format!("{resource:?} {reason}"),
+            ))
         })
     }
 
@@ -134,7 +144,10 @@ impl Builder {
 
     /// How long to wait: four minutes by default, and for ever if zero.
     pub fn timeout(self, timeout: Duration) -> Self {
-        self.set(|options| options.timeout = Some(timeout.min(duration::LONGEST)).filter(|timeout| !timeout.is_zero()))
+        self.set(|options| {
+            options.timeout =
+                Some(timeout.min(duration::LONGEST)).filter(|timeout| !timeout.is_zero())
+        })
     }
 
     /// How long everything must keep working before the gate opens.
@@ -172,7 +185,11 @@ impl Builder {
         let source = self.source.clone();
         let options = self.into_options()?;
         let vantage = source.load()?.map(|(_, vantage)| vantage);
-        Ok(Gate { options, source, vantage })
+        Ok(Gate {
+            options,
+            source,
+            vantage,
+        })
     }
 
     pub(crate) fn into_options(self) -> Result<Options, Error> {
@@ -187,20 +204,33 @@ impl Builder {
                 "name something to wait for, such as service/NAME, or pass -l, -f or --all",
             ));
         }
-        for (option, namespace) in
-            [("--namespace", &options.namespace), ("--probe-namespace", &options.probe_namespace)]
-        {
-            if let Some(namespace) = namespace.as_ref().filter(|namespace| !is_dns_label(namespace)) {
-                return Err(Error::option(option, format!("{namespace:?} is not a valid namespace")));
+        for (option, namespace) in [
+            ("--namespace", &options.namespace),
+            ("--probe-namespace", &options.probe_namespace),
+        ] {
+            if let Some(namespace) = namespace
+                .as_ref()
+                .filter(|namespace| !is_dns_label(namespace))
+            {
+                return Err(Error::option(
+                    option,
+                    format!("{namespace:?} is not a valid namespace"),
+                ));
             }
         }
         if let Some(name) = options.webhooks.iter().find(|name| !is_dns_name(name)) {
-            return Err(Error::option("--webhook", format!("{name:?} is not a valid name for a webhook")));
+            return Err(Error::option(
+                "--webhook",
+                format!("{name:?} is not a valid name for a webhook"),
+            ));
         }
         if options.min_ready == 0 {
             return Err(Error::option("--min-ready", "it must be at least 1"));
         }
-        if options.timeout.is_some_and(|timeout| options.stable_for >= timeout) {
+        if options
+            .timeout
+            .is_some_and(|timeout| options.stable_for >= timeout)
+        {
             return Err(Error::option(
                 "--stable-for",
                 "it must be shorter than --timeout, or the gate could never open",

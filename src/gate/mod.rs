@@ -54,12 +54,14 @@ impl Gate {
 
     /// Resolves once every targeted webhook works, or with the cause when the timeout has passed.
     pub async fn wait(&self) -> Report {
-        self.run(Mode::Wait, Instant::now(), std::future::pending(), |_| {}).await
+        self.run(Mode::Wait, Instant::now(), std::future::pending(), |_| {})
+            .await
     }
 
     /// Looks once, and does not wait for anything to heal.
     pub async fn check(&self) -> Report {
-        self.run(Mode::Check, Instant::now(), std::future::pending(), |_| {}).await
+        self.run(Mode::Check, Instant::now(), std::future::pending(), |_| {})
+            .await
     }
 
     /// `stop` ends the wait as the deadline does. `progress` sees every interim report.
@@ -75,7 +77,9 @@ impl Gate {
             elapsed_seconds: started.elapsed().as_millis() as f64 / 1000.0,
             webhooks,
         };
-        let Some(vantage) = &self.vantage else { return report(false, self.without_a_cluster()) };
+        let Some(vantage) = &self.vantage else {
+            return report(false, self.without_a_cluster());
+        };
         let deadline = self.options.timeout.map(|timeout| started + timeout);
         let mut state = State::new(&self.options, vantage);
         let mut tasks = Tasks::new(Api::new(self.source.clone()));
@@ -86,7 +90,8 @@ impl Gate {
             if step.open {
                 return report(true, step.webhooks);
             }
-            let over = deadline.is_some_and(|deadline| now >= deadline) || (mode == Mode::Check && step.conclusive);
+            let over = deadline.is_some_and(|deadline| now >= deadline)
+                || (mode == Mode::Check && step.conclusive);
             over_since = over.then(|| over_since.unwrap_or(now));
             let grace = over_since.filter(|_| step.diagnosing).map(|since| {
                 deadline
@@ -100,9 +105,17 @@ impl Gate {
             tasks.follow(&mut state, step.launches, step.backlog, now);
             progress(&report(false, step.webhooks));
 
-            let tick = now + if tasks.is_probing() { BUSY_TICK } else { IDLE_TICK };
-            let wake =
-                [step.wake, deadline, grace].into_iter().flatten().filter(|at| *at > now).fold(tick, Instant::min);
+            let tick = now
+                + if tasks.is_probing() {
+                    BUSY_TICK
+                } else {
+                    IDLE_TICK
+                };
+            let wake = [step.wake, deadline, grace]
+                .into_iter()
+                .flatten()
+                .filter(|at| *at > now)
+                .fold(tick, Instant::min);
             tokio::select! {
                 () = tasks.deliver(&mut state) => {}
                 () = sleep_until(wake.into()) => {}
@@ -116,10 +129,15 @@ impl Gate {
             Cause::ClusterUnreachable,
             "no kubeconfig names a cluster, and this is not a pod with a service account",
         )
-        .fix("pass --kubeconfig or set KUBECONFIG; in a pod, set automountServiceAccountToken: true")
+        .fix(
+            "pass --kubeconfig or set KUBECONFIG; in a pod, set automountServiceAccountToken: true",
+        )
         .unknown();
         let line = |target: &_| {
-            let mut line = verdict::line(&Entry { target: ToString::to_string(target), ..Entry::default() });
+            let mut line = verdict::line(&Entry {
+                target: ToString::to_string(target),
+                ..Entry::default()
+            });
             line.fail(&finding);
             line
         };

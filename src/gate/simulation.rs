@@ -65,20 +65,26 @@ fn object<T: DeserializeOwned + Into<Object>>(value: Value) -> Vec<Object> {
 
 impl World {
     fn list(&self, query: &Query) -> Vec<Object> {
-        let Query::Watch { what, .. } = query else { return Vec::new() };
+        let Query::Watch { what, .. } = query else {
+            return Vec::new();
+        };
         let metadata = json!({"name": "hook"});
         match what {
             Watched::Registrations(Kind::Validating) => {
-                let service = json!({"namespace": "ns", "name": "hook", "path": format!("/{}", self.path)});
+                let service =
+                    json!({"namespace": "ns", "name": "hook", "path": format!("/{}", self.path)});
                 let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
                 let webhook = json!({"name": "a.b.c", "clientConfig": {"service": service, "caBundle": self.bundle}, "rules": [rule], "admissionReviewVersions": ["v1"]});
                 object::<Configuration>(json!({"metadata": metadata, "webhooks": [webhook]}))
             }
             Watched::Namespaces => object::<Namespace>(json!({"metadata": {"name": "ns"}})),
-            Watched::Services => object::<Service>(json!({"metadata": metadata, "spec": {"ports": [{"port": 443}]}})),
+            Watched::Services => {
+                object::<Service>(json!({"metadata": metadata, "spec": {"ports": [{"port": 443}]}}))
+            }
             Watched::EndpointSlices => {
-                let endpoints: Vec<Value> =
-                    (0..self.replicas).map(|n| json!({"addresses": [format!("192.0.2.{n}")]})).collect();
+                let endpoints: Vec<Value> = (0..self.replicas)
+                    .map(|n| json!({"addresses": [format!("192.0.2.{n}")]}))
+                    .collect();
                 object::<EndpointSlice>(
                     json!({"metadata": metadata, "ports": [{"name": "", "port": 8443}], "endpoints": endpoints}),
                 )
@@ -89,13 +95,18 @@ impl World {
 
     fn observe(&self, job: &Job) -> (Option<usize>, usize, Observation) {
         match job {
-            Job::Direct { replica, .. } if self.down[*replica] => {
-                (Some(*replica), 0, Observation::Direct(Direct::Failed(Link::NotTls(String::new()))))
-            }
+            Job::Direct { replica, .. } if self.down[*replica] => (
+                Some(*replica),
+                0,
+                Observation::Direct(Direct::Failed(Link::NotTls(String::new()))),
+            ),
             Job::Direct { replica, .. } => (
                 Some(*replica),
                 1,
-                Observation::Direct(Direct::Verified { expires: None, answer: Some(Ok(Answer::Allowed)) }),
+                Observation::Direct(Direct::Verified {
+                    expires: None,
+                    answer: Some(Ok(Answer::Allowed)),
+                }),
             ),
             Job::Call { asks, .. } => {
                 let message =
@@ -104,29 +115,62 @@ impl World {
                 let response = match self.firewall {
                     true => Response {
                         code: 500,
-                        status: Some(Status { message, ..Status::default() }),
+                        status: Some(Status {
+                            message,
+                            ..Status::default()
+                        }),
                         ..Response::default()
                     },
-                    false => Response { code: 201, ..Response::default() },
+                    false => Response {
+                        code: 201,
+                        ..Response::default()
+                    },
                 };
-                let call = Call { reply: Ok(response), took: Duration::ZERO, moved: None };
-                (None, if self.firewall { 0 } else { *asks }, Observation::Calls(vec![call; *asks]))
+                let call = Call {
+                    reply: Ok(response),
+                    took: Duration::ZERO,
+                    moved: None,
+                };
+                (
+                    None,
+                    if self.firewall { 0 } else { *asks },
+                    Observation::Calls(vec![call; *asks]),
+                )
             }
-            _ => (None, usize::MAX, Observation::Gets(vec![Ok(Response::default())])),
+            _ => (
+                None,
+                usize::MAX,
+                Observation::Gets(vec![Ok(Response::default())]),
+            ),
         }
     }
 }
 
 /// Plays a history, and then lets the world heal. The gate must open in the end, and only on current evidence.
 fn play(actions: &[Action], bundle: &str) {
-    let options = Options { targets: vec![Target::Named(Kind::Validating, "hook".into())], ..Options::default() };
-    let vantage = Vantage { namespace: "ns".into(), in_pod: true, pod: None };
+    let options = Options {
+        targets: vec![Target::Named(Kind::Validating, "hook".into())],
+        ..Options::default()
+    };
+    let vantage = Vantage {
+        namespace: "ns".into(),
+        in_pod: true,
+        pod: None,
+    };
     let mut state = State::new(&options, &vantage);
-    let mut world = World { replicas: 2, bundle: bundle.into(), ..World::default() };
+    let mut world = World {
+        replicas: 2,
+        bundle: bundle.into(),
+        ..World::default()
+    };
     let (mut now, mut flights, mut listed) = (Instant::now(), Vec::<Flight>::new(), Vec::new());
     let mut returned: Vec<(Flight, Instant)> = Vec::new();
     let healing = [Action::Relist, Action::Pass(50), Action::Return(0)];
-    for (turn, action) in actions.iter().chain(healing.iter().cycle().take(900)).enumerate() {
+    for (turn, action) in actions
+        .iter()
+        .chain(healing.iter().cycle().take(900))
+        .enumerate()
+    {
         if turn == actions.len() {
             (world.down, world.firewall) = Default::default();
         }
@@ -141,14 +185,25 @@ fn play(actions: &[Action], bundle: &str) {
             Action::Path { twice } | Action::Endpoints { twice } => {
                 let is_path = matches!(action, Action::Path { .. });
                 for _ in 0..=usize::from(twice) {
-                    (world.path, world.replicas) =
-                        if is_path { (!world.path, world.replicas) } else { (world.path, 3 - world.replicas) };
+                    (world.path, world.replicas) = if is_path {
+                        (!world.path, world.replicas)
+                    } else {
+                        (world.path, 3 - world.replicas)
+                    };
                     world.epoch += 1;
                     for query in watching(
                         &state,
-                        if is_path { Watched::Registrations(Kind::Validating) } else { Watched::EndpointSlices },
+                        if is_path {
+                            Watched::Registrations(Kind::Validating)
+                        } else {
+                            Watched::EndpointSlices
+                        },
                     ) {
-                        state.update(query.clone(), Update::Applied(world.list(&query).remove(0)), now);
+                        state.update(
+                            query.clone(),
+                            Update::Applied(world.list(&query).remove(0)),
+                            now,
+                        );
                     }
                 }
             }
@@ -163,44 +218,68 @@ fn play(actions: &[Action], bundle: &str) {
             Action::Relist if world.watch_lost => (world.watch_lost, listed) = (false, Vec::new()),
             Action::Return(which) if !flights.is_empty() => {
                 let flight = flights.remove(which % flights.len());
-                state.evidence.record(flight.ticket, flight.observation.clone(), now);
+                state
+                    .evidence
+                    .record(flight.ticket, flight.observation.clone(), now);
                 returned.push((flight, now));
             }
             Action::Pass(millis) => now += Duration::from_millis(millis),
             Action::Relist | Action::Return(_) => {}
         }
-        for query in state.reads().into_keys().filter(|query| !listed.contains(query)).collect::<Vec<_>>() {
+        for query in state
+            .reads()
+            .into_keys()
+            .filter(|query| !listed.contains(query))
+            .collect::<Vec<_>>()
+        {
             state.update(query.clone(), Update::Listed(world.list(&query), None), now);
             listed.push(query);
         }
         let step = state.step(now, Timestamp::UNIX_EPOCH);
         if step.open {
-            assert!(!world.watch_lost, "it opened on a snapshot that may be outdated");
+            assert!(
+                !world.watch_lost,
+                "it opened on a snapshot that may be outdated"
+            );
             let horizon = state.ready_since.unwrap() - FRESH;
             let current = |replica| {
-                returned
-                    .iter()
-                    .rev()
-                    .filter(move |(f, _)| f.epoch == world.epoch && f.replica == replica && f.passes != usize::MAX)
+                returned.iter().rev().filter(move |(f, _)| {
+                    f.epoch == world.epoch && f.replica == replica && f.passes != usize::MAX
+                })
             };
             for replica in (0..world.replicas).map(Some).chain([None]) {
-                let streak: Vec<_> = current(replica).take_while(|(flight, _)| flight.passes > 0).collect();
+                let streak: Vec<_> = current(replica)
+                    .take_while(|(flight, _)| flight.passes > 0)
+                    .collect();
                 let passes: usize = streak.iter().map(|(flight, _)| flight.passes).sum();
                 assert!(
                     passes >= if replica.is_some() { 1 } else { 3 },
                     "{replica:?} has {passes} passes since the last change"
                 );
-                assert!(streak[0].1 >= horizon, "the last pass of {replica:?} is old");
+                assert!(
+                    streak[0].1 >= horizon,
+                    "the last pass of {replica:?} is old"
+                );
             }
             return;
         }
         // As `Tasks` ends them; but one that has just finished may be delivered all the same.
-        flights.retain(|flight| state.evidence.awaits(flight.ticket) || flight.epoch != world.epoch);
+        flights
+            .retain(|flight| state.evidence.awaits(flight.ticket) || flight.epoch != world.epoch);
         for launch in step.launches {
             let backend = state.resolution.backends[launch.backend].id;
-            let ticket = state.evidence.start(backend, launch.job.probe(), Duration::from_millis(100), now);
+            let ticket =
+                state
+                    .evidence
+                    .start(backend, launch.job.probe(), Duration::from_millis(100), now);
             let (replica, passes, observation) = world.observe(&launch.job);
-            flights.push(Flight { ticket, replica, passes, epoch: world.epoch, observation });
+            flights.push(Flight {
+                ticket,
+                replica,
+                passes,
+                epoch: world.epoch,
+                observation,
+            });
         }
     }
     panic!("it never opened on a webhook that works");
@@ -221,7 +300,10 @@ fn action() -> impl Strategy<Value = Action> {
 
 #[test]
 fn no_history_opens_the_gate_on_stale_evidence() {
-    let ca = rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap().cert.pem();
+    let ca = rcgen::generate_simple_self_signed(["ca".to_owned()])
+        .unwrap()
+        .cert
+        .pem();
     let bundle = base64::engine::general_purpose::STANDARD.encode(ca);
     proptest!(seeded(500), |(actions in prop::collection::vec(action(), 0..80))| play(&actions, &bundle));
 }

@@ -60,7 +60,10 @@ impl<'a> State<'a> {
 
     pub fn update(&mut self, query: Query, update: Update, now: Instant) {
         // A change that is undone at once is still a change, so two updates of one query are never resolved as one.
-        if self.outdated && matches!(update, Update::Applied(_) | Update::Deleted(_)) && query.voids_evidence() {
+        if self.outdated
+            && matches!(update, Update::Applied(_) | Update::Deleted(_))
+            && query.voids_evidence()
+        {
             self.refresh(now);
         }
         self.outdated |= self.resolution.reads.contains_key(&query);
@@ -78,7 +81,13 @@ impl<'a> State<'a> {
     }
 
     fn refresh(&mut self, now: Instant) {
-        let ids = |resolution: &Resolution| resolution.backends.iter().map(|backend| backend.id).collect::<Vec<_>>();
+        let ids = |resolution: &Resolution| {
+            resolution
+                .backends
+                .iter()
+                .map(|backend| backend.id)
+                .collect::<Vec<_>>()
+        };
         let resolution = resolve(self.options, self.vantage, &self.snapshot);
         if ids(&resolution) != ids(&self.resolution) {
             self.ready_since = None;
@@ -91,8 +100,20 @@ impl<'a> State<'a> {
         if self.outdated {
             self.refresh(now);
         }
-        let assessments = assess(&self.resolution, &self.evidence, self.options, self.vantage, now);
-        let verdict = verdict(&self.resolution, &assessments, &self.snapshot, self.options, wall_clock);
+        let assessments = assess(
+            &self.resolution,
+            &self.evidence,
+            self.options,
+            self.vantage,
+            now,
+        );
+        let verdict = verdict(
+            &self.resolution,
+            &assessments,
+            &self.snapshot,
+            self.options,
+            wall_clock,
+        );
         self.diagnosis_reads.extend(verdict.reads);
         let mut webhooks = verdict.webhooks;
         self.remember(&webhooks);
@@ -100,18 +121,42 @@ impl<'a> State<'a> {
         let all_ready = !webhooks.is_empty() && webhooks.iter().all(|webhook| webhook.ready);
         let settled = self.evidence.is_settled(now);
         self.ready_since = (all_ready && settled).then(|| self.ready_since.unwrap_or(now));
-        let plan = plan(&self.resolution, &assessments, &self.evidence, self.ready_since.is_some(), now);
-        let opens_at = self.ready_since.map(|since| since + self.options.stable_for);
+        let plan = plan(
+            &self.resolution,
+            &assessments,
+            &self.evidence,
+            self.ready_since.is_some(),
+            now,
+        );
+        let opens_at = self
+            .ready_since
+            .map(|since| since + self.options.stable_for);
         // The moment is fixed, so slow webhooks cannot make each other's evidence stale for ever.
-        let open = opens_at.is_some_and(|at| now >= at && plan.oldest.is_none_or(|oldest| oldest + FRESH >= at));
+        let open = opens_at
+            .is_some_and(|at| now >= at && plan.oldest.is_none_or(|oldest| oldest + FRESH >= at));
         if all_ready && !open {
             let holding = self.holding(settled);
-            webhooks.iter_mut().for_each(|webhook| webhook.fail(&holding));
+            webhooks
+                .iter_mut()
+                .for_each(|webhook| webhook.fail(&holding));
         }
-        let conclusive = webhooks.iter().all(|webhook| webhook.standing != Some(Standing::Pending))
-            && self.resolution.gap.as_ref().is_none_or(|gap| gap.standing != Standing::Pending)
-            && (self.resolution.loading || !assessments.iter().any(|assessment| assessment.provisional));
-        let wake = self.evidence.turning_points().chain(plan.wake).chain(opens_at).filter(|at| *at > now).min();
+        let conclusive = webhooks
+            .iter()
+            .all(|webhook| webhook.standing != Some(Standing::Pending))
+            && self
+                .resolution
+                .gap
+                .as_ref()
+                .is_none_or(|gap| gap.standing != Standing::Pending)
+            && (self.resolution.loading
+                || !assessments.iter().any(|assessment| assessment.provisional));
+        let wake = self
+            .evidence
+            .turning_points()
+            .chain(plan.wake)
+            .chain(opens_at)
+            .filter(|at| *at > now)
+            .min();
         Step {
             webhooks,
             open,
@@ -127,7 +172,10 @@ impl<'a> State<'a> {
         let message = match self.options.stable_for {
             _ if !settled => "a configuration is less than a second old".into(),
             Duration::ZERO => "confirming that it still works".into(),
-            stable_for => format!("it works, but has not yet done so for {}", spoken(stable_for)),
+            stable_for => format!(
+                "it works, but has not yet done so for {}",
+                spoken(stable_for)
+            ),
         };
         Finding::pending(Stage::ApiServer, message)
     }
@@ -153,16 +201,20 @@ impl<'a> State<'a> {
 
     /// What to say when time is up: a webhook whose state has only just changed gets its last known cause.
     pub fn last_words(&self, mut webhooks: Vec<WebhookReport>) -> Vec<WebhookReport> {
-        let unread = self.resolution.gap.as_ref().is_some_and(|gap| gap.standing == Standing::Pending);
-        for webhook in webhooks
-            .iter_mut()
-            .filter(|w| w.standing == Some(Standing::Pending) || w.cause == Some(Cause::ClusterUnreachable))
-        {
+        let unread = self
+            .resolution
+            .gap
+            .as_ref()
+            .is_some_and(|gap| gap.standing == Standing::Pending);
+        for webhook in webhooks.iter_mut().filter(|w| {
+            w.standing == Some(Standing::Pending) || w.cause == Some(Cause::ClusterUnreachable)
+        }) {
             match self.last_causes.get(&webhook.id()) {
                 Some(known) => webhook.clone_from(known),
-                None if unread => {
-                    webhook.fail(&Finding::new(Cause::ClusterUnreachable, "the API server has not answered").unknown())
-                }
+                None if unread => webhook.fail(
+                    &Finding::new(Cause::ClusterUnreachable, "the API server has not answered")
+                        .unknown(),
+                ),
                 None => {}
             }
         }

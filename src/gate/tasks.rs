@@ -59,9 +59,18 @@ impl Tasks {
     }
 
     /// Ends what the state no longer needs, and starts what it does.
-    pub fn follow(&mut self, state: &mut State<'_>, launches: Vec<Launch>, backlog: Backlog, now: Instant) {
+    pub fn follow(
+        &mut self,
+        state: &mut State<'_>,
+        launches: Vec<Launch>,
+        backlog: Backlog,
+        now: Instant,
+    ) {
         let reads = state.reads();
-        for (query, feed) in self.feeds.extract_if(.., |query, _| !reads.contains_key(query)) {
+        for (query, feed) in self
+            .feeds
+            .extract_if(.., |query, _| !reads.contains_key(query))
+        {
             feed.task.abort();
             state.forget(&query);
         }
@@ -77,29 +86,62 @@ impl Tasks {
                     refetch: refetch.clone(),
                     updates: self.sender.clone(),
                 };
-                RunningFeed { serial, refetch, task: self.feed_tasks.spawn(feed.run()) }
+                RunningFeed {
+                    serial,
+                    refetch,
+                    task: self.feed_tasks.spawn(feed.run()),
+                }
             });
-            feed.refetch.store(refetch == Refetch::Regularly, Ordering::Relaxed);
+            feed.refetch
+                .store(refetch == Refetch::Regularly, Ordering::Relaxed);
         }
 
-        self.probes.extract_if(.., |ticket, _| !state.evidence.awaits(*ticket)).for_each(|(_, task)| task.abort());
-        launches.into_iter().for_each(|launch| self.launch(state, launch, now));
+        self.probes
+            .extract_if(.., |ticket, _| !state.evidence.awaits(*ticket))
+            .for_each(|(_, task)| task.abort());
+        launches
+            .into_iter()
+            .for_each(|launch| self.launch(state, launch, now));
         self.backlog = backlog;
     }
 
-    fn launch(&mut self, state: &mut State<'_>, Launch { backend, job, pace, runs }: Launch, now: Instant) {
+    fn launch(
+        &mut self,
+        state: &mut State<'_>,
+        Launch {
+            backend,
+            job,
+            pace,
+            runs,
+        }: Launch,
+        now: Instant,
+    ) {
         let backend = &state.resolution.backends[backend];
-        let ticket = state.evidence.start(backend.id, job.probe(), pause(pace, runs), now);
+        let ticket = state
+            .evidence
+            .start(backend.id, job.probe(), pause(pace, runs), now);
         let probing = probe::run(&self.api, backend, job);
-        self.probes.insert(ticket, self.probe_tasks.spawn(async move { (ticket, probing.await, Instant::now()) }));
+        self.probes.insert(
+            ticket,
+            self.probe_tasks
+                .spawn(async move { (ticket, probing.await, Instant::now()) }),
+        );
     }
 
     /// Gives the connection that a probe has finished with to the next in the backlog. Returns whether there was one.
     fn hand_over(&mut self, state: &mut State<'_>, finished: Ticket) -> bool {
-        let Probe::Direct { replica, .. } = finished.probe else { return false };
-        let backend = state.resolution.backends.iter().position(|backend| backend.id == finished.backend);
-        let next = backend.and_then(|backend| self.backlog.get_mut(&(backend, replica))?.pop_front());
-        next.map(|launch| self.launch(state, launch, Instant::now())).is_some()
+        let Probe::Direct { replica, .. } = finished.probe else {
+            return false;
+        };
+        let backend = state
+            .resolution
+            .backends
+            .iter()
+            .position(|backend| backend.id == finished.backend);
+        let next =
+            backend.and_then(|backend| self.backlog.get_mut(&(backend, replica))?.pop_front());
+        next.map(|launch| self.launch(state, launch, Instant::now()))
+            .is_some()
     }
 
     /// Waits for news that calls for a new step, and gives the state all that has arrived by then.
@@ -110,8 +152,14 @@ impl Tasks {
                 update = self.updates.recv() => (update, None),
                 Some(observed) = self.probe_tasks.join_next() => (None, Some(observed)),
             };
-            while let Some((query, serial, news)) = update.take().or_else(|| self.updates.try_recv().ok()) {
-                if self.feeds.get(&query).is_some_and(|feed| feed.serial == serial) {
+            while let Some((query, serial, news)) =
+                update.take().or_else(|| self.updates.try_recv().ok())
+            {
+                if self
+                    .feeds
+                    .get(&query)
+                    .is_some_and(|feed| feed.serial == serial)
+                {
                     state.update(query, news, Instant::now());
                     // It was planned for a state that may have ended.
                     self.backlog.clear();
@@ -134,7 +182,9 @@ fn pause(pace: Pace, runs: u32) -> Duration {
     const REQUEST: Schedule = Schedule::new(1000, 1.08, 5000);
     match pace {
         Pace::Knock => Schedule::new(20, 1.01, 1000).pause(runs),
-        Pace::Review(sharing) => Schedule::new(50, 1.03, 1000).pause(runs) * sharing.div_ceil(2).min(30),
+        Pace::Review(sharing) => {
+            Schedule::new(50, 1.03, 1000).pause(runs) * sharing.div_ceil(2).min(30)
+        }
         Pace::Eager if runs < 2 => Schedule::new(25, 6.0, 1000).pause(runs),
         Pace::Eager => REQUEST.pause(runs),
         Pace::Request(sharing) => REQUEST.pause(runs) * sharing.min(6),

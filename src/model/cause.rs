@@ -22,7 +22,13 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub(crate) const ALL: [Self; 5] = [Self::Config, Self::Endpoints, Self::Tls, Self::Review, Self::ApiServer];
+    pub(crate) const ALL: [Self; 5] = [
+        Self::Config,
+        Self::Endpoints,
+        Self::Tls,
+        Self::Review,
+        Self::ApiServer,
+    ];
 
     /// The name that reports use.
     pub fn name(self) -> &'static str {
@@ -174,11 +180,18 @@ impl Finding {
     }
 
     pub fn pending(stage: Stage, message: impl Into<String>) -> Self {
-        Self { stage, standing: Standing::Pending, ..Self::new(Cause::Unproven, message) }
+        Self {
+            stage,
+            standing: Standing::Pending,
+            ..Self::new(Cause::Unproven, message)
+        }
     }
 
     pub fn unknown(self) -> Self {
-        Self { standing: Standing::Unknown, ..self }
+        Self {
+            standing: Standing::Unknown,
+            ..self
+        }
     }
 
     pub fn at(self, stage: Stage) -> Self {
@@ -186,11 +199,17 @@ impl Finding {
     }
 
     pub fn fix(self, fix: impl Into<String>) -> Self {
-        Self { fix: fix.into(), ..self }
+        Self {
+            fix: fix.into(),
+            ..self
+        }
     }
 
     /// Adds one more piece of evidence to the message.
     pub fn and(self, evidence: impl fmt::Display) -> Self {
-        Self { message: format!("{}; {evidence}", self.message), ..self }
+        Self {
+            message: format!("{}; {evidence}", self.message),
+            ..self
+        }
     }
 }

@@ -42,18 +42,27 @@ mod tests {
 
     #[test]
     fn reads_go_durations() {
-        for (text, millis) in
-            [("0", 0), ("0s", 0), ("250ms", 250), ("1.5s", 1500), ("5m0s", 300_000), ("1h1m", 3_660_000)]
-        {
+        for (text, millis) in [
+            ("0", 0),
+            ("0s", 0),
+            ("250ms", 250),
+            ("1.5s", 1500),
+            ("5m0s", 300_000),
+            ("1h1m", 3_660_000),
+        ] {
             assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");
         }
     }
 
     #[test]
     fn says_what_is_wrong() {
-        for (text, reason) in
-            [("30", "as in 30s"), ("-1s", "negative"), ("soon", "like 30s"), ("", "like 30s"), ("99999h", "year")]
-        {
+        for (text, reason) in [
+            ("30", "as in 30s"),
+            ("-1s", "negative"),
+            ("soon", "like 30s"),
+            ("", "like 30s"),
+            ("99999h", "year"),
+        ] {
             assert!(parse(text).unwrap_err().contains(reason), "{text}");
         }
     }

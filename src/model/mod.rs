@@ -65,10 +65,17 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn option(option: &'static str, reason: impl Into<String>) -> Self {
-        Self::Option { option, reason: reason.into() }
+        Self::Option {
+            option,
+            reason: reason.into(),
+        }
     }
 
     pub(crate) fn file(name: &str, line: Option<u64>, reason: impl std::fmt::Display) -> Self {
-        Self::File { name: text::printable(name), line, reason: text::quoted(&reason.to_string()) }
+        Self::File {
+            name: text::printable(name),
+            line,
+            reason: text::quoted(&reason.to_string()),
+        }
     }
 }

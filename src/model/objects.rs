@@ -23,7 +23,9 @@ macro_rules! objects {
 }
 
 /// Go writes an empty list as `null`.
-pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
@@ -171,14 +173,23 @@ impl Meta {
     /// Whether it may have been written within these seconds before it was read, or since. Both clocks are the API
     /// server's, and both are rounded down to the second.
     pub fn is_young(&self, seconds: i64, read_at: Option<Timestamp>) -> bool {
-        let age = read_at.zip(self.changed()).map(|(read_at, changed)| read_at.duration_since(changed));
+        let age = read_at
+            .zip(self.changed())
+            .map(|(read_at, changed)| read_at.duration_since(changed));
         age.is_none_or(|age| age <= SignedDuration::from_secs(seconds))
     }
 
     /// When anything but the status was last written, to the second.
     pub fn changed(&self) -> Option<Timestamp> {
-        let writes = self.managed_fields.iter().filter(|field| field.subresource.is_empty());
-        writes.map(|field| field.time).chain([self.creation_timestamp]).max().flatten()
+        let writes = self
+            .managed_fields
+            .iter()
+            .filter(|field| field.subresource.is_empty());
+        writes
+            .map(|field| field.time)
+            .chain([self.creation_timestamp])
+            .max()
+            .flatten()
     }
 }
 
@@ -196,6 +207,8 @@ impl Event {
     /// A StatefulSet's pods reuse their names, so the uid must agree where there is one.
     pub fn is_about(&self, kind: &str, object: &Meta) -> bool {
         let about = &self.involved_object;
-        about.kind == kind && about.name == object.name && (about.uid.is_empty() || about.uid == object.uid)
+        about.kind == kind
+            && about.name == object.name
+            && (about.uid.is_empty() || about.uid == object.uid)
     }
 }

@@ -97,7 +97,11 @@ impl Options {
 
     /// Where there is a `--probe`, `--expect` is about that alone, and not about what its siblings are sent.
     pub fn expects(&self, subject: &Subject) -> Expect {
-        if self.probes.is_empty() || subject.origin == Origin::Probe { self.expect } else { Expect::Answer }
+        if self.probes.is_empty() || subject.origin == Origin::Probe {
+            self.expect
+        } else {
+            Expect::Answer
+        }
     }
 
     /// The namespace of whatever names none.

@@ -26,14 +26,22 @@ pub struct Permission {
 }
 
 impl Permission {
-    pub fn new(verbs: &[&'static str], group: &str, resource: &str, namespace: Option<&str>) -> Self {
+    pub fn new(
+        verbs: &[&'static str],
+        group: &str,
+        resource: &str,
+        namespace: Option<&str>,
+    ) -> Self {
         let rule = PolicyRule {
             api_groups: vec![group.into()],
             resources: vec![resource.into()],
             verbs: verbs.into(),
             ..PolicyRule::default()
         };
-        Self { namespace: namespace.map(Into::into), rule }
+        Self {
+            namespace: namespace.map(Into::into),
+            rule,
+        }
     }
 
     pub fn named(mut self, names: impl IntoIterator<Item = String>) -> Self {
@@ -42,8 +50,15 @@ impl Permission {
     }
 
     pub fn url(path: &str) -> Self {
-        let rule = PolicyRule { non_resource_urls: vec![path.into()], verbs: vec!["get"], ..PolicyRule::default() };
-        Self { namespace: None, rule }
+        let rule = PolicyRule {
+            non_resource_urls: vec![path.into()],
+            verbs: vec!["get"],
+            ..PolicyRule::default()
+        };
+        Self {
+            namespace: None,
+            rule,
+        }
     }
 
     /// `https:` earns the proof `routed`; `http:` tells an MTU black hole from a firewall.

@@ -125,7 +125,11 @@ pub enum Mark {
 impl Report {
     /// A known fault outweighs anything that the gate could not find out.
     pub fn outcome(&self) -> Outcome {
-        let any = |standing| self.webhooks.iter().any(|webhook| webhook.standing == Some(standing));
+        let any = |standing| {
+            self.webhooks
+                .iter()
+                .any(|webhook| webhook.standing == Some(standing))
+        };
         match self.ready {
             true => Outcome::Ready,
             false if any(Standing::Unknown) && !any(Standing::Fault) => Outcome::Unknown,

@@ -71,16 +71,25 @@ impl Selector {
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|requirement| requirement.admits(labels.get(&requirement.key)))
+        self.0
+            .iter()
+            .all(|requirement| requirement.admits(labels.get(&requirement.key)))
     }
 
     /// Whether it matches a namespace of which only the name is known; `None` if that depends on other labels.
     pub fn matches_name(&self, namespace: &str) -> Option<bool> {
         let name = namespace.to_owned();
-        if self.0.iter().any(|r| r.key == NAMESPACE_NAME && !r.admits(Some(&name))) {
+        if self
+            .0
+            .iter()
+            .any(|r| r.key == NAMESPACE_NAME && !r.admits(Some(&name)))
+        {
             return Some(false);
         }
-        self.0.iter().all(|r| r.key == NAMESPACE_NAME).then_some(true)
+        self.0
+            .iter()
+            .all(|r| r.key == NAMESPACE_NAME)
+            .then_some(true)
     }
 
     /// `labels` with the fewest changes that make it match, or `None` if nothing can.
@@ -93,8 +102,10 @@ impl Selector {
             let named = on_key().flat_map(|requirement| requirement.values.iter().cloned());
             // One more made-up value than the selector can exclude.
             let made_up = (0..=named.clone().count()).map(|n| format!("webhook-await-{n}"));
-            let value =
-                named.chain(["true".to_owned()]).chain(made_up).find(|v| on_key().all(|r| r.admits(Some(v))))?;
+            let value = named
+                .chain(["true".to_owned()])
+                .chain(made_up)
+                .find(|v| on_key().all(|r| r.admits(Some(v))))?;
             labels.insert(key.clone(), value);
         }
         Some(labels)
@@ -104,7 +115,15 @@ impl Selector {
 /// The spelling of a `labelSelector` query.
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, Requirement { key, operator, values }) in self.0.iter().enumerate() {
+        for (
+            index,
+            Requirement {
+                key,
+                operator,
+                values,
+            },
+        ) in self.0.iter().enumerate()
+        {
             f.write_str(if index == 0 { "" } else { "," })?;
             match (operator, values.as_slice()) {
                 (Operator::In, [value]) => write!(f, "{key}={value}"),
@@ -127,7 +146,9 @@ pub fn validate(text: &str) -> Result<(), String> {
     });
     for term in terms.map(str::trim) {
         if !is_term(term) {
-            return Err(format!("{term:?} is not key=value, key!=value, key, !key or key in (a,b)"));
+            return Err(format!(
+                "{term:?} is not key=value, key!=value, key, !key or key in (a,b)"
+            ));
         }
     }
     Ok(())
@@ -136,9 +157,13 @@ pub fn validate(text: &str) -> Result<(), String> {
 fn is_term(term: &str) -> bool {
     if let Some((head, values)) = term.strip_suffix(')').and_then(|open| open.split_once('(')) {
         let words: Vec<&str> = head.split_whitespace().collect();
-        return matches!(words[..], [key, "in" | "notin"] if is_key(key)) && values.split(',').all(is_value);
+        return matches!(words[..], [key, "in" | "notin"] if is_key(key))
+            && values.split(',').all(is_value);
     }
-    match ["!=", "==", "=", "<", ">"].iter().find_map(|operator| term.split_once(operator)) {
+    match ["!=", "==", "=", "<", ">"]
+        .iter()
+        .find_map(|operator| term.split_once(operator))
+    {
         Some((key, value)) => is_key(key) && is_value(value),
         None => is_key(term.strip_prefix('!').unwrap_or(term)),
     }
@@ -155,7 +180,9 @@ fn is_value(value: &str) -> bool {
     value.len() <= 63
         && !value.starts_with(edge)
         && !value.ends_with(edge)
-        && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        && value
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 #[cfg(test)]
@@ -176,18 +203,29 @@ mod tests {
             {"key": "c", "operator": "DoesNotExist"}]));
         let labels = wanted.satisfied(Labels::new()).unwrap();
         assert_eq!(json!(labels), json!({"a": "2", "b": "webhook-await-0"}));
-        assert_eq!(wanted.to_string(), "a in (1,2),a notin (1),b,b notin (true),!c");
+        assert_eq!(
+            wanted.to_string(),
+            "a in (1,2),a notin (1),b,b notin (true),!c"
+        );
     }
 
     #[test]
     fn a_contradiction_has_no_labels() {
-        let never = selector(json!([{"key": "a", "operator": "Exists"}, {"key": "a", "operator": "DoesNotExist"}]));
+        let never = selector(
+            json!([{"key": "a", "operator": "Exists"}, {"key": "a", "operator": "DoesNotExist"}]),
+        );
         assert_eq!(never.satisfied(Labels::new()), None);
     }
 
     #[test]
     fn checks_the_syntax_of_a_query() {
-        for good in ["a=b", "app.kubernetes.io/name == x, !b", "a in (x, y),c notin (z),d", "a!=", "a="] {
+        for good in [
+            "a=b",
+            "app.kubernetes.io/name == x, !b",
+            "a in (x, y),c notin (z),d",
+            "a!=",
+            "a=",
+        ] {
             assert_eq!(validate(good), Ok(()), "{good}");
         }
         for bad in ["", "=b", "a=b,", "a b", "a in (x", "a=b c", "a=$(x)", "/a"] {

@@ -30,11 +30,17 @@ impl Watched {
     /// The API group and plural. All are served at `v1`.
     pub fn names(self) -> (&'static str, &'static str) {
         match self {
-            Self::Registrations(Kind::Mutating) => ("admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
-            Self::Registrations(Kind::Validating) => {
-                ("admissionregistration.k8s.io", "validatingwebhookconfigurations")
+            Self::Registrations(Kind::Mutating) => (
+                "admissionregistration.k8s.io",
+                "mutatingwebhookconfigurations",
+            ),
+            Self::Registrations(Kind::Validating) => (
+                "admissionregistration.k8s.io",
+                "validatingwebhookconfigurations",
+            ),
+            Self::Registrations(Kind::Conversion) => {
+                ("apiextensions.k8s.io", "customresourcedefinitions")
             }
-            Self::Registrations(Kind::Conversion) => ("apiextensions.k8s.io", "customresourcedefinitions"),
             Self::Registrations(Kind::ApiService) => ("apiregistration.k8s.io", "apiservices"),
             Self::Namespaces => ("", "namespaces"),
             Self::Services => ("", "services"),
@@ -81,31 +87,52 @@ pub enum Query {
 
 impl Query {
     pub fn cluster(what: Watched, filter: Filter) -> Self {
-        Self::Watch { what, namespace: None, filter }
+        Self::Watch {
+            what,
+            namespace: None,
+            filter,
+        }
     }
 
     pub fn within(namespace: &str, what: Watched, filter: Filter) -> Self {
-        Self::Watch { what, namespace: Some(namespace.into()), filter }
+        Self::Watch {
+            what,
+            namespace: Some(namespace.into()),
+            filter,
+        }
     }
 
     /// Whether a change to what it finds can send a call elsewhere.
     pub fn voids_evidence(&self) -> bool {
-        let Self::Watch { what, .. } = self else { return false };
+        let Self::Watch { what, .. } = self else {
+            return false;
+        };
         matches!(
             what,
-            Watched::Registrations(Kind::Mutating | Kind::Validating) | Watched::Services | Watched::EndpointSlices
+            Watched::Registrations(Kind::Mutating | Kind::Validating)
+                | Watched::Services
+                | Watched::EndpointSlices
         )
     }
 
     pub fn permission(&self) -> Permission {
         match self {
-            Self::Watch { what, namespace, filter: Filter::Name(name) } => {
-                what.permission(namespace.as_deref()).named([name.clone()])
-            }
-            Self::Watch { what, namespace, .. } => what.permission(namespace.as_deref()),
+            Self::Watch {
+                what,
+                namespace,
+                filter: Filter::Name(name),
+            } => what.permission(namespace.as_deref()).named([name.clone()]),
+            Self::Watch {
+                what, namespace, ..
+            } => what.permission(namespace.as_deref()),
             Self::Groups => Permission::url("/apis"),
             Self::Resources(group, version) => Permission::url(&api_path(group, version)),
-            Self::Samples(_) => Permission::new(&["get"], "apiextensions.k8s.io", "customresourcedefinitions", None),
+            Self::Samples(_) => Permission::new(
+                &["get"],
+                "apiextensions.k8s.io",
+                "customresourcedefinitions",
+                None,
+            ),
         }
     }
 }
@@ -174,18 +201,32 @@ impl ApiError {
     /// What to tell the user, given the permission that the request needed.
     pub fn finding(&self, permission: &Permission) -> Finding {
         let rule = &permission.rule;
-        let what = rule.resources.iter().chain(&rule.non_resource_urls).next().map_or("", String::as_str);
+        let what = rule
+            .resources
+            .iter()
+            .chain(&rule.non_resource_urls)
+            .next()
+            .map_or("", String::as_str);
         let unreachable = |message: String| Finding::new(Cause::ClusterUnreachable, message);
         match self {
             Self::Forbidden => {
                 let verbs = rule.verbs.join(" and ");
-                Finding::new(Cause::PermissionMissing, format!("this account may not {verbs} {what}"))
-                    .fix(format!("add {permission}"))
+                Finding::new(
+                    Cause::PermissionMissing,
+                    format!("this account may not {verbs} {what}"),
+                )
+                .fix(format!("add {permission}"))
             }
             Self::NotFound => unreachable(format!("the API server does not serve {what}")),
-            Self::Status(401, _) => unreachable("the API server does not accept the credentials (401)".into()),
-            Self::Status(code, message) => unreachable(format!("the API server answers {code}: {message}")),
-            Self::Unreachable(error) => unreachable(format!("cannot reach the API server: {error}")),
+            Self::Status(401, _) => {
+                unreachable("the API server does not accept the credentials (401)".into())
+            }
+            Self::Status(code, message) => {
+                unreachable(format!("the API server answers {code}: {message}"))
+            }
+            Self::Unreachable(error) => {
+                unreachable(format!("cannot reach the API server: {error}"))
+            }
             Self::TimedOut => unreachable("the API server does not answer".into()),
         }
         .unknown()
@@ -226,15 +267,34 @@ impl Snapshot {
     }
 
     pub fn apply(&mut self, query: Query, update: Update) {
-        let name = |object: &Object| object.metadata().map(|meta| meta.name.clone()).unwrap_or_default();
+        let name = |object: &Object| {
+            object
+                .metadata()
+                .map(|meta| meta.name.clone())
+                .unwrap_or_default()
+        };
         let read = self.0.entry(query).or_default();
         match update {
             Update::Listed(objects, listed_at) => {
-                let objects = objects.into_iter().map(|object| (name(&object), object)).collect();
-                *read = Read { objects: Some(objects), error: None, interrupted: false, listed_at };
+                let objects = objects
+                    .into_iter()
+                    .map(|object| (name(&object), object))
+                    .collect();
+                *read = Read {
+                    objects: Some(objects),
+                    error: None,
+                    interrupted: false,
+                    listed_at,
+                };
             }
-            Update::Applied(object) => drop(read.objects.get_or_insert_default().insert(name(&object), object)),
-            Update::Deleted(object) => drop(read.objects.get_or_insert_default().remove(&name(&object))),
+            Update::Applied(object) => drop(
+                read.objects
+                    .get_or_insert_default()
+                    .insert(name(&object), object),
+            ),
+            Update::Deleted(object) => {
+                drop(read.objects.get_or_insert_default().remove(&name(&object)))
+            }
             Update::Interrupted => read.interrupted = true,
             Update::Failed(error) => {
                 if matches!(error, ApiError::Forbidden | ApiError::NotFound) {

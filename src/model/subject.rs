@@ -22,7 +22,10 @@ pub struct Template {
 
 impl Template {
     pub fn new(value: Value) -> Self {
-        Self { id: Id::of(&value), value: Arc::new(value) }
+        Self {
+            id: Id::of(&value),
+            value: Arc::new(value),
+        }
     }
 
     pub fn value(&self) -> &Value {
@@ -79,7 +82,11 @@ pub struct Resource {
 }
 
 pub fn api_version(group: &str, version: &str) -> String {
-    if group.is_empty() { version.to_owned() } else { format!("{group}/{version}") }
+    if group.is_empty() {
+        version.to_owned()
+    } else {
+        format!("{group}/{version}")
+    }
 }
 
 pub fn api_path(group: &str, version: &str) -> String {
@@ -94,7 +101,10 @@ pub fn is_sensitive(group: &str, kind: &str) -> bool {
     matches!((group, kind), ("", "Secret" | "TokenRequest"))
         || matches!(
             group,
-            "rbac.authorization.k8s.io" | "authentication.k8s.io" | "authorization.k8s.io" | "oauth.openshift.io"
+            "rbac.authorization.k8s.io"
+                | "authentication.k8s.io"
+                | "authorization.k8s.io"
+                | "oauth.openshift.io"
         )
 }
 
@@ -116,7 +126,11 @@ impl Resource {
     }
 
     pub fn kind_group_version(&self) -> (&str, &str) {
-        self.foreign_kind.as_ref().map_or((&self.group, &self.version), |(group, version)| (group, version))
+        self.foreign_kind
+            .as_ref()
+            .map_or((&self.group, &self.version), |(group, version)| {
+                (group, version)
+            })
     }
 
     /// `pods` or `pods/status`.
@@ -168,8 +182,28 @@ pub struct Subject {
 impl Subject {
     /// Covers the namespace's labels too, since they decide which webhooks a request reached.
     pub fn id(&self) -> Id {
-        let Self { origin, resource, operation, name, labels, namespace, namespace_labels, template, request } = self;
-        Id::of((origin, resource, operation, name, labels, namespace, namespace_labels, template.id, request))
+        let Self {
+            origin,
+            resource,
+            operation,
+            name,
+            labels,
+            namespace,
+            namespace_labels,
+            template,
+            request,
+        } = self;
+        Id::of((
+            origin,
+            resource,
+            operation,
+            name,
+            labels,
+            namespace,
+            namespace_labels,
+            template.id,
+            request,
+        ))
     }
 
     /// The labels that selectors see: the API server adds a Namespace's name to them.
@@ -182,14 +216,27 @@ impl Subject {
     }
 
     pub fn object(&self) -> Value {
-        let mut object = self.template.value().as_object().cloned().unwrap_or_default();
-        let mut metadata = object.get("metadata").and_then(Value::as_object).cloned().unwrap_or_default();
+        let mut object = self
+            .template
+            .value()
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
+        let mut metadata = object
+            .get("metadata")
+            .and_then(Value::as_object)
+            .cloned()
+            .unwrap_or_default();
         // A manifest saved from a cluster has fields that a create refuses.
         for field in ["resourceVersion", "uid", "managedFields", "namespace"] {
             metadata.remove(field);
         }
         metadata.insert("name".into(), json!(self.name));
-        metadata.extend(self.namespace.iter().map(|namespace| ("namespace".into(), json!(namespace))));
+        metadata.extend(
+            self.namespace
+                .iter()
+                .map(|namespace| ("namespace".into(), json!(namespace))),
+        );
         let labels = self.effective_labels();
         if !labels.is_empty() {
             metadata.insert("labels".into(), json!(labels));
@@ -202,19 +249,42 @@ impl Subject {
     }
 
     pub fn collection_path(&self) -> String {
-        let Resource { group, version, plural, .. } = &*self.resource;
-        let scope = self.namespace.as_ref().map(|name| format!("/namespaces/{}", url_encoded(name)));
-        format!("{}{}/{}", api_path(group, version), scope.unwrap_or_default(), url_encoded(plural))
+        let Resource {
+            group,
+            version,
+            plural,
+            ..
+        } = &*self.resource;
+        let scope = self
+            .namespace
+            .as_ref()
+            .map(|name| format!("/namespaces/{}", url_encoded(name)));
+        format!(
+            "{}{}/{}",
+            api_path(group, version),
+            scope.unwrap_or_default(),
+            url_encoded(plural)
+        )
     }
 
     /// What its request needs.
     pub fn permission(&self) -> Permission {
         let (resource, namespace) = (&self.resource, self.namespace.as_deref());
         match self.request {
-            Some(Request::Discover) => Permission::url(&api_path(&resource.group, &resource.version)),
+            Some(Request::Discover) => {
+                Permission::url(&api_path(&resource.group, &resource.version))
+            }
             Some(Request::PatchAny(_)) => {
-                let mut permission = Permission::new(&["list", "patch"], &resource.group, &resource.plural, namespace);
-                permission.rule.resources.extend((!resource.subresource.is_empty()).then(|| resource.full_name()));
+                let mut permission = Permission::new(
+                    &["list", "patch"],
+                    &resource.group,
+                    &resource.plural,
+                    namespace,
+                );
+                permission
+                    .rule
+                    .resources
+                    .extend((!resource.subresource.is_empty()).then(|| resource.full_name()));
                 permission
             }
             _ => Permission::new(&["create"], &resource.group, &resource.plural, namespace),
@@ -225,8 +295,12 @@ impl Subject {
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.request, self.origin) {
-            (Some(Request::Discover), _) => f.write_str(&api_path(&self.resource.group, &self.resource.version)),
-            (Some(Request::PatchAny(_)), _) => write!(f, "a no-op patch of {}", self.resource.full_name()),
+            (Some(Request::Discover), _) => {
+                f.write_str(&api_path(&self.resource.group, &self.resource.version))
+            }
+            (Some(Request::PatchAny(_)), _) => {
+                write!(f, "a no-op patch of {}", self.resource.full_name())
+            }
             (_, Origin::Built) => write!(f, "a made-up {}", self.resource.kind),
             _ => write!(f, "{} {}", self.resource.kind, self.name),
         }

@@ -8,7 +8,10 @@ use super::webhook::Kind;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     /// Everything that calls this Service.
-    Service { namespace: Option<String>, name: String },
+    Service {
+        namespace: Option<String>,
+        name: String,
+    },
     /// One webhook configuration, CRD or APIService.
     Named(Kind, String),
     /// The webhook configurations with these labels.
@@ -24,24 +27,48 @@ const KINDS: &str = "service, vwc, mwc, crd or apiservice";
 /// Each type's spellings, API group and kind; a Service is not a kind of webhook.
 const TYPES: [(&[&str], &str, Option<Kind>); 5] = [
     (&["service", "svc"], "", None),
-    (&["validatingwebhookconfiguration", "vwc"], "admissionregistration.k8s.io", Some(Kind::Validating)),
-    (&["mutatingwebhookconfiguration", "mwc"], "admissionregistration.k8s.io", Some(Kind::Mutating)),
-    (&["customresourcedefinition", "crd"], "apiextensions.k8s.io", Some(Kind::Conversion)),
-    (&["apiservice"], "apiregistration.k8s.io", Some(Kind::ApiService)),
+    (
+        &["validatingwebhookconfiguration", "vwc"],
+        "admissionregistration.k8s.io",
+        Some(Kind::Validating),
+    ),
+    (
+        &["mutatingwebhookconfiguration", "mwc"],
+        "admissionregistration.k8s.io",
+        Some(Kind::Mutating),
+    ),
+    (
+        &["customresourcedefinition", "crd"],
+        "apiextensions.k8s.io",
+        Some(Kind::Conversion),
+    ),
+    (
+        &["apiservice"],
+        "apiregistration.k8s.io",
+        Some(Kind::ApiService),
+    ),
 ];
 
 /// Reads `KIND/NAME...` or `KIND NAME...`.
 pub fn parse(words: &[String]) -> Result<Vec<Target>, Error> {
     match words {
-        [kind, names @ ..] if !kind.contains('/') && !names.is_empty() && find_type(kind).is_some() => {
-            names.iter().map(|name| parse_one(&format!("{kind}/{name}"))).collect()
+        [kind, names @ ..]
+            if !kind.contains('/') && !names.is_empty() && find_type(kind).is_some() =>
+        {
+            names
+                .iter()
+                .map(|name| parse_one(&format!("{kind}/{name}")))
+                .collect()
         }
         _ => words.iter().map(|word| parse_one(word)).collect(),
     }
 }
 
 fn parse_one(word: &str) -> Result<Target, Error> {
-    let bad = |reason: String| Error::Target { target: word.to_owned(), reason };
+    let bad = |reason: String| Error::Target {
+        target: word.to_owned(),
+        reason,
+    };
     let Some((kind, rest)) = word.split_once('/') else {
         return Err(bad(format!("write KIND/NAME, where KIND is {KINDS}")));
     };
@@ -51,13 +78,21 @@ fn parse_one(word: &str) -> Result<Target, Error> {
         false => Err(bad(format!("{name:?} is not a valid name for it"))),
     };
     match (kind, rest.split_once('/')) {
-        (None, None) => Ok(Target::Service { namespace: None, name: name(rest, is_dns_label)? }),
-        (None, Some((namespace, service))) => {
-            Ok(Target::Service { namespace: Some(name(namespace, is_dns_label)?), name: name(service, is_dns_label)? })
+        (None, None) => Ok(Target::Service {
+            namespace: None,
+            name: name(rest, is_dns_label)?,
+        }),
+        (None, Some((namespace, service))) => Ok(Target::Service {
+            namespace: Some(name(namespace, is_dns_label)?),
+            name: name(service, is_dns_label)?,
+        }),
+        (Some(Kind::Conversion), None) if !rest.contains('.') => {
+            Err(bad("a CRD's name is PLURAL.GROUP".into()))
         }
-        (Some(Kind::Conversion), None) if !rest.contains('.') => Err(bad("a CRD's name is PLURAL.GROUP".into())),
         // The core group's APIService is "v1.".
-        (Some(kind @ Kind::ApiService), None) if rest == "v1." => Ok(Target::Named(kind, rest.into())),
+        (Some(kind @ Kind::ApiService), None) if rest == "v1." => {
+            Ok(Target::Named(kind, rest.into()))
+        }
         (Some(kind), None) => Ok(Target::Named(kind, name(rest, is_dns_name)?)),
         (Some(_), Some(_)) => Err(bad("only a Service has a namespace".into())),
     }
@@ -66,9 +101,15 @@ fn parse_one(word: &str) -> Result<Target, Error> {
 fn find_type(word: &str) -> Option<Option<Kind>> {
     let word = word.to_ascii_lowercase();
     let (name, suffix) = word.split_once('.').unwrap_or((&word, ""));
-    let group = if suffix == "v1" { "" } else { suffix.strip_prefix("v1.").unwrap_or(suffix) };
+    let group = if suffix == "v1" {
+        ""
+    } else {
+        suffix.strip_prefix("v1.").unwrap_or(suffix)
+    };
     let singular = name.strip_suffix('s').unwrap_or(name);
-    let found = TYPES.iter().find(|(names, own_group, _)| names.contains(&singular) && own_group.starts_with(group));
+    let found = TYPES
+        .iter()
+        .find(|(names, own_group, _)| names.contains(&singular) && own_group.starts_with(group));
     found.map(|(.., kind)| *kind)
 }
 
@@ -81,7 +122,9 @@ pub fn is_dns_name(text: &str) -> bool {
         !part.is_empty()
             && !part.starts_with('-')
             && !part.ends_with('-')
-            && part.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+            && part
+                .bytes()
+                .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
     };
     text.len() <= 253 && text.split('.').all(is_part)
 }
@@ -89,8 +132,14 @@ pub fn is_dns_name(text: &str) -> bool {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Service { namespace: Some(namespace), name } => write!(f, "service/{namespace}/{name}"),
-            Self::Service { namespace: None, name } => write!(f, "service/{name}"),
+            Self::Service {
+                namespace: Some(namespace),
+                name,
+            } => write!(f, "service/{namespace}/{name}"),
+            Self::Service {
+                namespace: None,
+                name,
+            } => write!(f, "service/{name}"),
             Self::Named(kind, name) => write!(f, "{}/{name}", kind.short_name()),
             Self::Labelled(selector) => write!(f, "-l {selector}"),
             Self::All => f.write_str("--all"),
@@ -106,18 +155,37 @@ mod tests {
     fn read(line: &str) -> Result<String, String> {
         let words: Vec<String> = line.split(' ').map(String::from).collect();
         let targets = parse(&words).map_err(|error| error.to_string())?;
-        Ok(targets.iter().map(Target::to_string).collect::<Vec<_>>().join(" "))
+        Ok(targets
+            .iter()
+            .map(Target::to_string)
+            .collect::<Vec<_>>()
+            .join(" "))
     }
 
     #[test]
     fn takes_kubectls_spellings() {
         for (line, meant) in [
-            ("svc/a Services/ns/b services.v1./c", "service/a service/ns/b service/c"),
-            ("ValidatingWebhookConfigurations.admissionregistration.k8s.io/a.b", "vwc/a.b"),
-            ("mutatingwebhookconfiguration.v1.admissionregistration.k8s.io/a", "mwc/a"),
+            (
+                "svc/a Services/ns/b services.v1./c",
+                "service/a service/ns/b service/c",
+            ),
+            (
+                "ValidatingWebhookConfigurations.admissionregistration.k8s.io/a.b",
+                "vwc/a.b",
+            ),
+            (
+                "mutatingwebhookconfiguration.v1.admissionregistration.k8s.io/a",
+                "mwc/a",
+            ),
             ("vwc a b", "vwc/a vwc/b"),
-            ("crds.apiextensions/widgets.example.com", "crd/widgets.example.com"),
-            ("APIService v1beta1.metrics.k8s.io", "apiservice/v1beta1.metrics.k8s.io"),
+            (
+                "crds.apiextensions/widgets.example.com",
+                "crd/widgets.example.com",
+            ),
+            (
+                "APIService v1beta1.metrics.k8s.io",
+                "apiservice/v1beta1.metrics.k8s.io",
+            ),
         ] {
             assert_eq!(read(line).as_deref(), Ok(meant));
         }

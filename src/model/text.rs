@@ -24,7 +24,11 @@ pub fn printable(text: &str) -> String {
 /// Someone else's words, printable and short enough to sit inside a message.
 pub fn quoted(text: &str) -> String {
     let text = text.trim();
-    match text.char_indices().nth(LONGEST_QUOTE).and_then(|(end, _)| text.get(..end)) {
+    match text
+        .char_indices()
+        .nth(LONGEST_QUOTE)
+        .and_then(|(end, _)| text.get(..end))
+    {
         Some(start) => format!("{}...", printable(start)),
         None => printable(text),
     }
@@ -40,7 +44,11 @@ pub fn url_encoded(text: &str) -> String {
 
 /// One word of a shell command that the reader may paste.
 pub fn shell_word(text: &str) -> String {
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=,:".contains(c)) {
+    if !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_./=,:".contains(c))
+    {
         return text.to_owned();
     }
     format!("'{}'", text.replace('\'', r"'\''"))
@@ -49,7 +57,11 @@ pub fn shell_word(text: &str) -> String {
 /// "a", "a and b", "a, b and c", "a, b, c and 4 more".
 pub fn listed<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
     let all: Vec<S> = items.into_iter().collect();
-    let mut shown: Vec<String> = all.iter().take(3).map(|item| item.as_ref().to_owned()).collect();
+    let mut shown: Vec<String> = all
+        .iter()
+        .take(3)
+        .map(|item| item.as_ref().to_owned())
+        .collect();
     if all.len() > shown.len() {
         shown.push(format!("{} more", all.len() - shown.len()));
     }
@@ -71,7 +83,10 @@ mod tests {
 
     #[test]
     fn escapes_cannot_reach_the_terminal() {
-        assert_eq!(printable("a\x1b[2J\nb\u{9b}\u{202e}é"), r"a\u{1b}[2J b\u{9b}\u{202e}é");
+        assert_eq!(
+            printable("a\x1b[2J\nb\u{9b}\u{202e}é"),
+            r"a\u{1b}[2J b\u{9b}\u{202e}é"
+        );
     }
 
     #[test]

@@ -8,7 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::objects::{ApiService, ClientConfig, Configuration, Crd, MatchCondition, WebhookEntry, condition};
+use super::objects::{
+    ApiService, ClientConfig, Configuration, Crd, MatchCondition, WebhookEntry, condition,
+};
 use super::selector::Selector;
 
 /// What the API server calls a webhook for.
@@ -27,7 +29,12 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 4] = [Self::Mutating, Self::Validating, Self::Conversion, Self::ApiService];
+    pub(crate) const ALL: [Self; 4] = [
+        Self::Mutating,
+        Self::Validating,
+        Self::Conversion,
+        Self::ApiService,
+    ];
     pub(crate) const ADMISSION: [Self; 2] = [Self::Mutating, Self::Validating];
 
     pub(crate) fn short_name(self) -> &'static str {
@@ -52,7 +59,11 @@ impl Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Destination {
-    Service { namespace: String, name: String, port: u16 },
+    Service {
+        namespace: String,
+        name: String,
+        port: u16,
+    },
     Url(String),
 }
 
@@ -60,7 +71,9 @@ impl Destination {
     /// The name that the certificate must have, whatever address is dialled.
     pub fn host(&self) -> String {
         match self {
-            Self::Service { namespace, name, .. } => format!("{name}.{namespace}.svc"),
+            Self::Service {
+                namespace, name, ..
+            } => format!("{name}.{namespace}.svc"),
             Self::Url(url) => Url::parse(url)
                 .ok()
                 .and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).into()))
@@ -72,7 +85,9 @@ impl Destination {
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Service { namespace, name, .. } => write!(f, "Service {namespace}/{name}"),
+            Self::Service {
+                namespace, name, ..
+            } => write!(f, "Service {namespace}/{name}"),
             Self::Url(url) => f.write_str(url),
         }
     }
@@ -148,7 +163,11 @@ pub enum ReviewVersion {
 
 impl ReviewVersion {
     fn first_known(versions: &[String]) -> Option<Self> {
-        versions.iter().find_map(|version| [Self::V1, Self::V1beta1].into_iter().find(|known| known.name() == version))
+        versions.iter().find_map(|version| {
+            [Self::V1, Self::V1beta1]
+                .into_iter()
+                .find(|known| known.name() == version)
+        })
     }
 
     pub fn name(self) -> &'static str {
@@ -174,7 +193,11 @@ impl Webhook {
             configuration: owner.into(),
             name: owner.into(),
             destination,
-            path: client.service.as_ref().map(|service| service.path.clone()).unwrap_or_default(),
+            path: client
+                .service
+                .as_ref()
+                .map(|service| service.path.clone())
+                .unwrap_or_default(),
             ca_bundle: Some(client.ca_bundle.clone()),
             timeout: Duration::from_secs(30),
             review_version: None,
@@ -188,7 +211,11 @@ impl Webhook {
             namespace_selector: entry.namespace_selector.clone(),
             object_selector: entry.object_selector.clone(),
             equivalent: entry.match_policy != "Exact",
-            conditions: entry.match_conditions.iter().map(|MatchCondition { expression }| expression.clone()).collect(),
+            conditions: entry
+                .match_conditions
+                .iter()
+                .map(|MatchCondition { expression }| expression.clone())
+                .collect(),
         };
         let role = Role::Admission {
             coverage,
@@ -199,7 +226,12 @@ impl Webhook {
             name: entry.name.clone(),
             timeout: Duration::from_secs(entry.timeout_seconds.unwrap_or(10).clamp(1, 30)),
             review_version: ReviewVersion::first_known(&entry.admission_review_versions),
-            ..Self::new(kind, &configuration.metadata.name, &entry.client_config, role)
+            ..Self::new(
+                kind,
+                &configuration.metadata.name,
+                &entry.client_config,
+                role,
+            )
         }
     }
 
@@ -211,23 +243,42 @@ impl Webhook {
             plural: spec.names.plural.clone(),
             kind: spec.names.kind.clone(),
             namespaced: spec.scope == "Namespaced",
-            storage: spec.versions.iter().find(|version| version.storage)?.name.clone(),
-            others: spec.versions.iter().filter(|v| v.served && !v.storage).map(|v| v.name.clone()).collect(),
+            storage: spec
+                .versions
+                .iter()
+                .find(|version| version.storage)?
+                .name
+                .clone(),
+            others: spec
+                .versions
+                .iter()
+                .filter(|v| v.served && !v.storage)
+                .map(|v| v.name.clone())
+                .collect(),
         };
         Some(Self {
             review_version: ReviewVersion::first_known(&webhook.conversion_review_versions),
-            ..Self::new(Kind::Conversion, &crd.metadata.name, &webhook.client_config, role)
+            ..Self::new(
+                Kind::Conversion,
+                &crd.metadata.name,
+                &webhook.client_config,
+                role,
+            )
         })
     }
 
     /// `None` for an API that the API server serves itself.
     pub fn aggregated(api: &ApiService) -> Option<Self> {
         let spec = &api.spec;
-        let client = ClientConfig { service: Some(spec.service.clone()?), ..ClientConfig::default() };
+        let client = ClientConfig {
+            service: Some(spec.service.clone()?),
+            ..ClientConfig::default()
+        };
         let role = Role::Aggregated {
             group: spec.group.clone(),
             version: spec.version.clone(),
-            available: condition(&api.status.conditions, "Available").is_some_and(|available| available.holds()),
+            available: condition(&api.status.conditions, "Available")
+                .is_some_and(|available| available.holds()),
         };
         Some(Self {
             ca_bundle: (!spec.insecure_skip_tls_verify).then(|| spec.ca_bundle.clone()),
@@ -247,13 +298,27 @@ impl Webhook {
     pub fn url_path(&self) -> String {
         let path = match &self.destination {
             Destination::Service { .. } => self.path.clone(),
-            Destination::Url(url) => Url::parse(url).map(|url| url.path().to_owned()).unwrap_or_default(),
+            Destination::Url(url) => Url::parse(url)
+                .map(|url| url.path().to_owned())
+                .unwrap_or_default(),
         };
-        format!("/{}", path.split('/').filter(|segment| !segment.is_empty()).collect::<Vec<_>>().join("/"))
+        format!(
+            "/{}",
+            path.split('/')
+                .filter(|segment| !segment.is_empty())
+                .collect::<Vec<_>>()
+                .join("/")
+        )
     }
 
     pub fn fails_open(&self) -> bool {
-        matches!(self.role, Role::Admission { fail_open: true, .. })
+        matches!(
+            self.role,
+            Role::Admission {
+                fail_open: true,
+                ..
+            }
+        )
     }
 
     pub fn lacks_ca_bundle(&self) -> bool {

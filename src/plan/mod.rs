@@ -61,7 +61,10 @@ pub fn plan(
     for (index, (backend, assessment)) in resolution.backends.iter().zip(assessments).enumerate() {
         let ledger = evidence.ledger(backend.id);
         let mut busy: BTreeMap<usize, usize> = BTreeMap::new();
-        for (probe, _) in ledger.iter().filter(|(_, record)| record.running_since().is_some()) {
+        for (probe, _) in ledger
+            .iter()
+            .filter(|(_, record)| record.running_since().is_some())
+        {
             if let Probe::Direct { replica, .. } = probe {
                 *busy.entry(*replica).or_default() += 1;
             }
@@ -69,21 +72,43 @@ pub fn plan(
         let retried = assessment
             .wanted
             .iter()
-            .filter(|w| matches!(w, Wanted { job: Job::Direct { .. }, when: When::Retry }))
+            .filter(|w| {
+                matches!(
+                    w,
+                    Wanted {
+                        job: Job::Direct { .. },
+                        when: When::Retry
+                    }
+                )
+            })
             .count();
         let (mut queue, round) = (Vec::new(), round_time(backend, ledger));
         for wanted in &assessment.wanted {
             let record = ledger.get(&wanted.job.probe());
             let finished = record.and_then(Record::last).map(|seen| seen.finished);
-            let allowance = if matches!(wanted.job, Job::Direct { .. }) { round } else { Duration::ZERO };
+            let allowance = if matches!(wanted.job, Job::Direct { .. }) {
+                round
+            } else {
+                Duration::ZERO
+            };
             if wanted.when == When::Refresh {
-                plan.oldest = plan.oldest.into_iter().chain(finished.map(|at| at + allowance)).min();
+                plan.oldest = plan
+                    .oldest
+                    .into_iter()
+                    .chain(finished.map(|at| at + allowance))
+                    .min();
             }
             let due = match (wanted.when, finished.zip(record)) {
-                _ if resolution.loading || record.is_some_and(|record| record.running_since().is_some()) => continue,
+                _ if resolution.loading
+                    || record.is_some_and(|record| record.running_since().is_some()) =>
+                {
+                    continue;
+                }
                 (When::Now, _) | (_, None) => now,
                 (When::At(at), _) => at,
-                (When::Retry | When::RetrySoon, Some((finished, record))) => finished + record.pause,
+                (When::Retry | When::RetrySoon, Some((finished, record))) => {
+                    finished + record.pause
+                }
                 (When::Refresh, Some((finished, _))) if holding => finished + allowance + FRESH,
                 (When::Refresh, _) => continue,
             };
@@ -96,12 +121,23 @@ pub fn plan(
         // First attempts go first and then the longest idle, so that none is starved of connections.
         queue.sort_by_key(|(finished, ..)| *finished);
         for (_, wanted, record) in queue {
-            let (pace, runs) = (pace(backend, wanted, record, retried), record.map_or(0, |record| record.runs));
-            let launch = Launch { backend: index, job: wanted.job.clone(), pace, runs };
+            let (pace, runs) = (
+                pace(backend, wanted, record, retried),
+                record.map_or(0, |record| record.runs),
+            );
+            let launch = Launch {
+                backend: index,
+                job: wanted.job.clone(),
+                pace,
+                runs,
+            };
             if let Job::Direct { replica, .. } = wanted.job {
                 let running = busy.entry(replica).or_default();
                 if *running >= CONNECTIONS_PER_REPLICA {
-                    plan.backlog.entry((index, replica)).or_default().push_back(launch);
+                    plan.backlog
+                        .entry((index, replica))
+                        .or_default()
+                        .push_back(launch);
                     continue;
                 }
                 *running += 1;
@@ -120,8 +156,13 @@ fn round_time(backend: &Backend, ledger: &Ledger) -> Duration {
     if backend.reviews.len() <= CONNECTIONS_PER_REPLICA {
         return Duration::ZERO;
     }
-    let direct = ledger.iter().filter(|(probe, _)| matches!(probe, Probe::Direct { .. }));
-    let total: Duration = direct.filter_map(|(_, record)| record.last()).map(|seen| seen.finished - seen.started).sum();
+    let direct = ledger
+        .iter()
+        .filter(|(probe, _)| matches!(probe, Probe::Direct { .. }));
+    let total: Duration = direct
+        .filter_map(|(_, record)| record.last())
+        .map(|seen| seen.finished - seen.started)
+        .sum();
     total.div_f64((CONNECTIONS_PER_REPLICA * backend.serving.replicas.len().max(1)) as f64)
 }
 
@@ -130,7 +171,9 @@ fn pace(backend: &Backend, wanted: &Wanted, record: Option<&Record>, retried: us
     let replicas = &backend.serving.replicas;
     let last = record.and_then(Record::last).map(|seen| &seen.observation);
     match &wanted.job {
-        Job::Direct { replica, .. } if matches!(replicas.get(*replica), Some(Replica::Forwarded(_))) => {
+        Job::Direct { replica, .. }
+            if matches!(replicas.get(*replica), Some(Replica::Forwarded(_))) =>
+        {
             Pace::Request(count(retried))
         }
         Job::Direct { .. } => match last {

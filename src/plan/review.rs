@@ -22,15 +22,19 @@ pub fn write(webhook: &Webhook, subject: &Subject, uid: &str, now: Timestamp) ->
     let resource = &subject.resource;
     let (kind_group, kind_version) = resource.kind_group_version();
     let kind = json!({"group": kind_group, "version": kind_version, "kind": resource.kind});
-    let names = json!({"group": resource.group, "version": resource.version, "resource": resource.plural});
-    let options = |kind: &str| json!({"apiVersion": "meta.k8s.io/v1", "kind": kind, "dryRun": ["All"]});
+    let names =
+        json!({"group": resource.group, "version": resource.version, "resource": resource.plural});
+    let options =
+        |kind: &str| json!({"apiVersion": "meta.k8s.io/v1", "kind": kind, "dryRun": ["All"]});
     let (new, old, options) = match subject.operation {
         Operation::Create => (object, Value::Null, options("CreateOptions")),
         Operation::Update => (object.clone(), object, options("UpdateOptions")),
         Operation::Delete => (Value::Null, object, options("DeleteOptions")),
-        Operation::Connect => {
-            (json!({"apiVersion": object["apiVersion"], "kind": object["kind"]}), Value::Null, Value::Null)
-        }
+        Operation::Connect => (
+            json!({"apiVersion": object["apiVersion"], "kind": object["kind"]}),
+            Value::Null,
+            Value::Null,
+        ),
     };
     let mut request = json!({
         "uid": uid,
@@ -46,7 +50,11 @@ pub fn write(webhook: &Webhook, subject: &Subject, uid: &str, now: Timestamp) ->
         "dryRun": true,
         "options": options,
     });
-    if let Some(namespace) = subject.namespace.as_ref().or(resource.is_namespace().then_some(&subject.name)) {
+    if let Some(namespace) = subject
+        .namespace
+        .as_ref()
+        .or(resource.is_namespace().then_some(&subject.name))
+    {
         request["namespace"] = json!(namespace);
     }
     if !resource.subresource.is_empty() {

@@ -21,7 +21,11 @@ const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s
 
 pub fn proxy_path(destination: &Destination, scheme: &str) -> String {
     match destination {
-        Destination::Service { namespace, name, port } => {
+        Destination::Service {
+            namespace,
+            name,
+            port,
+        } => {
             format!(
                 "/api/v1/namespaces/{}/services/{scheme}:{}:{port}/proxy/",
                 url_encoded(namespace),
@@ -33,16 +37,29 @@ pub fn proxy_path(destination: &Destination, scheme: &str) -> String {
 }
 
 pub async fn get(api: &Api, path: &str) -> Reply {
-    api.fresh().await?.reply(Harmless::get(path), GET_TIMEOUT).await
+    api.fresh()
+        .await?
+        .reply(Harmless::get(path), GET_TIMEOUT)
+        .await
 }
 
 pub async fn call(api: &Api, subject: &Subject, counted: bool) -> Call {
     let connection = match api.fresh().await {
         Ok(connection) => connection,
-        Err(error) => return Call { reply: Err(error), took: Duration::ZERO, moved: None },
+        Err(error) => {
+            return Call {
+                reply: Err(error),
+                took: Duration::ZERO,
+                moved: None,
+            };
+        }
     };
     // All on one connection, since each API server counts for itself.
-    let before = if counted { Some(scrape(&connection).await) } else { None };
+    let before = if counted {
+        Some(scrape(&connection).await)
+    } else {
+        None
+    };
     let started = Instant::now();
     let reply = ask(&connection, subject).await;
     let took = started.elapsed();
@@ -58,26 +75,68 @@ async fn ask(connection: &Connection, subject: &Subject) -> Reply {
     match &subject.request {
         Some(Request::Create) => {
             connection
-                .reply(Harmless::DryRunCreate { collection: &collection, object: &subject.object() }, DRY_RUN_TIMEOUT)
+                .reply(
+                    Harmless::DryRunCreate {
+                        collection: &collection,
+                        object: &subject.object(),
+                    },
+                    DRY_RUN_TIMEOUT,
+                )
                 .await
         }
         Some(Request::PatchAny(selector)) => {
-            let path = format!("{collection}?limit=1&labelSelector={}", url_encoded(selector));
-            let list = connection.open(Harmless::Get { path: &path, accept: METADATA, gzip: false }).await?;
-            let list: Value = list.parse(|input| Ok(serde_json::from_reader(input)?)).await?;
-            let name = list.pointer("/items/0/metadata/name").and_then(Value::as_str).ok_or(ApiError::NotFound)?;
-            let path = format!("{collection}/{}/{}", url_encoded(name), url_encoded(&resource.subresource));
-            connection.reply(Harmless::DryRunEmptyPatch { path: path.trim_end_matches('/') }, DRY_RUN_TIMEOUT).await
+            let path = format!(
+                "{collection}?limit=1&labelSelector={}",
+                url_encoded(selector)
+            );
+            let list = connection
+                .open(Harmless::Get {
+                    path: &path,
+                    accept: METADATA,
+                    gzip: false,
+                })
+                .await?;
+            let list: Value = list
+                .parse(|input| Ok(serde_json::from_reader(input)?))
+                .await?;
+            let name = list
+                .pointer("/items/0/metadata/name")
+                .and_then(Value::as_str)
+                .ok_or(ApiError::NotFound)?;
+            let path = format!(
+                "{collection}/{}/{}",
+                url_encoded(name),
+                url_encoded(&resource.subresource)
+            );
+            connection
+                .reply(
+                    Harmless::DryRunEmptyPatch {
+                        path: path.trim_end_matches('/'),
+                    },
+                    DRY_RUN_TIMEOUT,
+                )
+                .await
         }
         Some(Request::Discover) => {
-            connection.reply(Harmless::get(&api_path(&resource.group, &resource.version)), GET_TIMEOUT).await
+            connection
+                .reply(
+                    Harmless::get(&api_path(&resource.group, &resource.version)),
+                    GET_TIMEOUT,
+                )
+                .await
         }
         None => Err(ApiError::NotFound),
     }
 }
 
 async fn scrape(connection: &Connection) -> Result<Scrape, ApiError> {
-    let opened = connection.open(Harmless::Get { path: "/metrics", accept: "text/plain", gzip: true }).await?;
+    let opened = connection
+        .open(Harmless::Get {
+            path: "/metrics",
+            accept: "text/plain",
+            gzip: true,
+        })
+        .await?;
     let parsing = opened.parse(|mut input| {
         let (mut scrape, mut line) = (Scrape::default(), String::new());
         while input.read_line(&mut line)? > 0 {
@@ -89,7 +148,13 @@ async fn scrape(connection: &Connection) -> Result<Scrape, ApiError> {
     parsing.await
 }
 
-async fn moved_since(before: Result<Scrape, ApiError>, connection: &Connection) -> Result<Counters, ApiError> {
+async fn moved_since(
+    before: Result<Scrape, ApiError>,
+    connection: &Connection,
+) -> Result<Counters, ApiError> {
     let before = before?;
-    scrape(connection).await?.since(&before).ok_or_else(|| ApiError::Status(409, "two API servers answered".into()))
+    scrape(connection)
+        .await?
+        .since(&before)
+        .ok_or_else(|| ApiError::Status(409, "two API servers answered".into()))
 }

@@ -51,8 +51,18 @@ struct Received {
 
 pub async fn probe(api: &Api, replica: &Replica, trust: Arc<Trust>, review: &Review) -> Direct {
     let (webhook, uid) = (&*review.webhook, uuid::Uuid::new_v4().to_string());
-    let review = review.subject.as_ref().map(|(_, subject)| review::write(webhook, subject, &uid, Timestamp::now()));
-    let mut exchange = Exchange { api, replica, trust, webhook, review, deadline: Instant::now() + webhook.timeout };
+    let review = review
+        .subject
+        .as_ref()
+        .map(|(_, subject)| review::write(webhook, subject, &uid, Timestamp::now()));
+    let mut exchange = Exchange {
+        api,
+        replica,
+        trust,
+        webhook,
+        review,
+        deadline: Instant::now() + webhook.timeout,
+    };
     exchange.run().await.unwrap_or_else(|ended| ended)
 }
 
@@ -65,29 +75,49 @@ impl Exchange<'_> {
     async fn run(&mut self) -> Result<Direct, Direct> {
         let mut url = match (&self.webhook.destination, self.replica) {
             (_, Replica::Url { url, .. }) => url.clone(),
-            (Destination::Service { port, .. }, _) => {
-                Url::parse(&format!("https://{}:{port}", self.webhook.destination.host()))
-                    .map_err(|_| skipped("its name is not a host name"))?
-            }
+            (Destination::Service { port, .. }, _) => Url::parse(&format!(
+                "https://{}:{port}",
+                self.webhook.destination.host()
+            ))
+            .map_err(|_| skipped("its name is not a host name"))?,
             (Destination::Url(_), _) => return Err(skipped("it has no Service")),
         };
         url.set_path(&self.webhook.url_path());
-        url.set_query(Some(&format!("timeout={}s", self.webhook.timeout.as_secs())));
+        url.set_query(Some(&format!(
+            "timeout={}s",
+            self.webhook.timeout.as_secs()
+        )));
         let (mut posting, mut expires) = (true, None);
-        let answered =
-            |expires, answer: Result<Answer, BadAnswer>| Ok(Direct::Verified { expires, answer: Some(answer) });
+        let answered = |expires, answer: Result<Answer, BadAnswer>| {
+            Ok(Direct::Verified {
+                expires,
+                answer: Some(answer),
+            })
+        };
         for attempt in 1..=MOST_REQUESTS {
             let received = self.request(&url, posting).await?;
             expires = received.expires;
-            let header = |name| received.headers.get(name).and_then(|value| value.to_str().ok());
+            let header = |name| {
+                received
+                    .headers
+                    .get(name)
+                    .and_then(|value| value.to_str().ok())
+            };
             match (
                 received.status,
                 header(LOCATION),
                 header(RETRY_AFTER).and_then(|seconds| seconds.parse::<u16>().ok()),
             ) {
                 (status @ (301..=303 | 307 | 308), Some(location), _) => {
-                    let Some(next) = url.join(location).ok().filter(|next| next.origin() == url.origin()) else {
-                        let why = format!("it redirects to {}, where the gate does not follow", quoted(location));
+                    let Some(next) = url
+                        .join(location)
+                        .ok()
+                        .filter(|next| next.origin() == url.origin())
+                    else {
+                        let why = format!(
+                            "it redirects to {}, where the gate does not follow",
+                            quoted(location)
+                        );
                         return answered(expires, Err(BadAnswer::Status(status, why)));
                     };
                     (url, posting) = (next, posting && status >= 307);
@@ -99,17 +129,31 @@ impl Exchange<'_> {
                     sleep(Duration::from_secs(seconds.into())).await;
                 }
                 (status, ..) => {
-                    let content_type =
-                        received.headers.get(CONTENT_TYPE).map(|value| value.as_bytes()).unwrap_or_default();
+                    let content_type = received
+                        .headers
+                        .get(CONTENT_TYPE)
+                        .map(|value| value.as_bytes())
+                        .unwrap_or_default();
                     let sent = self.review.as_ref().unwrap_or(&Value::Null);
                     return answered(
                         expires,
-                        answer::check(self.webhook.kind, sent, status, content_type, &received.body),
+                        answer::check(
+                            self.webhook.kind,
+                            sent,
+                            status,
+                            content_type,
+                            &received.body,
+                        ),
                     );
                 }
             }
         }
-        answered(expires, Err(BadAnswer::Malformed(format!("it redirects {MOST_REQUESTS} times in a row"))))
+        answered(
+            expires,
+            Err(BadAnswer::Malformed(format!(
+                "it redirects {MOST_REQUESTS} times in a row"
+            ))),
+        )
     }
 
     /// One request, on a connection of its own.
@@ -119,7 +163,10 @@ impl Exchange<'_> {
                 Err(skipped("an endpoint's address is local"))
             }
             Replica::Address(endpoint) => self.send(&[endpoint.address], url, posting, 1).await,
-            Replica::Url { inside, .. } => self.send(&self.look_up(url, *inside).await?, url, posting, 2).await,
+            Replica::Url { inside, .. } => {
+                self.send(&self.look_up(url, *inside).await?, url, posting, 2)
+                    .await
+            }
             Replica::Forwarded(endpoint) => {
                 let opening = Instant::now();
                 let bridge = Bridge::open(self.api, endpoint).await?;
@@ -132,15 +179,33 @@ impl Exchange<'_> {
     }
 
     async fn look_up(&self, url: &Url, inside: bool) -> Result<Vec<SocketAddr>, Direct> {
-        let place = (self.webhook.destination.host(), url.port_or_known_default().unwrap_or(443));
-        let found = timeout(HANDSHAKE_TIMEOUT, tokio::net::lookup_host(place)).await.ok().and_then(Result::ok);
-        let addresses: Vec<SocketAddr> =
-            found.ok_or_else(|| Direct::Failed(Link::Unreachable("its name does not resolve here".into())))?.collect();
-        if addresses.iter().any(|address| endpoints::is_machine_local(address.ip())) {
+        let place = (
+            self.webhook.destination.host(),
+            url.port_or_known_default().unwrap_or(443),
+        );
+        let found = timeout(HANDSHAKE_TIMEOUT, tokio::net::lookup_host(place))
+            .await
+            .ok()
+            .and_then(Result::ok);
+        let addresses: Vec<SocketAddr> = found
+            .ok_or_else(|| {
+                Direct::Failed(Link::Unreachable("its name does not resolve here".into()))
+            })?
+            .collect();
+        if addresses
+            .iter()
+            .any(|address| endpoints::is_machine_local(address.ip()))
+        {
             return Err(skipped("its URL is local to the API server's machine"));
         }
-        if !inside && addresses.iter().any(|address| endpoints::is_private(address.ip())) {
-            return Err(skipped("its URL has a private address, which only --dial direct dials from outside a pod"));
+        if !inside
+            && addresses
+                .iter()
+                .any(|address| endpoints::is_private(address.ip()))
+        {
+            return Err(skipped(
+                "its URL has a private address, which only --dial direct dials from outside a pod",
+            ));
         }
         Ok(addresses)
     }
@@ -154,7 +219,9 @@ impl Exchange<'_> {
         distance: u32,
     ) -> Result<Received, Direct> {
         let witness = Witness::new(self.trust.clone(), self.webhook.destination.host());
-        let tls = witness.client_config().map_err(|error| skipped(&error.to_string()))?;
+        let tls = witness
+            .client_config()
+            .map_err(|error| skipped(&error.to_string()))?;
         let host = url.host_str().unwrap_or_default();
         let client = Client::builder()
             .tls_backend_preconfigured(tls)
@@ -173,13 +240,18 @@ impl Exchange<'_> {
             let _ = dialled.set_port(None);
         }
         let request = match &self.review {
-            Some(review) if posting => {
-                client.post(dialled).header(CONTENT_TYPE, "application/json").body(review.to_string())
-            }
+            Some(review) if posting => client
+                .post(dialled)
+                .header(CONTENT_TYPE, "application/json")
+                .body(review.to_string()),
             _ => client.get(dialled),
         };
         let reading = async {
-            let mut response = request.header(HOST, authority).header(ACCEPT, "application/json, */*").send().await?;
+            let mut response = request
+                .header(HOST, authority)
+                .header(ACCEPT, "application/json, */*")
+                .send()
+                .await?;
             let mut body = Vec::new();
             while body.len() <= answer::LARGEST
                 && let Some(chunk) = response.chunk().await?
@@ -217,24 +289,39 @@ impl Exchange<'_> {
             answer: self.review.as_ref().map(|_| Err(answer)),
         };
         Err(match outcome {
-            Some(Ok((status, headers, body))) if self.review.is_some() && body.len() <= answer::LARGEST => {
-                return Ok(Received { status, headers, body, expires: notes.expires });
+            Some(Ok((status, headers, body)))
+                if self.review.is_some() && body.len() <= answer::LARGEST =>
+            {
+                return Ok(Received {
+                    status,
+                    headers,
+                    body,
+                    expires: notes.expires,
+                });
             }
-            Some(Ok(_)) => {
-                verified(BadAnswer::Malformed(format!("it is longer than the limit of {} MiB", answer::LARGEST >> 20)))
-            }
+            Some(Ok(_)) => verified(BadAnswer::Malformed(format!(
+                "it is longer than the limit of {} MiB",
+                answer::LARGEST >> 20
+            ))),
             None if notes.verified => verified(BadAnswer::TimedOut),
-            None => Direct::Failed(if notes.connected { no_handshake() } else { no_connection() }),
+            None => Direct::Failed(if notes.connected {
+                no_handshake()
+            } else {
+                no_connection()
+            }),
             // TLS 1.3 refuses a missing client certificate only after the handshake seems to have succeeded.
             Some(Err(error))
                 if notes.client_certificate_requested
                     && (tls_error(&error).is_some() || error.is_connect() || was_reset(&error)) =>
             {
-                Direct::Failed(Link::Certificate(CertFault::Unsupported("its demand for a client certificate".into())))
+                Direct::Failed(Link::Certificate(CertFault::Unsupported(
+                    "its demand for a client certificate".into(),
+                )))
             }
-            Some(Err(error)) if notes.verified => {
-                verified(BadAnswer::Malformed(format!("the exchange broke off: {}", root_cause(&error))))
-            }
+            Some(Err(error)) if notes.verified => verified(BadAnswer::Malformed(format!(
+                "the exchange broke off: {}",
+                root_cause(&error)
+            ))),
             Some(Err(error)) => Direct::Failed(link_failure(&error, notes.connected)),
         })
     }
@@ -245,7 +332,9 @@ fn tls_error(error: &reqwest::Error) -> Option<&rustls::Error> {
 }
 
 fn has_kind(error: &reqwest::Error, kind: io::ErrorKind) -> bool {
-    causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|error| error.kind() == kind)
+    causes(error)
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|error| error.kind() == kind)
 }
 
 fn was_reset(error: &reqwest::Error) -> bool {
@@ -256,20 +345,24 @@ fn link_failure(error: &reqwest::Error, connected: bool) -> Link {
     let lacking = |what: &str| Link::Certificate(CertFault::Unsupported(what.into()));
     match tls_error(error) {
         Some(rustls::Error::InvalidMessage(
-            rustls::InvalidMessage::InvalidContentType | rustls::InvalidMessage::UnknownProtocolVersion,
+            rustls::InvalidMessage::InvalidContentType
+            | rustls::InvalidMessage::UnknownProtocolVersion,
         )) => Link::NotTls("does not speak TLS".into()),
         Some(
             rustls::Error::AlertReceived(Alert::ProtocolVersion)
-            | rustls::Error::PeerIncompatible(rustls::PeerIncompatible::ServerDoesNotSupportTls12Or13),
+            | rustls::Error::PeerIncompatible(
+                rustls::PeerIncompatible::ServerDoesNotSupportTls12Or13,
+            ),
         ) => Link::NotTls("speaks only TLS 1.1 or older".into()),
         Some(rustls::Error::AlertReceived(Alert::NoApplicationProtocol)) => {
             Link::NotTls("refuses HTTP/1.1, the only protocol that the API server offers".into())
         }
-        Some(rustls::Error::AlertReceived(alert @ (Alert::InternalError | Alert::UnrecognisedName))) => {
-            Link::Alert(format!("{alert:?}"))
-        }
+        Some(rustls::Error::AlertReceived(
+            alert @ (Alert::InternalError | Alert::UnrecognisedName),
+        )) => Link::Alert(format!("{alert:?}")),
         Some(rustls::Error::InvalidMessage(
-            rustls::InvalidMessage::HandshakePayloadTooLarge | rustls::InvalidMessage::CertificatePayloadTooLarge,
+            rustls::InvalidMessage::HandshakePayloadTooLarge
+            | rustls::InvalidMessage::CertificatePayloadTooLarge,
         )) => lacking("a chain past the limit of 64 KiB"),
         Some(rustls::Error::AlertReceived(_)) => lacking("its ciphers or key exchange"),
         Some(other) => lacking(&format!("its handshake ({other})")),

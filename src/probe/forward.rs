@@ -28,33 +28,50 @@ pub struct Bridge {
 }
 
 fn skipped(why: impl std::fmt::Display) -> Direct {
-    Direct::Skipped(Skip::Because(quoted(&format!("port-forward fails ({why})"))))
+    Direct::Skipped(Skip::Because(quoted(&format!(
+        "port-forward fails ({why})"
+    ))))
 }
 
 impl Bridge {
     pub async fn open(api: &Api, endpoint: &Endpoint) -> Result<Self, Direct> {
-        let pod = endpoint.pod.as_ref().ok_or_else(|| skipped("an endpoint is not a pod"))?;
+        let pod = endpoint
+            .pod
+            .as_ref()
+            .ok_or_else(|| skipped("an endpoint is not a pod"))?;
         let port = endpoint.address.port();
         let opening = async {
             let pods = kube::Api::<Pod>::namespaced(api.pooled().await?.client, &pod.namespace);
-            pods.portforward(&pod.name, &[port]).await.map_err(|error| failure(&error))
+            pods.portforward(&pod.name, &[port])
+                .await
+                .map_err(|error| failure(&error))
         };
-        let forwarder =
-            timeout(OPEN_TIMEOUT, opening).await.unwrap_or(Err(ApiError::TimedOut)).map_err(|error| match error {
+        let forwarder = timeout(OPEN_TIMEOUT, opening)
+            .await
+            .unwrap_or(Err(ApiError::TimedOut))
+            .map_err(|error| match error {
                 ApiError::Forbidden => Direct::Skipped(Skip::PortForwardForbidden),
                 ApiError::NotFound => skipped("the pod or its node is gone"),
                 ApiError::TimedOut => skipped("the kubelet does not answer"),
                 ApiError::Status(_, why) | ApiError::Unreachable(why) => skipped(why),
             })?;
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(skipped)?;
-        Ok(Self { address: listener.local_addr().map_err(skipped)?, listener, forwarder, port })
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .await
+            .map_err(skipped)?;
+        Ok(Self {
+            address: listener.local_addr().map_err(skipped)?,
+            listener,
+            forwarder,
+            port,
+        })
     }
 
     /// Carries the connection, and then waits for ever: the exchange on top of it decides when the probe ends.
     async fn carry<T>(&mut self) -> T {
-        if let (Ok((mut local, _)), Some(mut remote)) =
-            (self.listener.accept().await, self.forwarder.take_stream(self.port))
-        {
+        if let (Ok((mut local, _)), Some(mut remote)) = (
+            self.listener.accept().await,
+            self.forwarder.take_stream(self.port),
+        ) {
             let _ = local.set_nodelay(true);
             // The client on the other end meets any error too.
             let _ = copy_bidirectional(&mut local, &mut remote).await;
@@ -71,8 +88,13 @@ impl Bridge {
                 None => None,
             };
             match message {
-                Some(message) if message.to_lowercase().contains("connection refused") => Direct::Failed(Link::Refused),
-                Some(message) if !message.contains("connection reset") && !message.contains("broken pipe") => {
+                Some(message) if message.to_lowercase().contains("connection refused") => {
+                    Direct::Failed(Link::Refused)
+                }
+                Some(message)
+                    if !message.contains("connection reset")
+                        && !message.contains("broken pipe") =>
+                {
                     skipped(message)
                 }
                 _ => std::future::pending().await,
@@ -81,7 +103,10 @@ impl Bridge {
     }
 
     /// Runs an exchange over the bridge.
-    pub async fn serve<T>(mut self, exchange: impl Future<Output = Result<T, Direct>>) -> Result<T, Direct> {
+    pub async fn serve<T>(
+        mut self,
+        exchange: impl Future<Output = Result<T, Direct>>,
+    ) -> Result<T, Direct> {
         let mut refusal = Box::pin(self.refusal());
         let outcome = tokio::select! {
             outcome = exchange => outcome,

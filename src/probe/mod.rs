@@ -16,15 +16,29 @@ use crate::resolve::Backend;
 pub fn run(api: &Api, backend: &Backend, job: Job) -> BoxFuture<'static, Observation> {
     let (api, destination) = (api.clone(), backend.destination.clone());
     let gets = |api: Api, path: String, asks: usize| -> BoxFuture<'static, Observation> {
-        Box::pin(async move { Observation::Gets(join_all((0..asks).map(|_| call::get(&api, &path))).await) })
+        Box::pin(async move {
+            Observation::Gets(join_all((0..asks).map(|_| call::get(&api, &path))).await)
+        })
     };
     match job {
         Job::Direct { replica, review } => {
-            let (replica, trust) = (backend.serving.replicas[replica].clone(), backend.trust.clone());
-            Box::pin(async move { Observation::Direct(direct::probe(&api, &replica, trust, &review).await) })
+            let (replica, trust) = (
+                backend.serving.replicas[replica].clone(),
+                backend.trust.clone(),
+            );
+            Box::pin(async move {
+                Observation::Direct(direct::probe(&api, &replica, trust, &review).await)
+            })
         }
-        Job::Call { subject, counted, asks, .. } => Box::pin(async move {
-            Observation::Calls(join_all((0..asks).map(|_| call::call(&api, &subject, counted))).await)
+        Job::Call {
+            subject,
+            counted,
+            asks,
+            ..
+        } => Box::pin(async move {
+            Observation::Calls(
+                join_all((0..asks).map(|_| call::call(&api, &subject, counted))).await,
+            )
         }),
         Job::Route { asks } => gets(api, call::proxy_path(&destination, "https"), asks),
         Job::PlainRoute => gets(api, call::proxy_path(&destination, "http"), 1),

@@ -5,11 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use jiff::Timestamp;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{
-    ClientSessionStore, ResolvesClientCert, Resumption, Tls12ClientSessionValue, Tls13ClientSessionValue,
+    ClientSessionStore, ResolvesClientCert, Resumption, Tls12ClientSessionValue,
+    Tls13ClientSessionValue,
 };
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, NamedGroup, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, NamedGroup, SignatureScheme,
+};
 use tokio::sync::Notify;
 
 use crate::model::observation::CertFault;
@@ -20,15 +23,33 @@ use crate::rules::x509::{self, Certificate};
 /// What Go's client offers, less SHA-1.
 const SCHEMES: [(SignatureScheme, Scheme); 10] = [
     (SignatureScheme::RSA_PSS_SHA256, Scheme::Pss(Hash::Sha256)),
-    (SignatureScheme::ECDSA_NISTP256_SHA256, Scheme::Ecdsa(Hash::Sha256)),
+    (
+        SignatureScheme::ECDSA_NISTP256_SHA256,
+        Scheme::Ecdsa(Hash::Sha256),
+    ),
     (SignatureScheme::ED25519, Scheme::Ed25519),
     (SignatureScheme::RSA_PSS_SHA384, Scheme::Pss(Hash::Sha384)),
     (SignatureScheme::RSA_PSS_SHA512, Scheme::Pss(Hash::Sha512)),
-    (SignatureScheme::RSA_PKCS1_SHA256, Scheme::Pkcs1(Hash::Sha256)),
-    (SignatureScheme::RSA_PKCS1_SHA384, Scheme::Pkcs1(Hash::Sha384)),
-    (SignatureScheme::RSA_PKCS1_SHA512, Scheme::Pkcs1(Hash::Sha512)),
-    (SignatureScheme::ECDSA_NISTP384_SHA384, Scheme::Ecdsa(Hash::Sha384)),
-    (SignatureScheme::ECDSA_NISTP521_SHA512, Scheme::Ecdsa(Hash::Sha512)),
+    (
+        SignatureScheme::RSA_PKCS1_SHA256,
+        Scheme::Pkcs1(Hash::Sha256),
+    ),
+    (
+        SignatureScheme::RSA_PKCS1_SHA384,
+        Scheme::Pkcs1(Hash::Sha384),
+    ),
+    (
+        SignatureScheme::RSA_PKCS1_SHA512,
+        Scheme::Pkcs1(Hash::Sha512),
+    ),
+    (
+        SignatureScheme::ECDSA_NISTP384_SHA384,
+        Scheme::Ecdsa(Hash::Sha384),
+    ),
+    (
+        SignatureScheme::ECDSA_NISTP521_SHA512,
+        Scheme::Ecdsa(Hash::Sha512),
+    ),
 ];
 
 #[derive(Debug)]
@@ -51,7 +72,12 @@ pub struct Notes {
 
 impl Witness {
     pub fn new(trust: Arc<Trust>, host: String) -> Arc<Self> {
-        Arc::new(Self { trust, host, notes: Mutex::default(), verified: Notify::new() })
+        Arc::new(Self {
+            trust,
+            host,
+            notes: Mutex::default(),
+            verified: Notify::new(),
+        })
     }
 
     pub fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -59,11 +85,13 @@ impl Witness {
     }
 
     pub fn client_config(self: &Arc<Self>) -> Result<ClientConfig, Error> {
-        let mut config = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(self.clone())
-            .with_client_cert_resolver(self.clone());
+        let mut config = ClientConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(self.clone())
+        .with_client_cert_resolver(self.clone());
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         config.resumption = Resumption::store(self.clone());
         Ok(config)
@@ -81,15 +109,20 @@ impl Witness {
         leaf: &[u8],
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let scheme = SCHEMES.iter().find(|(offered, _)| *offered == signed.scheme).map(|(_, scheme)| *scheme);
+        let scheme = SCHEMES
+            .iter()
+            .find(|(offered, _)| *offered == signed.scheme)
+            .map(|(_, scheme)| *scheme);
         let checked = match (Certificate::parse(leaf), scheme) {
-            (Ok(leaf), Some(scheme)) => signature::verify(leaf.public_key(), scheme, message, signed.signature()),
+            (Ok(leaf), Some(scheme)) => {
+                signature::verify(leaf.public_key(), scheme, message, signed.signature())
+            }
             _ => Err(Failure::Mismatch),
         };
         checked.map_err(|failure| match failure {
-            Failure::Mismatch => {
-                self.refuse(CertFault::Invalid("the server's key does not match its certificate".into()))
-            }
+            Failure::Mismatch => self.refuse(CertFault::Invalid(
+                "the server's key does not match its certificate".into(),
+            )),
             Failure::Unsupported(what) => self.refuse(CertFault::Unsupported(what)),
         })?;
         self.notes().verified = true;
@@ -108,8 +141,8 @@ impl ServerCertVerifier for Witness {
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let chain: Vec<&[u8]> = [leaf].into_iter().chain(rest).map(AsRef::as_ref).collect();
-        let expires =
-            x509::verify(&chain, &self.trust, &self.host, Timestamp::now()).map_err(|fault| self.refuse(fault))?;
+        let expires = x509::verify(&chain, &self.trust, &self.host, Timestamp::now())
+            .map_err(|fault| self.refuse(fault))?;
         self.notes().expires = expires;
         Ok(ServerCertVerified::assertion())
     }

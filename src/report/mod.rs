@@ -24,19 +24,34 @@ enum Color {
 
 impl Style {
     fn paint(self, color: Color, text: &str) -> String {
-        if self.color { format!("\x1b[{}m{text}\x1b[0m", color as u8) } else { text.to_owned() }
+        if self.color {
+            format!("\x1b[{}m{text}\x1b[0m", color as u8)
+        } else {
+            text.to_owned()
+        }
     }
 
     /// One paragraph, with its later lines under the end of `lead`.
     fn paragraph(self, lead: &str, text: &str) -> String {
-        let Some(width) = self.width else { return format!("{lead}{text}\n") };
+        let Some(width) = self.width else {
+            return format!("{lead}{text}\n");
+        };
         let indent = " ".repeat(textwrap::core::display_width(lead));
         // Names and commands stay whole, so that they can be copied.
         if let Some((prose, command)) = text.split_once(": kubectl ") {
-            return format!("{}{indent}kubectl {command}\n", self.paragraph(lead, &format!("{prose}:")));
+            return format!(
+                "{}{indent}kubectl {command}\n",
+                self.paragraph(lead, &format!("{prose}:"))
+            );
         }
-        let options = textwrap::Options::new(width).initial_indent(lead).subsequent_indent(&indent).break_words(false);
-        textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
+        let options = textwrap::Options::new(width)
+            .initial_indent(lead)
+            .subsequent_indent(&indent)
+            .break_words(false);
+        textwrap::fill(
+            text,
+            options.word_splitter(textwrap::WordSplitter::NoHyphenation),
+        ) + "\n"
     }
 }
 
@@ -61,7 +76,12 @@ fn shortened(text: &str, width: usize) -> String {
         return text.to_owned();
     }
     let kept = width.saturating_sub(1);
-    chars.iter().take(kept.div_ceil(2)).chain(&['~']).chain(chars.iter().skip(chars.len() - kept / 2)).collect()
+    chars
+        .iter()
+        .take(kept.div_ceil(2))
+        .chain(&['~'])
+        .chain(chars.iter().skip(chars.len() - kept / 2))
+        .collect()
 }
 
 #[cfg(test)]
@@ -70,8 +90,17 @@ mod tests {
 
     #[test]
     fn a_command_gets_a_line_of_its_own_in_a_terminal() {
-        let style = Style { width: Some(20), color: false };
-        let text = style.paragraph("fix: ", "wait, or else remove it: kubectl delete apiservice v1.a");
-        assert_eq!(text, "fix: wait, or else\n     remove it:\n     kubectl delete apiservice v1.a\n");
+        let style = Style {
+            width: Some(20),
+            color: false,
+        };
+        let text = style.paragraph(
+            "fix: ",
+            "wait, or else remove it: kubectl delete apiservice v1.a",
+        );
+        assert_eq!(
+            text,
+            "fix: wait, or else\n     remove it:\n     kubectl delete apiservice v1.a\n"
+        );
     }
 }

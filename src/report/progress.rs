@@ -20,12 +20,20 @@ pub struct Narrator {
 
 impl Narrator {
     pub fn new(verbose: bool) -> Self {
-        Self { verbose, said: BTreeMap::new(), last_line: String::new() }
+        Self {
+            verbose,
+            said: BTreeMap::new(),
+            last_line: String::new(),
+        }
     }
 
     pub fn lines(&mut self, report: &Report) -> Vec<String> {
         let mut news = Vec::new();
-        for webhook in report.webhooks.iter().filter(|w| self.verbose || w.standing != Some(Standing::Pending)) {
+        for webhook in report
+            .webhooks
+            .iter()
+            .filter(|w| self.verbose || w.standing != Some(Standing::Pending))
+        {
             let words = match (webhook.standing, webhook.cause, &webhook.message) {
                 (Some(Standing::Pending), _, Some(message)) => message.clone(),
                 (_, Some(cause), Some(message)) => format!("{cause}: {message}"),
@@ -56,7 +64,12 @@ impl Narrator {
 }
 
 /// The table, cut to `height` lines that each fit the terminal, and the time left.
-pub fn live(report: &Report, timeout: Option<Duration>, style: Style, height: usize) -> Vec<String> {
+pub fn live(
+    report: &Report,
+    timeout: Option<Duration>,
+    style: Style,
+    height: usize,
+) -> Vec<String> {
     let mut shown: Vec<WebhookReport> = report.webhooks.clone();
     let room = (height.saturating_sub(4) / 2).max(1);
     if table(&shown, style).len() + 2 > height {
@@ -68,9 +81,19 @@ pub fn live(report: &Report, timeout: Option<Duration>, style: Style, height: us
         || format!("{} so far", spoken(elapsed)),
         |all| format!("{} left", spoken(all.saturating_sub(elapsed))),
     );
-    let ready = report.webhooks.iter().filter(|webhook| webhook.ready).count();
-    let footer = format!("waiting: {ready} of {} ready, {time}", report.webhooks.len());
+    let ready = report
+        .webhooks
+        .iter()
+        .filter(|webhook| webhook.ready)
+        .count();
+    let footer = format!(
+        "waiting: {ready} of {} ready, {time}",
+        report.webhooks.len()
+    );
     let mut lines = table(&shown, style);
-    lines.push(style.paint(Color::Dim, &shortened(&footer, style.width.unwrap_or(usize::MAX))));
+    lines.push(style.paint(
+        Color::Dim,
+        &shortened(&footer, style.width.unwrap_or(usize::MAX)),
+    ));
     lines
 }

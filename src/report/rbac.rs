@@ -54,43 +54,74 @@ impl Grant<'_> {
             }
         }
         if let Some((group, plural)) = &options.probe_resource {
-            all.insert(Permission::new(&["create"], group, plural, options.probe_namespace.as_deref()));
+            all.insert(Permission::new(
+                &["create"],
+                group,
+                plural,
+                options.probe_namespace.as_deref(),
+            ));
             // A denial counts only if no other webhook has the same name.
             listed.extend(Kind::ADMISSION);
         }
-        all.extend(listed.iter().map(|kind| Watched::Registrations(*kind).permission(None)));
+        all.extend(
+            listed
+                .iter()
+                .map(|kind| Watched::Registrations(*kind).permission(None)),
+        );
         for target in &options.targets {
             if let Target::Named(kind, name) = target
                 && !listed.contains(kind)
             {
-                all.insert(Watched::Registrations(*kind).permission(None).named([name.clone()]));
+                all.insert(
+                    Watched::Registrations(*kind)
+                        .permission(None)
+                        .named([name.clone()]),
+                );
             }
         }
-        if !options.targets.iter().all(|target| matches!(target, Target::Named(Kind::ApiService, _))) {
-            all.extend([Query::Samples(String::new()).permission(), Watched::Namespaces.permission(None)]);
+        if !options
+            .targets
+            .iter()
+            .all(|target| matches!(target, Target::Named(Kind::ApiService, _)))
+        {
+            all.extend([
+                Query::Samples(String::new()).permission(),
+                Watched::Namespaces.permission(None),
+            ]);
         }
 
         // Only a Service target says where its pods are.
         let only_services = services.len() == options.targets.len();
         let places = if only_services {
-            services.iter().map(|(namespace, name)| (Some(*namespace), Some(*name))).collect()
+            services
+                .iter()
+                .map(|(namespace, name)| (Some(*namespace), Some(*name)))
+                .collect()
         } else {
             vec![(None, None)]
         };
         for (namespace, service) in places {
             let named = |what: Watched| service.filter(|_| what == Watched::Services).cloned();
             all.extend(BACKEND_READS.map(|what| what.permission(namespace).named(named(what))));
-            all.extend((options.dial == Dial::PortForward).then(|| Permission::port_forward(namespace)));
+            all.extend(
+                (options.dial == Dial::PortForward).then(|| Permission::port_forward(namespace)),
+            );
         }
         for (namespace, name) in services {
-            all.extend(self.service_ports.iter().map(|port| Permission::proxy(namespace, name, *port)));
+            all.extend(
+                self.service_ports
+                    .iter()
+                    .map(|port| Permission::proxy(namespace, name, *port)),
+            );
         }
         all.extend(self.metrics.then(|| Permission::url("/metrics")));
         all
     }
 
     pub fn objects(&self) -> Vec<Value> {
-        let Self { namespace, account, .. } = *self;
+        let Self {
+            namespace, account, ..
+        } = *self;
         let mut roles: BTreeMap<Option<String>, Vec<PolicyRule>> = BTreeMap::new();
         for Permission { namespace, rule } in self.permissions() {
             let rules = roles.entry(namespace).or_default();
@@ -114,7 +145,10 @@ impl Grant<'_> {
                 Some(scope) => ("Role", json!({"name": name, "namespace": scope})),
                 None => ("ClusterRole", json!({"name": name})),
             };
-            let (api_version, role) = (format!("{RBAC}/v1"), json!({"apiGroup": RBAC, "kind": kind, "name": name}));
+            let (api_version, role) = (
+                format!("{RBAC}/v1"),
+                json!({"apiGroup": RBAC, "kind": kind, "name": name}),
+            );
             objects.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}));
             objects.push(json!({"apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata, "roleRef": role, "subjects": subjects}));
         }
@@ -138,7 +172,10 @@ impl Grant<'_> {
         });
         [
             object("ValidatingAdmissionPolicy", policy),
-            object("ValidatingAdmissionPolicyBinding", json!({"policyName": name, "validationActions": ["Deny"]})),
+            object(
+                "ValidatingAdmissionPolicyBinding",
+                json!({"policyName": name, "validationActions": ["Deny"]}),
+            ),
         ]
     }
 }

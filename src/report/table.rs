@@ -12,29 +12,55 @@ const NARROWEST_NAME: usize = 12;
 pub fn table(webhooks: &[WebhookReport], style: Style) -> Vec<String> {
     let mut rows: Vec<(String, Option<&WebhookReport>)> = Vec::new();
     let is_entry = |webhook: &WebhookReport| {
-        webhook.name.is_some() && webhook.kind.is_some_and(|kind| Kind::ADMISSION.contains(&kind))
+        webhook.name.is_some()
+            && webhook
+                .kind
+                .is_some_and(|kind| Kind::ADMISSION.contains(&kind))
     };
-    for ((kind, owner), members) in
-        grouped(webhooks.iter().map(|w| ((w.kind.filter(|_| is_entry(w)), &w.configuration), w)))
-    {
-        rows.extend(kind.zip(owner.as_ref()).map(|(kind, owner)| (format!("{}/{owner}", kind.short_name()), None)));
+    for ((kind, owner), members) in grouped(
+        webhooks
+            .iter()
+            .map(|w| ((w.kind.filter(|_| is_entry(w)), &w.configuration), w)),
+    ) {
+        rows.extend(
+            kind.zip(owner.as_ref())
+                .map(|(kind, owner)| (format!("{}/{owner}", kind.short_name()), None)),
+        );
         for webhook in members {
             let name = webhook.name.as_ref().filter(|_| kind.is_some());
-            rows.push((name.map_or_else(|| webhook.label(), |name| format!("  {name}")), Some(webhook)));
+            rows.push((
+                name.map_or_else(|| webhook.label(), |name| format!("  {name}")),
+                Some(webhook),
+            ));
         }
     }
-    let longest = rows.iter().filter(|(_, webhook)| webhook.is_some()).map(|(name, _)| name.chars().count()).max();
-    let room =
-        style.width.unwrap_or(usize::MAX).saturating_sub(COLUMNS.iter().map(|width| width + 1).sum::<usize>() + 1);
+    let longest = rows
+        .iter()
+        .filter(|(_, webhook)| webhook.is_some())
+        .map(|(name, _)| name.chars().count())
+        .max();
+    let room = style
+        .width
+        .unwrap_or(usize::MAX)
+        .saturating_sub(COLUMNS.iter().map(|width| width + 1).sum::<usize>() + 1);
     let width = longest.unwrap_or_default().min(room).max(NARROWEST_NAME);
 
-    let headings =
-        Stage::ALL.iter().zip(COLUMNS).map(|(stage, width)| format!(" {:width$}", stage.name().to_uppercase()));
-    let mut lines = vec![style.paint(Color::Bold, &format!("{:width$} {}", "WEBHOOK", headings.collect::<String>()))];
+    let headings = Stage::ALL
+        .iter()
+        .zip(COLUMNS)
+        .map(|(stage, width)| format!(" {:width$}", stage.name().to_uppercase()));
+    let mut lines = vec![style.paint(
+        Color::Bold,
+        &format!("{:width$} {}", "WEBHOOK", headings.collect::<String>()),
+    )];
     for (name, webhook) in rows {
         lines.push(match webhook {
             None => shortened(&name, style.width.unwrap_or(usize::MAX)),
-            Some(webhook) => format!("{:width$} {}", shortened(&name, width), cells(webhook, style)),
+            Some(webhook) => format!(
+                "{:width$} {}",
+                shortened(&name, width),
+                cells(webhook, style)
+            ),
         });
     }
     lines
@@ -44,7 +70,9 @@ fn cells(webhook: &WebhookReport, style: Style) -> String {
     let cell = |((stage, mark), width): ((Stage, Mark), usize)| {
         let (color, word) = match mark {
             Mark::Passed if stage == Stage::ApiServer => (Color::Green, webhook.proof.name()),
-            Mark::Untried if stage == Stage::ApiServer && webhook.ready && webhook.proof == Proof::Direct => {
+            Mark::Untried
+                if stage == Stage::ApiServer && webhook.ready && webhook.proof == Proof::Direct =>
+            {
                 (Color::Yellow, "direct")
             }
             Mark::Passed => (Color::Green, "ok"),
@@ -54,8 +82,17 @@ fn cells(webhook: &WebhookReport, style: Style) -> String {
             Mark::Pending => (Color::Yellow, "..."),
             Mark::Untried => (Color::Dim, "-"),
         };
-        let padding = if stage == Stage::ApiServer { 0 } else { width.saturating_sub(word.len()) };
+        let padding = if stage == Stage::ApiServer {
+            0
+        } else {
+            width.saturating_sub(word.len())
+        };
         format!(" {}{:padding$}", style.paint(color, word), "")
     };
-    Stage::ALL.into_iter().zip(webhook.marks).zip(COLUMNS).map(cell).collect()
+    Stage::ALL
+        .into_iter()
+        .zip(webhook.marks)
+        .zip(COLUMNS)
+        .map(cell)
+        .collect()
 }

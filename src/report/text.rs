@@ -23,21 +23,36 @@ pub fn render(report: &Report, with_table: bool, style: Style) -> String {
     }
     text += &style.paragraph("", &headline(report, style));
     let webhooks = &report.webhooks;
-    let warnings = webhooks.iter().flat_map(|w| w.warnings.iter().map(move |warning| (("warning: ", warning), w)));
-    let hints = webhooks.iter().filter_map(|w| Some((("hint: ", w.hint.as_ref()?), w)));
+    let warnings = webhooks.iter().flat_map(|w| {
+        w.warnings
+            .iter()
+            .map(move |warning| (("warning: ", warning), w))
+    });
+    let hints = webhooks
+        .iter()
+        .filter_map(|w| Some((("hint: ", w.hint.as_ref()?), w)));
     for ((lead, note), sharing) in grouped(warnings.chain(hints)) {
-        text += &style.paragraph(&style.paint(Color::Yellow, lead), &format!("{}: {note}", who(&sharing)));
+        text += &style.paragraph(
+            &style.paint(Color::Yellow, lead),
+            &format!("{}: {note}", who(&sharing)),
+        );
     }
     text + &causes(report, style)
 }
 
 /// The causes alone. They come last in a report, so that the tail of a log has them.
 pub fn causes(report: &Report, style: Style) -> String {
-    let failing = report.webhooks.iter().filter_map(|w| Some(((w.cause?, w.message.as_ref()?, w.fix.as_ref()?), w)));
+    let failing = report
+        .webhooks
+        .iter()
+        .filter_map(|w| Some(((w.cause?, w.message.as_ref()?, w.fix.as_ref()?), w)));
     let mut text = String::new();
     for ((cause, message, fix), sharing) in grouped(failing) {
         text += "\n";
-        text += &style.paragraph(&format!("{}: ", style.paint(Color::Red, cause.name())), &who(&sharing));
+        text += &style.paragraph(
+            &format!("{}: ", style.paint(Color::Red, cause.name())),
+            &who(&sharing),
+        );
         text += &style.paragraph("  why: ", message);
         text += &style.paragraph("  see: ", &format!("{CAUSES_PAGE}#{cause}"));
         text += &style.paragraph(&format!("  {}", style.paint(Color::Bold, "fix: ")), fix);
@@ -53,18 +68,41 @@ pub fn who(webhooks: &[&WebhookReport]) -> String {
 
 pub fn headline(report: &Report, style: Style) -> String {
     let seconds = report.elapsed_seconds;
-    let named: Vec<&WebhookReport> = report.webhooks.iter().filter(|webhook| webhook.name.is_some()).collect();
+    let named: Vec<&WebhookReport> = report
+        .webhooks
+        .iter()
+        .filter(|webhook| webhook.name.is_some())
+        .collect();
     let total = counted(named.len(), "webhook");
     let failing = named.iter().filter(|webhook| !webhook.ready).count();
-    let share = if failing == 0 { String::new() } else { format!(": {failing} of {total}") };
+    let share = if failing == 0 {
+        String::new()
+    } else {
+        format!(": {failing} of {total}")
+    };
     match report.outcome() {
         Outcome::Ready => {
-            let weakest = named.iter().map(|webhook| webhook.proof).filter(|proof| *proof != Proof::None).min();
-            let proof = weakest.map(|proof| format!(", proof: {}", proof.name())).unwrap_or_default();
-            format!("{} after {seconds:.1}s: {total}{proof}", style.paint(Color::Green, "ready"))
+            let weakest = named
+                .iter()
+                .map(|webhook| webhook.proof)
+                .filter(|proof| *proof != Proof::None)
+                .min();
+            let proof = weakest
+                .map(|proof| format!(", proof: {}", proof.name()))
+                .unwrap_or_default();
+            format!(
+                "{} after {seconds:.1}s: {total}{proof}",
+                style.paint(Color::Green, "ready")
+            )
         }
-        Outcome::NotReady => format!("{} after {seconds:.1}s{share}", style.paint(Color::Red, "not ready")),
-        Outcome::Unknown => format!("{} after {seconds:.1}s{share}", style.paint(Color::Yellow, "could not find out")),
+        Outcome::NotReady => format!(
+            "{} after {seconds:.1}s{share}",
+            style.paint(Color::Red, "not ready")
+        ),
+        Outcome::Unknown => format!(
+            "{} after {seconds:.1}s{share}",
+            style.paint(Color::Yellow, "could not find out")
+        ),
     }
 }
 
@@ -75,8 +113,19 @@ mod tests {
 
     #[test]
     fn the_page_of_causes_is_in_step() {
-        let page = std::fs::read_to_string(format!("{}/{}", env!("CARGO_MANIFEST_DIR"), CAUSES_PAGE)).unwrap();
-        let anchors: Vec<&str> = page.lines().filter_map(|line| line.strip_prefix("## ")).collect();
-        assert_eq!(anchors, Cause::ALL.iter().map(|cause| cause.name()).collect::<Vec<_>>());
+        let page =
+            std::fs::read_to_string(format!("{}/{}", env!("CARGO_MANIFEST_DIR"), CAUSES_PAGE))
+                .unwrap();
+        let anchors: Vec<&str> = page
+            .lines()
+            .filter_map(|line| line.strip_prefix("## "))
+            .collect();
+        assert_eq!(
+            anchors,
+            Cause::ALL
+                .iter()
+                .map(|cause| cause.name())
+                .collect::<Vec<_>>()
+        );
     }
 }

@@ -18,22 +18,41 @@ use crate::sample::builtin::BUILTINS;
 pub struct Undiscovered;
 
 /// The served group versions that a rule names, the preferred version of each group first.
-pub fn versions(rule: &Rule, reader: &mut Reader<'_>) -> Result<Vec<(String, String)>, Undiscovered> {
+pub fn versions(
+    rule: &Rule,
+    reader: &mut Reader<'_>,
+) -> Result<Vec<(String, String)>, Undiscovered> {
     let mut found = vec![(String::new(), "v1".to_owned())];
     if rule.api_groups.iter().any(|group| !group.is_empty()) {
-        let list: &GroupList = reader.one(&Query::Groups).ok().flatten().ok_or(Undiscovered)?;
-        found.extend(list.groups.iter().flat_map(|g| g.versions.iter().map(|v| (g.name.clone(), v.version.clone()))));
+        let list: &GroupList = reader
+            .one(&Query::Groups)
+            .ok()
+            .flatten()
+            .ok_or(Undiscovered)?;
+        found.extend(list.groups.iter().flat_map(|g| {
+            g.versions
+                .iter()
+                .map(|v| (g.name.clone(), v.version.clone()))
+        }));
     }
-    found.retain(|(group, version)| lists(&rule.api_groups, group) && lists(&rule.api_versions, version));
+    found.retain(|(group, version)| {
+        lists(&rule.api_groups, group) && lists(&rule.api_versions, version)
+    });
     Ok(found)
 }
 
-pub fn resources(group: &str, version: &str, reader: &mut Reader<'_>) -> Result<Vec<Resource>, Undiscovered> {
+pub fn resources(
+    group: &str,
+    version: &str,
+    reader: &mut Reader<'_>,
+) -> Result<Vec<Resource>, Undiscovered> {
     let query = Query::Resources(group.into(), version.into());
     match reader.one::<ResourceList>(&query) {
-        Ok(list) => {
-            Ok(list.iter().flat_map(|list| &list.resources).map(|served| resource(group, version, served)).collect())
-        }
+        Ok(list) => Ok(list
+            .iter()
+            .flat_map(|list| &list.resources)
+            .map(|served| resource(group, version, served))
+            .collect()),
         Err(_) if reader.error(&query) == Some(&ApiError::NotFound) => Ok(Vec::new()),
         Err(_) => Err(Undiscovered),
     }
@@ -41,14 +60,25 @@ pub fn resources(group: &str, version: &str, reader: &mut Reader<'_>) -> Result<
 
 fn resource(group: &str, version: &str, served: &ServedResource) -> Resource {
     let (plural, subresource) = served.name.split_once('/').unwrap_or((&served.name, ""));
-    let by_verb = [("create", Operation::Create), ("update", Operation::Update), ("delete", Operation::Delete)];
+    let by_verb = [
+        ("create", Operation::Create),
+        ("update", Operation::Update),
+        ("delete", Operation::Delete),
+    ];
     let operations = match subresource {
         "exec" | "attach" | "portforward" | "proxy" => vec![Operation::Connect],
-        _ => by_verb.iter().filter(|(verb, _)| served.verbs.iter().any(|own| own == verb)).map(|(_, op)| *op).collect(),
+        _ => by_verb
+            .iter()
+            .filter(|(verb, _)| served.verbs.iter().any(|own| own == verb))
+            .map(|(_, op)| *op)
+            .collect(),
     };
     Resource {
         subresource: subresource.into(),
-        foreign_kind: served.version.clone().map(|own| (served.group.clone().unwrap_or_default(), own)),
+        foreign_kind: served
+            .version
+            .clone()
+            .map(|own| (served.group.clone().unwrap_or_default(), own)),
         operations,
         ..Resource::new(group, version, plural, &served.kind, served.namespaced)
     }
@@ -61,7 +91,9 @@ pub fn by_kind(
     kind: &str,
     reader: &mut Reader<'_>,
 ) -> Result<Option<Arc<Resource>>, Undiscovered> {
-    let is_it = |r: &Resource| r.group == group && r.version == version && r.kind == kind && r.subresource.is_empty();
+    let is_it = |r: &Resource| {
+        r.group == group && r.version == version && r.kind == kind && r.subresource.is_empty()
+    };
     if let Some(builtin) = BUILTINS.iter().find(|builtin| is_it(&builtin.resource)) {
         return Ok(Some(builtin.resource.clone()));
     }
@@ -78,42 +110,85 @@ pub fn is_local(resource: &Resource, reader: &mut Reader<'_>) -> bool {
     const BUILT_IN: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \
         events flowcontrol.apiserver networking node resource scheduling storage";
     let group = &resource.group;
-    matches!(group.as_str(), "" | "apps" | "autoscaling" | "batch" | "policy")
-        || group.strip_suffix(".k8s.io").is_some_and(|name| BUILT_IN.split(' ').any(|own| own == name))
+    matches!(
+        group.as_str(),
+        "" | "apps" | "autoscaling" | "batch" | "policy"
+    ) || group
+        .strip_suffix(".k8s.io")
+        .is_some_and(|name| BUILT_IN.split(' ').any(|own| own == name))
         || samples(resource, reader).is_some()
 }
 
 /// Objects made from the schemas of a resource's CRD. `None` if it has none that the gate can read.
 pub fn samples<'a>(resource: &Resource, reader: &mut Reader<'a>) -> Option<&'a Samples> {
-    reader.one(&Query::Samples(format!("{}.{}", resource.plural, resource.group))).ok().flatten()
+    reader
+        .one(&Query::Samples(format!(
+            "{}.{}",
+            resource.plural, resource.group
+        )))
+        .ok()
+        .flatten()
 }
 
 /// A namespace, with its labels if the gate may read them.
 pub type Place = (String, Option<Arc<Labels>>);
 
 pub fn namespaces<'a>(reader: &mut Reader<'a>) -> Option<Vec<&'a Namespace>> {
-    reader.list(&Query::cluster(Watched::Namespaces, Filter::All)).ok()
+    reader
+        .list(&Query::cluster(Watched::Namespaces, Filter::All))
+        .ok()
 }
 
 /// The labels of a namespace: `Some(None)` if it does not exist, `None` if the gate cannot tell.
 pub fn namespace_labels<'a>(name: &str, reader: &mut Reader<'a>) -> Option<Option<&'a Labels>> {
-    Some(namespaces(reader)?.into_iter().find(|ns| ns.metadata.name == name).map(|ns| &ns.metadata.labels))
+    Some(
+        namespaces(reader)?
+            .into_iter()
+            .find(|ns| ns.metadata.name == name)
+            .map(|ns| &ns.metadata.labels),
+    )
 }
 
 /// The first few namespaces that a selector admits, starting where the gate is likeliest to have permissions.
-pub fn admitted(selector: &Selector, options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> Vec<Place> {
+pub fn admitted(
+    selector: &Selector,
+    options: &Options,
+    vantage: &Vantage,
+    reader: &mut Reader<'_>,
+) -> Vec<Place> {
     const ENOUGH: usize = 4;
     let own = options.probe_namespace.iter().map(String::as_str);
-    let mut preferred: Vec<&str> = own.chain([options.namespace(vantage), &vantage.namespace, "default"]).collect();
+    let mut preferred: Vec<&str> = own
+        .chain([options.namespace(vantage), &vantage.namespace, "default"])
+        .collect();
     let Some(mut all) = namespaces(reader) else {
         preferred.dedup();
         preferred.retain(|name| selector.matches_name(name) != Some(false));
-        return preferred.into_iter().map(|name| (name.to_owned(), None)).collect();
+        return preferred
+            .into_iter()
+            .map(|name| (name.to_owned(), None))
+            .collect();
     };
-    all.retain(|ns| ns.metadata.deletion_timestamp.is_none() && selector.matches(&ns.metadata.labels));
+    all.retain(|ns| {
+        ns.metadata.deletion_timestamp.is_none() && selector.matches(&ns.metadata.labels)
+    });
     all.sort_by_key(|ns| {
         let name = ns.metadata.name.as_str();
-        (preferred.iter().position(|own| *own == name).unwrap_or(usize::MAX), name.starts_with("kube-"))
+        (
+            preferred
+                .iter()
+                .position(|own| *own == name)
+                .unwrap_or(usize::MAX),
+            name.starts_with("kube-"),
+        )
     });
-    all.iter().take(ENOUGH).map(|ns| (ns.metadata.name.clone(), Some(Arc::new(ns.metadata.labels.clone())))).collect()
+    all.iter()
+        .take(ENOUGH)
+        .map(|ns| {
+            (
+                ns.metadata.name.clone(),
+                Some(Arc::new(ns.metadata.labels.clone())),
+            )
+        })
+        .collect()
 }

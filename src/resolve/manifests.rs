@@ -13,7 +13,9 @@ use crate::model::objects::Crd;
 use crate::model::options::{Options, Vantage};
 use crate::model::selector::{Labels, NAMESPACE_NAME, Selector};
 use crate::model::snapshot::Query;
-use crate::model::subject::{Manifest, Operation, Origin, PROBE_NAME, Request, Resource, Subject, api_version};
+use crate::model::subject::{
+    Manifest, Operation, Origin, PROBE_NAME, Request, Resource, Subject, api_version,
+};
 use crate::model::webhook::{Kind, Rule, Webhook};
 use crate::rules::matching::{Match, covers, equivalent_groups, reaches};
 use crate::sample::builtin::BUILTINS;
@@ -30,23 +32,51 @@ pub struct Needs {
 }
 
 pub fn needs(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> Needs {
-    let of_kind = |kind: &'static str| options.manifests.iter().filter(move |manifest| manifest.kind == kind);
-    let defined: Vec<Crd> =
-        of_kind("CustomResourceDefinition").filter_map(|m| Crd::deserialize(m.template.value()).ok()).collect();
-    let mut needs = Needs { defined, ..Needs::default() };
+    let of_kind = |kind: &'static str| {
+        options
+            .manifests
+            .iter()
+            .filter(move |manifest| manifest.kind == kind)
+    };
+    let defined: Vec<Crd> = of_kind("CustomResourceDefinition")
+        .filter_map(|m| Crd::deserialize(m.template.value()).ok())
+        .collect();
+    let mut needs = Needs {
+        defined,
+        ..Needs::default()
+    };
     let mut kinds = BTreeMap::new();
     let mut places: BTreeMap<&str, Place> = BTreeMap::new();
     for manifest in &options.manifests {
-        let Manifest { group, version, kind, .. } = manifest;
-        let resource = kinds.entry((group, version, kind)).or_insert_with(|| needs.resource(manifest, reader));
+        let Manifest {
+            group,
+            version,
+            kind,
+            ..
+        } = manifest;
+        let resource = kinds
+            .entry((group, version, kind))
+            .or_insert_with(|| needs.resource(manifest, reader));
         let Some(resource) = resource else { continue };
-        let namespace = manifest.namespace.as_deref().unwrap_or(options.namespace(vantage));
+        let namespace = manifest
+            .namespace
+            .as_deref()
+            .unwrap_or(options.namespace(vantage));
         let place = places.entry(namespace).or_insert_with(|| {
             // A namespace that the manifests bring along gains its labels before their objects arrive.
             let brought = of_kind("Namespace").filter(|own| own.name.as_deref() == Some(namespace));
-            place(namespace, brought.flat_map(|own| own.labels.clone()).collect(), reader)
+            place(
+                namespace,
+                brought.flat_map(|own| own.labels.clone()).collect(),
+                reader,
+            )
         });
-        needs.subjects.push(Arc::new(subject(manifest, Origin::Manifest, resource, place)));
+        needs.subjects.push(Arc::new(subject(
+            manifest,
+            Origin::Manifest,
+            resource,
+            place,
+        )));
     }
     needs
 }
@@ -54,31 +84,57 @@ pub fn needs(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> N
 impl Needs {
     /// Whether `kubectl apply` of the manifests could make the API server call a webhook.
     pub fn intercepted_by(&self, webhook: &Webhook, reader: &mut Reader<'_>) -> bool {
-        let rules = webhook.coverage().map_or(&[][..], |coverage| &coverage.rules);
-        self.subjects.iter().filter(|subject| as_seen_by(subject, webhook).is_some()).any(|subject| {
-            let covered = |resource: &Resource| {
-                rules
-                    .iter()
-                    .any(|rule| [Operation::Create, Operation::Update].iter().any(|op| covers(rule, resource, *op)))
-            };
-            // `matchPolicy: Equivalent` counts only through a version that is served.
-            covered(&subject.resource)
-                || self.equivalents(&subject.resource, reader).map_or(true, |all| all.iter().any(covered))
-        })
+        let rules = webhook
+            .coverage()
+            .map_or(&[][..], |coverage| &coverage.rules);
+        self.subjects
+            .iter()
+            .filter(|subject| as_seen_by(subject, webhook).is_some())
+            .any(|subject| {
+                let covered = |resource: &Resource| {
+                    rules.iter().any(|rule| {
+                        [Operation::Create, Operation::Update]
+                            .iter()
+                            .any(|op| covers(rule, resource, *op))
+                    })
+                };
+                // `matchPolicy: Equivalent` counts only through a version that is served.
+                covered(&subject.resource)
+                    || self
+                        .equivalents(&subject.resource, reader)
+                        .map_or(true, |all| all.iter().any(covered))
+            })
     }
 
-    fn equivalents(&self, resource: &Resource, reader: &mut Reader<'_>) -> Result<Vec<Resource>, Undiscovered> {
-        if let Some(crd) =
-            self.defined.iter().find(|crd| crd.spec.group == resource.group && crd.spec.names.plural == resource.plural)
-        {
+    fn equivalents(
+        &self,
+        resource: &Resource,
+        reader: &mut Reader<'_>,
+    ) -> Result<Vec<Resource>, Undiscovered> {
+        if let Some(crd) = self.defined.iter().find(|crd| {
+            crd.spec.group == resource.group && crd.spec.names.plural == resource.plural
+        }) {
             let served = crd.spec.versions.iter().filter(|version| version.served);
-            return Ok(served.map(|version| Resource { version: version.name.clone(), ..resource.clone() }).collect());
+            return Ok(served
+                .map(|version| Resource {
+                    version: version.name.clone(),
+                    ..resource.clone()
+                })
+                .collect());
         }
-        let api_groups = equivalent_groups(resource).into_iter().map(String::from).collect();
+        let api_groups = equivalent_groups(resource)
+            .into_iter()
+            .map(String::from)
+            .collect();
         let mut found = Vec::new();
-        for (group, version) in
-            catalog::versions(&Rule { api_groups, api_versions: vec!["*".into()], ..Rule::default() }, reader)?
-        {
+        for (group, version) in catalog::versions(
+            &Rule {
+                api_groups,
+                api_versions: vec!["*".into()],
+                ..Rule::default()
+            },
+            reader,
+        )? {
             found.extend(
                 catalog::resources(&group, &version, reader)?
                     .into_iter()
@@ -89,16 +145,33 @@ impl Needs {
     }
 
     fn resource(&mut self, manifest: &Manifest, reader: &mut Reader<'_>) -> Option<Arc<Resource>> {
-        let Manifest { group, version, kind, .. } = manifest;
-        if let Some(Crd { spec, .. }) =
-            self.defined.iter().find(|crd| crd.spec.group == *group && crd.spec.names.kind == *kind)
+        let Manifest {
+            group,
+            version,
+            kind,
+            ..
+        } = manifest;
+        if let Some(Crd { spec, .. }) = self
+            .defined
+            .iter()
+            .find(|crd| crd.spec.group == *group && crd.spec.names.kind == *kind)
         {
-            return Some(Resource::new(group, version, &spec.names.plural, kind, spec.scope == "Namespaced").into());
+            return Some(
+                Resource::new(
+                    group,
+                    version,
+                    &spec.names.plural,
+                    kind,
+                    spec.scope == "Namespaced",
+                )
+                .into(),
+            );
         }
         match catalog::by_kind(group, version, kind, reader) {
             Ok(Some(resource)) => {
                 if group.contains('.') && !BUILTINS.iter().any(|own| own.resource.group == *group) {
-                    self.providers.insert((Kind::Conversion, format!("{}.{group}", resource.plural)));
+                    self.providers
+                        .insert((Kind::Conversion, format!("{}.{group}", resource.plural)));
                 }
                 return Some(resource);
             }
@@ -106,9 +179,13 @@ impl Needs {
             Err(Undiscovered) => {
                 let query = Query::Resources(group.clone(), version.clone());
                 if let Some(error) = reader.error(&query) {
-                    self.providers.insert((Kind::ApiService, format!("{version}.{group}")));
-                    self.unserved
-                        .push(error.finding(&query.permission()).and(format_args!("{} needs it", manifest.place)));
+                    self.providers
+                        .insert((Kind::ApiService, format!("{version}.{group}")));
+                    self.unserved.push(
+                        error
+                            .finding(&query.permission())
+                            .and(format_args!("{} needs it", manifest.place)),
+                    );
                 }
             }
         }
@@ -117,9 +194,17 @@ impl Needs {
 }
 
 fn unserved(manifest: &Manifest) -> Finding {
-    let Manifest { group, version, kind, place, .. } = manifest;
-    let message =
-        format!("the cluster does not serve {kind} in {} yet, which {place} uses", api_version(group, version));
+    let Manifest {
+        group,
+        version,
+        kind,
+        place,
+        ..
+    } = manifest;
+    let message = format!(
+        "the cluster does not serve {kind} in {} yet, which {place} uses",
+        api_version(group, version)
+    );
     Finding::new(Cause::CrdNotEstablished, message)
         .fix("install its CustomResourceDefinition, or correct apiVersion and kind")
 }
@@ -127,13 +212,22 @@ fn unserved(manifest: &Manifest) -> Finding {
 fn place(namespace: &str, added: Labels, reader: &mut Reader<'_>) -> Place {
     let labels = catalog::namespace_labels(namespace, reader).map(|existing| {
         let mut labels = existing.cloned().unwrap_or_default();
-        labels.extend(added.into_iter().chain([(NAMESPACE_NAME.to_owned(), namespace.to_owned())]));
+        labels.extend(
+            added
+                .into_iter()
+                .chain([(NAMESPACE_NAME.to_owned(), namespace.to_owned())]),
+        );
         Arc::new(labels)
     });
     (namespace.to_owned(), labels)
 }
 
-fn subject(manifest: &Manifest, origin: Origin, resource: &Arc<Resource>, (namespace, labels): &Place) -> Subject {
+fn subject(
+    manifest: &Manifest,
+    origin: Origin,
+    resource: &Arc<Resource>,
+    (namespace, labels): &Place,
+) -> Subject {
     Subject {
         origin,
         resource: resource.clone(),
@@ -152,7 +246,11 @@ pub fn as_seen_by(subject: &Arc<Subject>, webhook: &Webhook) -> Option<Arc<Subje
     if reaches(subject, webhook) != Match::No {
         return Some(subject.clone());
     }
-    let update = Subject { operation: Operation::Update, request: None, ..Subject::clone(subject) };
+    let update = Subject {
+        operation: Operation::Update,
+        request: None,
+        ..Subject::clone(subject)
+    };
     (reaches(&update, webhook) != Match::No).then(|| update.into())
 }
 
@@ -163,10 +261,20 @@ pub struct Probes {
     pub unmatched: Vec<Entry>,
 }
 
-pub fn probes(options: &Options, vantage: &Vantage, targeted: &[Selected], reader: &mut Reader<'_>) -> Probes {
+pub fn probes(
+    options: &Options,
+    vantage: &Vantage,
+    targeted: &[Selected],
+    reader: &mut Reader<'_>,
+) -> Probes {
     let mut probes = Probes::default();
     for manifest in &options.probes {
-        let Manifest { group, version, kind, .. } = manifest;
+        let Manifest {
+            group,
+            version,
+            kind,
+            ..
+        } = manifest;
         let finding = match catalog::by_kind(group, version, kind, reader) {
             Ok(Some(resource)) => match placed(manifest, &resource, options, vantage, targeted, reader) {
                 Some(subject) => {
@@ -182,7 +290,11 @@ pub fn probes(options: &Options, vantage: &Vantage, targeted: &[Selected], reade
             Ok(None) | Err(Undiscovered) => unserved(manifest),
         };
         let finding = Some(reader.gap.clone().unwrap_or(finding));
-        probes.unmatched.push(Entry { target: format!("--probe {}", manifest.place), finding, ..Entry::default() });
+        probes.unmatched.push(Entry {
+            target: format!("--probe {}", manifest.place),
+            finding,
+            ..Entry::default()
+        });
     }
     probes
 }
@@ -201,11 +313,15 @@ fn placed(
             Some(namespace) => vec![place(namespace, Labels::new(), reader)],
             None if !resource.namespaced => vec![Place::default()],
             None => {
-                let selector = webhook.coverage().map_or_else(Selector::default, |c| c.namespace_selector.clone());
+                let selector = webhook
+                    .coverage()
+                    .map_or_else(Selector::default, |c| c.namespace_selector.clone());
                 catalog::admitted(&selector, options, vantage, reader)
             }
         };
-        let mut subjects = places.iter().map(|place| Arc::new(subject(manifest, Origin::Probe, resource, place)));
+        let mut subjects = places
+            .iter()
+            .map(|place| Arc::new(subject(manifest, Origin::Probe, resource, place)));
         subjects.find(|subject| as_seen_by(subject, webhook).is_some())
     })
 }

@@ -91,36 +91,59 @@ pub fn resolve(options: &Options, vantage: &Vantage, snapshot: &Snapshot) -> Res
     let mut reader = Reader::new(snapshot);
     let selection = select::select(options, vantage, &mut reader);
     let awaited = reader.awaited;
-    let mut resolution = Resolution { registrations: selection.registrations, ..Resolution::default() };
-    let any_admission = selection.webhooks.iter().any(|selected| selected.webhook.coverage().is_some());
-    resolution.everyone = any_admission.then(|| select::everyone(&mut reader)).flatten();
+    let mut resolution = Resolution {
+        registrations: selection.registrations,
+        ..Resolution::default()
+    };
+    let any_admission = selection
+        .webhooks
+        .iter()
+        .any(|selected| selected.webhook.coverage().is_some());
+    resolution.everyone = any_admission
+        .then(|| select::everyone(&mut reader))
+        .flatten();
     let probes = manifests::probes(options, vantage, &selection.webhooks, &mut reader);
-    let mut chooser = subjects::Chooser::new(options, vantage, probes.subjects, selection.manifests);
-    let any_rules = selection.webhooks.iter().any(|s| s.webhook.coverage().is_none_or(|c| !c.rules.is_empty()));
+    let mut chooser =
+        subjects::Chooser::new(options, vantage, probes.subjects, selection.manifests);
+    let any_rules = selection
+        .webhooks
+        .iter()
+        .any(|s| s.webhook.coverage().is_none_or(|c| !c.rules.is_empty()));
 
     let mut by_address: BTreeMap<Id, Result<usize, String>> = BTreeMap::new();
     let mut choices: Vec<Vec<subjects::Choice>> = Vec::new();
-    for Selected { mut entry, webhook, registration } in selection.webhooks {
-        let backend = by_address.entry(Id::of(address(&webhook))).or_insert_with(|| {
-            resolution.backends.push(Backend {
-                id: Id::default(),
-                destination: webhook.destination.clone(),
-                trust: bundle::read(webhook.ca_bundle.as_deref())?.into(),
-                serving: serving::resolve(&webhook.destination, options, vantage, &mut reader),
-                hooks: Vec::new(),
-                reviews: Vec::new(),
-                calls: Vec::new(),
+    for Selected {
+        mut entry,
+        webhook,
+        registration,
+    } in selection.webhooks
+    {
+        let backend = by_address
+            .entry(Id::of(address(&webhook)))
+            .or_insert_with(|| {
+                resolution.backends.push(Backend {
+                    id: Id::default(),
+                    destination: webhook.destination.clone(),
+                    trust: bundle::read(webhook.ca_bundle.as_deref())?.into(),
+                    serving: serving::resolve(&webhook.destination, options, vantage, &mut reader),
+                    hooks: Vec::new(),
+                    reviews: Vec::new(),
+                    calls: Vec::new(),
+                });
+                choices.push(Vec::new());
+                Ok(resolution.backends.len() - 1)
             });
-            choices.push(Vec::new());
-            Ok(resolution.backends.len() - 1)
-        });
         let choice = chooser.choose(&webhook, &mut reader);
-        let ruleless = webhook.coverage().is_some_and(|coverage| coverage.rules.is_empty());
+        let ruleless = webhook
+            .coverage()
+            .is_some_and(|coverage| coverage.rules.is_empty());
         match backend {
             // Knative writes its rules and its caBundle together.
             _ if ruleless && (webhook.lacks_ca_bundle() || !any_rules) => {
-                entry.finding =
-                    Some(Finding::new(Cause::NoRules, "it has no rules yet, so the API server never calls it"));
+                entry.finding = Some(Finding::new(
+                    Cause::NoRules,
+                    "it has no rules yet, so the API server never calls it",
+                ));
             }
             Err(holds) => {
                 let finding = Finding::new(Cause::CaBundleInvalid, format!("its caBundle {holds}"));
@@ -130,7 +153,12 @@ pub fn resolve(options: &Options, vantage: &Vantage, snapshot: &Snapshot) -> Res
                 let hooks = &mut resolution.backends[*index].hooks;
                 entry.place = Some((*index, hooks.len()));
                 entry.warnings.extend(choice.warning.clone());
-                hooks.push(Hook { webhook, registration, idle: choice.idle, reviews: Vec::new() });
+                hooks.push(Hook {
+                    webhook,
+                    registration,
+                    idle: choice.idle,
+                    reviews: Vec::new(),
+                });
                 choices[*index].push(choice);
             }
         }
@@ -139,14 +167,22 @@ pub fn resolve(options: &Options, vantage: &Vantage, snapshot: &Snapshot) -> Res
     for (backend, choices) in resolution.backends.iter_mut().zip(&choices) {
         backend.arrange(choices, options);
     }
-    resolution.entries.extend(selection.others.into_iter().chain(probes.unmatched));
+    resolution
+        .entries
+        .extend(selection.others.into_iter().chain(probes.unmatched));
     resolution.loading = reader.awaited > awaited;
-    Resolution { reads: reader.reads, gap: reader.gap, ..resolution }
+    Resolution {
+        reads: reader.reads,
+        gap: reader.gap,
+        ..resolution
+    }
 }
 
 impl Backend {
     pub fn serves(&self, webhook: &Webhook) -> bool {
-        self.hooks.first().is_some_and(|hook| address(&hook.webhook) == address(webhook))
+        self.hooks
+            .first()
+            .is_some_and(|hook| address(&hook.webhook) == address(webhook))
     }
 
     /// Merges what its webhooks have in common, so that fifty alike cost one probe.
@@ -156,16 +192,30 @@ impl Backend {
             let webhook = &hook.webhook;
             for subject in &choice.reviewed {
                 let subject_id = subject.id();
-                let id = Id::of((webhook.kind, &webhook.path, webhook.review_version, webhook.timeout, subject_id));
+                let id = Id::of((
+                    webhook.kind,
+                    &webhook.path,
+                    webhook.review_version,
+                    webhook.timeout,
+                    subject_id,
+                ));
                 hook.reviews.push(*known.entry(id).or_insert_with(|| {
                     let subject = Some((subject_id, subject.clone()));
-                    self.reviews.push(Arc::new(Review { id, webhook: webhook.clone(), subject }));
+                    self.reviews.push(Arc::new(Review {
+                        id,
+                        webhook: webhook.clone(),
+                        subject,
+                    }));
                     self.reviews.len() - 1
                 }));
             }
         }
         if let Some(hook) = self.hooks.first().filter(|_| self.reviews.is_empty()) {
-            self.reviews.push(Arc::new(Review { id: Id::default(), webhook: hook.webhook.clone(), subject: None }));
+            self.reviews.push(Arc::new(Review {
+                id: Id::default(),
+                webhook: hook.webhook.clone(),
+                subject: None,
+            }));
         }
 
         // The user's objects and resource first; then those whose mere acceptance would prove something; then each
@@ -173,20 +223,45 @@ impl Backend {
         let mut ranked = Vec::new();
         let mut lists = BTreeSet::new();
         for (hook, choice) in self.hooks.iter().zip(choices) {
-            let weak = hook.webhook.fails_open() || hook.webhook.coverage().is_some_and(|c| !c.conditions.is_empty());
-            ranked.extend(choice.given.iter().map(|subject| ((false, weak, 0), subject)));
+            let weak = hook.webhook.fails_open()
+                || hook
+                    .webhook
+                    .coverage()
+                    .is_some_and(|c| !c.conditions.is_empty());
+            ranked.extend(
+                choice
+                    .given
+                    .iter()
+                    .map(|subject| ((false, weak, 0), subject)),
+            );
             if lists.insert((weak, choice.built.as_ptr())) {
-                ranked.extend(choice.built.iter().enumerate().map(|(rank, subject)| ((true, weak, rank), subject)));
+                ranked.extend(
+                    choice
+                        .built
+                        .iter()
+                        .enumerate()
+                        .map(|(rank, subject)| ((true, weak, rank), subject)),
+                );
             }
         }
-        ranked
-            .sort_by_key(|((built, weak, rank), subject)| (*built, !options.prefers(&subject.resource), *weak, *rank));
+        ranked.sort_by_key(|((built, weak, rank), subject)| {
+            (*built, !options.prefers(&subject.resource), *weak, *rank)
+        });
         let mut seen = BTreeSet::new();
-        let sendable = ranked.into_iter().map(|(_, subject)| subject).filter(|subject| subject.request.is_some());
-        self.calls =
-            sendable.map(|subject| (subject.id(), subject.clone())).filter(|(id, _)| seen.insert(*id)).collect();
+        let sendable = ranked
+            .into_iter()
+            .map(|(_, subject)| subject)
+            .filter(|subject| subject.request.is_some());
+        self.calls = sendable
+            .map(|subject| (subject.id(), subject.clone()))
+            .filter(|(id, _)| seen.insert(*id))
+            .collect();
 
-        let hooks: Vec<_> = self.hooks.iter().map(|hook| (&hook.webhook, &hook.registration.uid)).collect();
+        let hooks: Vec<_> = self
+            .hooks
+            .iter()
+            .map(|hook| (&hook.webhook, &hook.registration.uid))
+            .collect();
         self.id = Id::of((hooks, self.serving.id));
     }
 }

@@ -28,7 +28,12 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, reads: Reads::new(), gap: None, awaited: 0 }
+        Self {
+            snapshot,
+            reads: Reads::new(),
+            gap: None,
+            awaited: 0,
+        }
     }
 
     /// A missing permission is left to the caller, who may do without. Any other error is a gap as well.
@@ -45,14 +50,25 @@ impl<'a> Reader<'a> {
         if read.interrupted {
             self.gap.get_or_insert_with(loading);
         }
-        let failure = read.error.as_ref().map(|error| error.finding(&query.permission()));
-        if read.error.as_ref().is_some_and(|error| !is_an_answer(query, error)) {
+        let failure = read
+            .error
+            .as_ref()
+            .map(|error| error.finding(&query.permission()));
+        if read
+            .error
+            .as_ref()
+            .is_some_and(|error| !is_an_answer(query, error))
+        {
             self.awaited += usize::from(read.objects.is_none());
             self.gap.clone_from(&failure);
         }
         match (&read.objects, failure) {
             (None, Some(failure)) => Err(failure),
-            (objects, _) => Ok(objects.iter().flat_map(BTreeMap::values).filter_map(T::within).collect()),
+            (objects, _) => Ok(objects
+                .iter()
+                .flat_map(BTreeMap::values)
+                .filter_map(T::within)
+                .collect()),
         }
     }
 
@@ -78,6 +94,7 @@ fn is_an_answer(query: &Query, error: &ApiError) -> bool {
     // An aggregated API that is down is no reason to doubt the rest.
     matches!(
         (query, error),
-        (_, ApiError::Forbidden | ApiError::NotFound) | (Query::Resources(..), ApiError::Status(500.., _))
+        (_, ApiError::Forbidden | ApiError::NotFound)
+            | (Query::Resources(..), ApiError::Status(500.., _))
     )
 }

@@ -61,14 +61,38 @@ impl Registration {
     ) -> Self {
         let notes = &meta.annotations;
         let injectors = [
-            (&notes.inject_from_certificate, "cert-manager's cainjector is to copy it from Certificate"),
-            (&notes.inject_from_secret, "cert-manager's cainjector is to copy it from Secret"),
-            (&notes.inject_api_server_ca, "cert-manager's cainjector is to write it, as inject-apiserver-ca is"),
-            (&notes.inject_openshift, "OpenShift's service CA operator is to write it, as inject-cabundle is"),
+            (
+                &notes.inject_from_certificate,
+                "cert-manager's cainjector is to copy it from Certificate",
+            ),
+            (
+                &notes.inject_from_secret,
+                "cert-manager's cainjector is to copy it from Secret",
+            ),
+            (
+                &notes.inject_api_server_ca,
+                "cert-manager's cainjector is to write it, as inject-apiserver-ca is",
+            ),
+            (
+                &notes.inject_openshift,
+                "OpenShift's service CA operator is to write it, as inject-cabundle is",
+            ),
         ];
-        let injector = injectors.iter().find_map(|(value, who)| Some(format!("{who} {}", quoted(value.as_ref()?))));
-        let shape: Vec<_> =
-            webhooks.iter().map(|w| (&w.name, &w.destination, &w.path, w.coverage(), w.fails_open())).collect();
+        let injector = injectors
+            .iter()
+            .find_map(|(value, who)| Some(format!("{who} {}", quoted(value.as_ref()?))));
+        let shape: Vec<_> = webhooks
+            .iter()
+            .map(|w| {
+                (
+                    &w.name,
+                    &w.destination,
+                    &w.path,
+                    w.coverage(),
+                    w.fails_open(),
+                )
+            })
+            .collect();
         Self {
             kind,
             name: meta.name.clone(),
@@ -85,16 +109,20 @@ impl Registration {
     /// Adds who should have written the `caBundle`.
     pub fn with_injector(&self, finding: Finding) -> Finding {
         match &self.injector {
-            Some(injector) => {
-                finding.and(injector).fix("check that the injector is running, and that its source is ready")
-            }
+            Some(injector) => finding
+                .and(injector)
+                .fix("check that the injector is running, and that its source is ready"),
             None => finding.and("it carries no injector's annotation"),
         }
     }
 }
 
 /// Reads the registrations of one kind. A CRD or APIService without a webhook counts only when it is named.
-fn registrations(kind: Kind, filter: Filter, reader: &mut Reader<'_>) -> Result<Vec<Arc<Registration>>, Finding> {
+fn registrations(
+    kind: Kind,
+    filter: Filter,
+    reader: &mut Reader<'_>,
+) -> Result<Vec<Arc<Registration>>, Finding> {
     let named = matches!(filter, Filter::Name(_));
     let query = Query::cluster(Watched::Registrations(kind), filter);
     let read_at = reader.listed_at(&query);
@@ -105,16 +133,29 @@ fn registrations(kind: Kind, filter: Filter, reader: &mut Reader<'_>) -> Result<
     Ok(match kind {
         Kind::Mutating | Kind::Validating => {
             let each = |c: &Configuration| {
-                new(&c.metadata, c.webhooks.iter().map(|e| Webhook::admission(kind, c, e)).collect(), None)
+                new(
+                    &c.metadata,
+                    c.webhooks
+                        .iter()
+                        .map(|e| Webhook::admission(kind, c, e))
+                        .collect(),
+                    None,
+                )
             };
             reader.list(&query)?.into_iter().filter_map(each).collect()
         }
         Kind::Conversion => {
             let each = |crd: &Crd| {
-                let unmet =
-                    ["NamesAccepted", "Established"].iter().find_map(|name| unmet(&crd.status.conditions, name));
-                let established = condition(&crd.status.conditions, "Established").is_some_and(Condition::holds);
-                new(&crd.metadata, Webhook::conversion(crd).into_iter().collect(), unmet.filter(|_| !established))
+                let unmet = ["NamesAccepted", "Established"]
+                    .iter()
+                    .find_map(|name| unmet(&crd.status.conditions, name));
+                let established =
+                    condition(&crd.status.conditions, "Established").is_some_and(Condition::holds);
+                new(
+                    &crd.metadata,
+                    Webhook::conversion(crd).into_iter().collect(),
+                    unmet.filter(|_| !established),
+                )
             };
             reader.list(&query)?.into_iter().filter_map(each).collect()
         }
@@ -134,33 +175,51 @@ fn registrations(kind: Kind, filter: Filter, reader: &mut Reader<'_>) -> Result<
 fn unmet(conditions: &[Condition], name: &str) -> Option<String> {
     match condition(conditions, name) {
         Some(condition) if condition.holds() => None,
-        Some(condition) => Some(quoted(&format!("{}: {}", condition.reason, condition.message))),
+        Some(condition) => Some(quoted(&format!(
+            "{}: {}",
+            condition.reason, condition.message
+        ))),
         None => Some(format!("it has no {name} condition yet")),
     }
 }
 
 pub fn everyone(reader: &mut Reader<'_>) -> Option<Vec<Arc<Webhook>>> {
-    let [mutating, validating] = Kind::ADMISSION.map(|kind| registrations(kind, Filter::All, reader));
+    let [mutating, validating] =
+        Kind::ADMISSION.map(|kind| registrations(kind, Filter::All, reader));
     Some(
-        mutating.ok()?.iter().chain(&validating.ok()?).flat_map(|registration| registration.webhooks.clone()).collect(),
+        mutating
+            .ok()?
+            .iter()
+            .chain(&validating.ok()?)
+            .flat_map(|registration| registration.webhooks.clone())
+            .collect(),
     )
 }
 
 pub fn select(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> Selection {
     let mut selection = Selection::default();
     for target in &options.targets {
-        let mut search = Search { options, reader, selection: &mut selection, target: target.to_string() };
+        let mut search = Search {
+            options,
+            reader,
+            selection: &mut selection,
+            target: target.to_string(),
+        };
         match target {
             Target::Service { namespace, name } => {
                 let namespace = namespace.as_deref().unwrap_or(options.namespace(vantage));
                 let calls_it = |webhook: &Webhook| matches!(&webhook.destination, Destination::Service { namespace: ns, name: n, .. } if ns == namespace && n == name);
                 if !search.across(&Kind::ALL, &Filter::All, calls_it) {
-                    let message = format!("no webhook, CRD or APIService calls Service {namespace}/{name} yet");
+                    let message = format!(
+                        "no webhook, CRD or APIService calls Service {namespace}/{name} yet"
+                    );
                     search.push(search.entry(), Finding::new(Cause::NotRegistered, message));
                 }
             }
             Target::Labelled(selector) => {
-                if !search.across(&Kind::ADMISSION, &Filter::Labels(selector.clone()), |_| true) {
+                if !search.across(&Kind::ADMISSION, &Filter::Labels(selector.clone()), |_| {
+                    true
+                }) {
                     let message = format!("no webhook configuration has the labels {selector} yet");
                     search.push(search.entry(), Finding::new(Cause::NotRegistered, message));
                 }
@@ -174,13 +233,20 @@ pub fn select(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> 
             Target::Manifests => search.for_manifests(vantage),
         }
     }
-    let unseen: Vec<&String> =
-        options.webhooks.iter().filter(|name| !selection.taken.iter().any(|(.., n)| n == *name)).collect();
+    let unseen: Vec<&String> = options
+        .webhooks
+        .iter()
+        .filter(|name| !selection.taken.iter().any(|(.., n)| n == *name))
+        .collect();
     // A target that is missing altogether is the better explanation.
     if !unseen.is_empty() && selection.others.iter().all(|entry| entry.finding.is_none()) {
         let message = format!("the targets have no webhook named {} yet", listed(&unseen));
         let finding = Some(Finding::new(Cause::NotRegistered, message));
-        selection.others.push(Entry { target: format!("--webhook {}", listed(&unseen)), finding, ..Entry::default() });
+        selection.others.push(Entry {
+            target: format!("--webhook {}", listed(&unseen)),
+            finding,
+            ..Entry::default()
+        });
     }
     selection
 }
@@ -201,31 +267,51 @@ struct Search<'s, 'a> {
 
 impl Search<'_, '_> {
     fn entry(&self) -> Entry {
-        Entry { target: self.target.clone(), ..Entry::default() }
+        Entry {
+            target: self.target.clone(),
+            ..Entry::default()
+        }
     }
 
     fn entry_for(&self, kind: Kind, name: &str) -> Entry {
-        Entry { kind: Some(kind), configuration: Some(name.into()), ..self.entry() }
+        Entry {
+            kind: Some(kind),
+            configuration: Some(name.into()),
+            ..self.entry()
+        }
     }
 
     fn push(&mut self, entry: Entry, finding: Finding) {
-        self.selection.others.push(Entry { finding: Some(finding), ..entry });
+        self.selection.others.push(Entry {
+            finding: Some(finding),
+            ..entry
+        });
     }
 
     fn nothing(&mut self, what: &str) {
-        let warnings = vec![format!("{what}; a webhook that registers itself later must be named as a target")];
-        self.selection.others.push(Entry { warnings, ..self.entry() });
+        let warnings = vec![format!(
+            "{what}; a webhook that registers itself later must be named as a target"
+        )];
+        self.selection.others.push(Entry {
+            warnings,
+            ..self.entry()
+        });
     }
 
     /// Takes the wanted webhooks of several kinds. Returns whether the report has anything to say of them.
-    fn across(&mut self, kinds: &[Kind], filter: &Filter, wanted: impl Fn(&Webhook) -> bool) -> bool {
+    fn across(
+        &mut self,
+        kinds: &[Kind],
+        filter: &Filter,
+        wanted: impl Fn(&Webhook) -> bool,
+    ) -> bool {
         let first = self.selection.webhooks.len();
         let (mut found, mut unread) = (false, Vec::new());
         for kind in kinds {
             match registrations(*kind, filter.clone(), self.reader) {
-                Ok(all) => all
-                    .iter()
-                    .for_each(|registration| found |= self.take(registration, *filter != Filter::All, &wanted)),
+                Ok(all) => all.iter().for_each(|registration| {
+                    found |= self.take(registration, *filter != Filter::All, &wanted)
+                }),
                 Err(finding) => unread.push((kind, finding)),
             }
         }
@@ -233,8 +319,15 @@ impl Search<'_, '_> {
         for (kind, finding) in unread {
             let forbidden = finding.cause == Cause::PermissionMissing;
             if forbidden && found && !Kind::ADMISSION.contains(kind) {
-                let warning = format!("{}, so none of those is checked: {}", finding.message, finding.fix);
-                self.selection.webhooks.iter_mut().skip(first).for_each(|s| s.entry.warnings.push(warning.clone()));
+                let warning = format!(
+                    "{}, so none of those is checked: {}",
+                    finding.message, finding.fix
+                );
+                self.selection
+                    .webhooks
+                    .iter_mut()
+                    .skip(first)
+                    .for_each(|s| s.entry.warnings.push(warning.clone()));
             } else if forbidden || !said {
                 self.push(self.entry(), finding);
                 said = true;
@@ -257,23 +350,47 @@ impl Search<'_, '_> {
     }
 
     /// `by_name` says that the registration itself is targeted, so that it counts even with no webhooks.
-    fn take(&mut self, registration: &Arc<Registration>, by_name: bool, wanted: &impl Fn(&Webhook) -> bool) -> bool {
-        let Registration { kind, name, trouble, .. } = &**registration;
-        let webhooks: Vec<_> = registration.webhooks.iter().filter(|webhook| wanted(webhook)).collect();
+    fn take(
+        &mut self,
+        registration: &Arc<Registration>,
+        by_name: bool,
+        wanted: &impl Fn(&Webhook) -> bool,
+    ) -> bool {
+        let Registration {
+            kind,
+            name,
+            trouble,
+            ..
+        } = &**registration;
+        let webhooks: Vec<_> = registration
+            .webhooks
+            .iter()
+            .filter(|webhook| wanted(webhook))
+            .collect();
         if webhooks.is_empty() && !by_name {
             return false;
         }
         self.selection.registrations.push(registration.clone());
         let is_admission = Kind::ADMISSION.contains(kind);
         let unmet = trouble.as_ref().and_then(|why| match kind {
-            Kind::Conversion => Some(Finding::new(Cause::CrdNotEstablished, format!("it is not established: {why}"))),
-            _ => {
-                webhooks.is_empty().then(|| Finding::new(Cause::ApiServerError, format!("it is not available: {why}")))
-            }
+            Kind::Conversion => Some(Finding::new(
+                Cause::CrdNotEstablished,
+                format!("it is not established: {why}"),
+            )),
+            _ => webhooks.is_empty().then(|| {
+                Finding::new(Cause::ApiServerError, format!("it is not available: {why}"))
+            }),
         });
         if webhooks.is_empty() || unmet.is_some() {
-            if self.selection.taken.insert((*kind, name.clone(), name.clone())) {
-                let warnings = is_admission.then(|| "it has no webhooks".to_owned()).into_iter().collect();
+            if self
+                .selection
+                .taken
+                .insert((*kind, name.clone(), name.clone()))
+            {
+                let warnings = is_admission
+                    .then(|| "it has no webhooks".to_owned())
+                    .into_iter()
+                    .collect();
                 let entry = self.entry_for(*kind, name);
                 self.selection.others.push(Entry {
                     name: (!is_admission).then(|| name.clone()),
@@ -285,9 +402,19 @@ impl Search<'_, '_> {
             return true;
         }
         let narrowed = &self.options.webhooks;
-        for webhook in webhooks.into_iter().filter(|webhook| narrowed.is_empty() || narrowed.contains(&webhook.name)) {
-            if self.selection.taken.insert((*kind, name.clone(), webhook.name.clone())) {
-                let entry = Entry { name: Some(webhook.name.clone()), ..self.entry_for(*kind, name) };
+        for webhook in webhooks
+            .into_iter()
+            .filter(|webhook| narrowed.is_empty() || narrowed.contains(&webhook.name))
+        {
+            if self
+                .selection
+                .taken
+                .insert((*kind, name.clone(), webhook.name.clone()))
+            {
+                let entry = Entry {
+                    name: Some(webhook.name.clone()),
+                    ..self.entry_for(*kind, name)
+                };
                 self.selection.webhooks.push(Selected {
                     entry,
                     webhook: webhook.clone(),
@@ -303,13 +430,20 @@ impl Search<'_, '_> {
         let needs = manifests::needs(self.options, vantage, self.reader);
         let mut intercepting = everyone(self.reader).unwrap_or_default();
         intercepting.retain(|webhook| needs.intercepted_by(webhook, self.reader));
-        let found =
-            self.across(&Kind::ADMISSION, &Filter::All, |webhook| intercepting.iter().any(|own| **own == *webhook));
+        let found = self.across(&Kind::ADMISSION, &Filter::All, |webhook| {
+            intercepting.iter().any(|own| **own == *webhook)
+        });
         for (kind, name) in &needs.providers {
             self.named(*kind, name, Need::IfItExists);
         }
         for finding in needs.unserved {
-            self.push(Entry { kind: Some(Kind::Conversion), ..self.entry() }, finding);
+            self.push(
+                Entry {
+                    kind: Some(Kind::Conversion),
+                    ..self.entry()
+                },
+                finding,
+            );
         }
         if !found && before == self.selection.taken.len() + self.selection.others.len() {
             self.nothing("no registered webhook intercepts these manifests");

@@ -33,8 +33,15 @@ pub fn read(base64: Option<&str>) -> Result<Trust, String> {
         Some(text) if text.len() / 4 * 3 > LARGEST => return Ok(Trust::TooLarge),
         Some(text) => STANDARD.decode(text).map_err(|_| "is not base64")?,
     };
-    let roots: Vec<Vec<u8>> = blocks(&pem).into_iter().filter(|der| Certificate::parse(der).is_ok()).collect();
-    if roots.is_empty() { Err(describe(&pem).into()) } else { Ok(Trust::Roots(roots)) }
+    let roots: Vec<Vec<u8>> = blocks(&pem)
+        .into_iter()
+        .filter(|der| Certificate::parse(der).is_ok())
+        .collect();
+    if roots.is_empty() {
+        Err(describe(&pem).into())
+    } else {
+        Ok(Trust::Roots(roots))
+    }
 }
 
 /// Each block is decoded alone, so that a bad one costs no other. Its markers must have their lines to themselves.
@@ -50,7 +57,9 @@ fn blocks(pem: &[u8]) -> Vec<Vec<u8>> {
         let Some(block) = &mut open else { continue };
         block.extend(line.iter().chain(b"\n"));
         if line == END {
-            if let Ok(Some((Item::X509Certificate(der), _))) = rustls_pemfile::read_one_from_slice(block) {
+            if let Ok(Some((Item::X509Certificate(der), _))) =
+                rustls_pemfile::read_one_from_slice(block)
+            {
                 found.push(der.to_vec());
             }
             open = None;
@@ -64,7 +73,9 @@ fn describe(pem: &[u8]) -> &'static str {
     match text.trim() {
         "" => "is only a placeholder (white space)",
         text if text.starts_with("LS0tLS1CRUdJTi") => "is base64-encoded twice",
-        text if text.contains("BEGIN CERTIFICATE") => "holds a certificate that is indented, cut short or malformed",
+        text if text.contains("BEGIN CERTIFICATE") => {
+            "holds a certificate that is indented, cut short or malformed"
+        }
         text if text.contains("PRIVATE KEY") => "holds a private key and no certificate",
         _ => "holds no PEM certificate",
     }

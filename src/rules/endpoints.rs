@@ -7,27 +7,72 @@ use crate::model::objects::{EndpointSlice, Service, ServicePort};
 use crate::model::webhook::{Endpoint, PodName};
 
 /// The Service port's name picks the slice's port. Of a dual-stack Service, only the first family is used.
-pub fn behind(service: &Service, port: &ServicePort, slices: &[&EndpointSlice], namespace: &str) -> Vec<Endpoint> {
-    let is_first_family = |slice: &EndpointSlice| service.spec.ip_families.first() == Some(&slice.address_type);
-    let first = collect(slices.iter().copied().filter(|slice| is_first_family(slice)), port, namespace);
-    if first.is_empty() { collect(slices.iter().copied(), port, namespace) } else { first }
+pub fn behind(
+    service: &Service,
+    port: &ServicePort,
+    slices: &[&EndpointSlice],
+    namespace: &str,
+) -> Vec<Endpoint> {
+    let is_first_family =
+        |slice: &EndpointSlice| service.spec.ip_families.first() == Some(&slice.address_type);
+    let first = collect(
+        slices
+            .iter()
+            .copied()
+            .filter(|slice| is_first_family(slice)),
+        port,
+        namespace,
+    );
+    if first.is_empty() {
+        collect(slices.iter().copied(), port, namespace)
+    } else {
+        first
+    }
 }
 
-fn collect<'a>(slices: impl Iterator<Item = &'a EndpointSlice>, port: &ServicePort, namespace: &str) -> Vec<Endpoint> {
+fn collect<'a>(
+    slices: impl Iterator<Item = &'a EndpointSlice>,
+    port: &ServicePort,
+    namespace: &str,
+) -> Vec<Endpoint> {
     let mut by_address: BTreeMap<SocketAddr, Endpoint> = BTreeMap::new();
     for slice in slices {
-        let number = slice.ports.iter().filter(|own| own.name.as_ref() == Some(&port.name)).find_map(|own| own.port);
+        let number = slice
+            .ports
+            .iter()
+            .filter(|own| own.name.as_ref() == Some(&port.name))
+            .find_map(|own| own.port);
         for endpoint in &slice.endpoints {
-            let ip = endpoint.addresses.first().and_then(|address| address.parse::<IpAddr>().ok());
-            let Some(address) = ip.zip(number).map(SocketAddr::from) else { continue };
-            let pod = endpoint.target_ref.as_ref().filter(|target| target.kind == "Pod").map(|pod| PodName {
-                namespace: if pod.namespace.is_empty() { namespace.into() } else { pod.namespace.clone() },
-                name: pod.name.clone(),
-                uid: pod.uid.clone(),
-            });
+            let ip = endpoint
+                .addresses
+                .first()
+                .and_then(|address| address.parse::<IpAddr>().ok());
+            let Some(address) = ip.zip(number).map(SocketAddr::from) else {
+                continue;
+            };
+            let pod = endpoint
+                .target_ref
+                .as_ref()
+                .filter(|target| target.kind == "Pod")
+                .map(|pod| PodName {
+                    namespace: if pod.namespace.is_empty() {
+                        namespace.into()
+                    } else {
+                        pod.namespace.clone()
+                    },
+                    name: pod.name.clone(),
+                    uid: pod.uid.clone(),
+                });
             // An address can be in two slices while it moves between them.
             if !by_address.get(&address).is_some_and(|known| known.ready) {
-                by_address.insert(address, Endpoint { pod, address, ready: endpoint.conditions.ready != Some(false) });
+                by_address.insert(
+                    address,
+                    Endpoint {
+                        pod,
+                        address,
+                        ready: endpoint.conditions.ready != Some(false),
+                    },
+                );
             }
         }
     }
@@ -70,7 +115,11 @@ mod tests {
             ("203.0.113.1", false, false),
         ] {
             let ip = address.parse().unwrap();
-            assert_eq!((is_machine_local(ip), is_private(ip)), (local, private), "{address}");
+            assert_eq!(
+                (is_machine_local(ip), is_private(ip)),
+                (local, private),
+                "{address}"
+            );
         }
     }
 }

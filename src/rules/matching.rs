@@ -26,24 +26,46 @@ pub fn reaches(subject: &Subject, webhook: &Webhook) -> Match {
             (discovery && resource.group == *group && resource.version == *version).into()
         }
         _ if discovery => Match::No,
-        Role::Conversion { group, plural, storage, .. } => {
-            (resource.group == *group && resource.plural == *plural && resource.version != *storage).into()
+        Role::Conversion {
+            group,
+            plural,
+            storage,
+            ..
+        } => {
+            (resource.group == *group && resource.plural == *plural && resource.version != *storage)
+                .into()
         }
         Role::Admission { coverage, .. } => admits(coverage, subject),
     }
 }
 
 fn admits(coverage: &Coverage, subject: &Subject) -> Match {
-    let by_rules = if coverage.rules.iter().any(|rule| covers(rule, &subject.resource, subject.operation)) {
+    let by_rules = if coverage
+        .rules
+        .iter()
+        .any(|rule| covers(rule, &subject.resource, subject.operation))
+    {
         Match::Yes
-    } else if coverage.equivalent && coverage.rules.iter().any(|rule| covers_another_version(rule, subject)) {
+    } else if coverage.equivalent
+        && coverage
+            .rules
+            .iter()
+            .any(|rule| covers_another_version(rule, subject))
+    {
         // Only if that version is served.
         Match::Maybe
     } else {
         return Match::No;
     };
-    let by_conditions = if coverage.conditions.is_empty() { Match::Yes } else { Match::Maybe };
-    by_rules.min(by_conditions).min(by_namespace(coverage, subject)).min(by_labels(coverage, subject))
+    let by_conditions = if coverage.conditions.is_empty() {
+        Match::Yes
+    } else {
+        Match::Maybe
+    };
+    by_rules
+        .min(by_conditions)
+        .min(by_namespace(coverage, subject))
+        .min(by_labels(coverage, subject))
 }
 
 pub fn covers(rule: &Rule, resource: &Resource, operation: Operation) -> bool {
@@ -54,7 +76,9 @@ pub fn covers(rule: &Rule, resource: &Resource, operation: Operation) -> bool {
 
 fn covers_another_version(rule: &Rule, subject: &Subject) -> bool {
     let resource = &subject.resource;
-    equivalent_groups(resource).iter().any(|group| lists(&rule.api_groups, group))
+    equivalent_groups(resource)
+        .iter()
+        .any(|group| lists(&rule.api_groups, group))
         && covers_by_name(rule, resource, subject.operation)
 }
 
@@ -69,7 +93,8 @@ pub fn equivalent_groups(resource: &Resource) -> Vec<&str> {
 fn covers_by_name(rule: &Rule, resource: &Resource, operation: Operation) -> bool {
     let named = rule.resources.iter().any(|pattern| {
         let (plural, subresource) = pattern.split_once('/').unwrap_or((pattern, ""));
-        (plural == "*" || plural == resource.plural) && (subresource == "*" || subresource == resource.subresource)
+        (plural == "*" || plural == resource.plural)
+            && (subresource == "*" || subresource == resource.subresource)
     });
     let in_scope = match rule.scope.as_str() {
         "Namespaced" => resource.namespaced,
@@ -82,7 +107,9 @@ fn covers_by_name(rule: &Rule, resource: &Resource, operation: Operation) -> boo
 }
 
 pub fn lists(patterns: &[String], value: &str) -> bool {
-    patterns.iter().any(|pattern| pattern == "*" || pattern == value)
+    patterns
+        .iter()
+        .any(|pattern| pattern == "*" || pattern == value)
 }
 
 /// The selector that an object's own labels must match. A Namespace answers to `namespaceSelector` too.
@@ -97,7 +124,10 @@ fn by_namespace(coverage: &Coverage, subject: &Subject) -> Match {
     match (&subject.namespace, &subject.namespace_labels) {
         (None, _) => Match::Yes,
         (Some(_), Some(labels)) => coverage.namespace_selector.matches(labels).into(),
-        (Some(name), None) => coverage.namespace_selector.matches_name(name).map_or(Match::Maybe, Match::from),
+        (Some(name), None) => coverage
+            .namespace_selector
+            .matches_name(name)
+            .map_or(Match::Maybe, Match::from),
     }
 }
 
@@ -141,8 +171,15 @@ mod tests {
                 resources: vec![pattern.into()],
                 scope: "*".into(),
             };
-            let resource = Resource { subresource: subresource.into(), ..Resource::new("", "v1", "pods", "Pod", true) };
-            assert_eq!(covers(&rule, &resource, Operation::Update), expected, "{pattern} on pods/{subresource}");
+            let resource = Resource {
+                subresource: subresource.into(),
+                ..Resource::new("", "v1", "pods", "Pod", true)
+            };
+            assert_eq!(
+                covers(&rule, &resource, Operation::Update),
+                expected,
+                "{pattern} on pods/{subresource}"
+            );
         }
     }
 }

@@ -23,8 +23,11 @@ impl Scrape {
         let (metric, rest) = series.split_once('{')?;
         let (labels, value) = rest.rsplit_once("} ")?;
         // A webhook's name is a DNS name, so no value that matters holds a comma or a quote.
-        let label =
-            |key: &str| labels.split(',').find_map(|l| l.strip_prefix(key)?.strip_prefix("=\"")?.strip_suffix('"'));
+        let label = |key: &str| {
+            labels
+                .split(',')
+                .find_map(|l| l.strip_prefix(key)?.strip_prefix("=\"")?.strip_suffix('"'))
+        };
         let answered = match metric {
             // A call that fails open is not "rejected" either, but has the code of its failure.
             "request_total" if label("rejected")? == "false" => label("code")? == "200",
@@ -32,10 +35,21 @@ impl Scrape {
             "fail_open_count" => false,
             _ => return None,
         };
-        let kind = if label("type")? == "admit" { Kind::Mutating } else { Kind::Validating };
+        let kind = if label("type")? == "admit" {
+            Kind::Mutating
+        } else {
+            Kind::Validating
+        };
         let value = value.trim().parse::<f64>().ok()? as u64;
-        let count = self.counters.entry((kind, label("name")?.into())).or_default();
-        let total = if answered { &mut count.answered } else { &mut count.failed };
+        let count = self
+            .counters
+            .entry((kind, label("name")?.into()))
+            .or_default();
+        let total = if answered {
+            &mut count.answered
+        } else {
+            &mut count.failed
+        };
         *total = total.saturating_add(value);
         Some(())
     }
@@ -52,7 +66,11 @@ impl Scrape {
                 },
             )
         });
-        (self.started == earlier.started).then(|| moved.filter(|(_, count)| *count != Count::default()).collect())
+        (self.started == earlier.started).then(|| {
+            moved
+                .filter(|(_, count)| *count != Count::default())
+                .collect()
+        })
     }
 }
 
@@ -73,9 +91,23 @@ process_start_time_seconds {started}"#
 
     #[test]
     fn failing_open_is_no_success() {
-        let moved = scrape(1, "1.000001e+06", 7).since(&scrape(1, "1e+06", 5)).unwrap();
-        assert_eq!(moved[&(Kind::Mutating, "a.b.c".into())], Count { answered: 1, failed: 0 });
-        assert_eq!(moved[&(Kind::Validating, "a.b.c".into())], Count { answered: 0, failed: 2 });
+        let moved = scrape(1, "1.000001e+06", 7)
+            .since(&scrape(1, "1e+06", 5))
+            .unwrap();
+        assert_eq!(
+            moved[&(Kind::Mutating, "a.b.c".into())],
+            Count {
+                answered: 1,
+                failed: 0
+            }
+        );
+        assert_eq!(
+            moved[&(Kind::Validating, "a.b.c".into())],
+            Count {
+                answered: 0,
+                failed: 2
+            }
+        );
     }
 
     #[test]

@@ -30,20 +30,31 @@ pub enum Rollout {
 
 pub fn judge(controller: Controller, workload: &Workload, members: &[Member<'_>]) -> Rollout {
     let (spec, status) = (&workload.spec, &workload.status);
-    if spec.paused || spec.update_strategy.r#type == "OnDelete" || spec.update_strategy.rolling_update.partition > 0 {
+    if spec.paused
+        || spec.update_strategy.r#type == "OnDelete"
+        || spec.update_strategy.rolling_update.partition > 0
+    {
         return Rollout::Still;
     }
     if status.observed_generation < workload.metadata.generation {
         return Rollout::Unobserved;
     }
     // After a rollback, a DaemonSet's pods that were never replaced have the right template and an old generation.
-    if controller == Controller::DaemonSet && status.updated_number_scheduled >= status.desired_number_scheduled {
+    if controller == Controller::DaemonSet
+        && status.updated_number_scheduled >= status.desired_number_scheduled
+    {
         return Rollout::Still;
     }
-    let living = members.iter().filter(|member| member.pod.metadata.deletion_timestamp.is_none());
-    let (old, new): (Vec<_>, Vec<_>) = living.partition(|member| is_old(controller, workload, member));
-    let serving: Vec<String> =
-        old.iter().filter(|m| m.is_ready_endpoint).map(|m| m.pod.metadata.name.clone()).collect();
+    let living = members
+        .iter()
+        .filter(|member| member.pod.metadata.deletion_timestamp.is_none());
+    let (old, new): (Vec<_>, Vec<_>) =
+        living.partition(|member| is_old(controller, workload, member));
+    let serving: Vec<String> = old
+        .iter()
+        .filter(|m| m.is_ready_endpoint)
+        .map(|m| m.pod.metadata.name.clone())
+        .collect();
     if serving.is_empty() {
         return Rollout::Still;
     }
@@ -52,7 +63,10 @@ pub fn judge(controller: Controller, workload: &Workload, members: &[Member<'_>]
     {
         return Rollout::Stuck("its progress deadline is exceeded".into());
     }
-    match new.iter().find_map(|member| Some((&member.pod.metadata.name, stuck_reason(member.pod)?))) {
+    match new
+        .iter()
+        .find_map(|member| Some((&member.pod.metadata.name, stuck_reason(member.pod)?)))
+    {
         Some((pod, reason)) => Rollout::Stuck(format!("its new pod {pod} is {reason}")),
         None => Rollout::Moving(serving),
     }
@@ -62,23 +76,42 @@ fn is_old(controller: Controller, workload: &Workload, member: &Member<'_>) -> b
     let (labels, annotations) = (&member.pod.metadata.labels, &workload.metadata.annotations);
     let (own, latest) = match controller {
         Controller::Deployment => (
-            member.replica_set.and_then(|set| set.metadata.annotations.revision.as_ref()),
+            member
+                .replica_set
+                .and_then(|set| set.metadata.annotations.revision.as_ref()),
             annotations.revision.as_ref(),
         ),
-        Controller::StatefulSet => (labels.get("controller-revision-hash"), Some(&workload.status.update_revision)),
-        Controller::DaemonSet => (labels.get("pod-template-generation"), annotations.template_generation.as_ref()),
+        Controller::StatefulSet => (
+            labels.get("controller-revision-hash"),
+            Some(&workload.status.update_revision),
+        ),
+        Controller::DaemonSet => (
+            labels.get("pod-template-generation"),
+            annotations.template_generation.as_ref(),
+        ),
     };
-    own.zip(latest).is_some_and(|(own, latest)| !latest.is_empty() && own != latest)
+    own.zip(latest)
+        .is_some_and(|(own, latest)| !latest.is_empty() && own != latest)
 }
 
 fn stuck_reason(pod: &Pod) -> Option<&str> {
-    let scheduled = condition(&pod.status.conditions, "PodScheduled").map(|scheduled| scheduled.reason.as_str());
-    let containers = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
-    let waiting =
-        containers.filter_map(|container| container.state.waiting.as_ref()).map(|state| state.reason.as_str());
+    let scheduled = condition(&pod.status.conditions, "PodScheduled")
+        .map(|scheduled| scheduled.reason.as_str());
+    let containers = pod
+        .status
+        .init_container_statuses
+        .iter()
+        .chain(&pod.status.container_statuses);
+    let waiting = containers
+        .filter_map(|container| container.state.waiting.as_ref())
+        .map(|state| state.reason.as_str());
     // A failing pull alternates between ErrImagePull and ImagePullBackOff; its first failure may still pass.
     let is_stuck = |reason: &&str| {
-        reason.ends_with("BackOff") || matches!(*reason, "Unschedulable" | "InvalidImageName" | "ErrImageNeverPull")
+        reason.ends_with("BackOff")
+            || matches!(
+                *reason,
+                "Unschedulable" | "InvalidImageName" | "ErrImageNeverPull"
+            )
     };
     scheduled.into_iter().chain(waiting).find(is_stuck)
 }
@@ -90,11 +123,11 @@ mod tests {
     use super::*;
 
     fn judged(patch: Value, new_pod_status: Value) -> Rollout {
-        let mut set =
-            json!({"metadata": {"generation": 2}, "status": {"observedGeneration": 2, "updateRevision": "new"}});
+        let mut set = json!({"metadata": {"generation": 2}, "status": {"observedGeneration": 2, "updateRevision": "new"}});
         json_patch::merge(&mut set, &patch);
         let pod = |revision: &str, status: Value| -> Pod {
-            let metadata = json!({"name": revision, "labels": {"controller-revision-hash": revision}});
+            let metadata =
+                json!({"name": revision, "labels": {"controller-revision-hash": revision}});
             serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap()
         };
         let (old, new) = (pod("old", json!({})), pod("new", new_pod_status));
@@ -103,14 +136,27 @@ mod tests {
             replica_set: None,
             is_ready_endpoint: ready,
         });
-        judge(Controller::StatefulSet, &serde_json::from_value(set).unwrap(), &members)
+        judge(
+            Controller::StatefulSet,
+            &serde_json::from_value(set).unwrap(),
+            &members,
+        )
     }
 
     #[test]
     fn an_old_endpoint_means_moving() {
-        assert_eq!(judged(json!({}), json!({})), Rollout::Moving(vec!["old".into()]));
-        assert_eq!(judged(json!({"metadata": {"generation": 3}}), json!({})), Rollout::Unobserved);
-        assert_eq!(judged(json!({"status": {"updateRevision": "old"}}), json!({})), Rollout::Still);
+        assert_eq!(
+            judged(json!({}), json!({})),
+            Rollout::Moving(vec!["old".into()])
+        );
+        assert_eq!(
+            judged(json!({"metadata": {"generation": 3}}), json!({})),
+            Rollout::Unobserved
+        );
+        assert_eq!(
+            judged(json!({"status": {"updateRevision": "old"}}), json!({})),
+            Rollout::Still
+        );
     }
 
     #[test]
@@ -131,19 +177,35 @@ mod tests {
         for (updated, expected) in [(1, Rollout::Moving(vec!["a".into()])), (2, Rollout::Still)] {
             let set = json!({"metadata": {"annotations": {"deprecated.daemonset.template.generation": "3"}},
                 "status": {"desiredNumberScheduled": 2, "updatedNumberScheduled": updated}});
-            let members = [Member { pod: &pod, replica_set: None, is_ready_endpoint: true }];
-            assert_eq!(judge(Controller::DaemonSet, &serde_json::from_value(set).unwrap(), &members), expected);
+            let members = [Member {
+                pod: &pod,
+                replica_set: None,
+                is_ready_endpoint: true,
+            }];
+            assert_eq!(
+                judge(
+                    Controller::DaemonSet,
+                    &serde_json::from_value(set).unwrap(),
+                    &members
+                ),
+                expected
+            );
         }
     }
 
     #[test]
     fn a_rollout_that_cannot_finish_is_stuck() {
-        let deadline =
-            json!({"status": {"conditions": [{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]}});
+        let deadline = json!({"status": {"conditions": [{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]}});
         for (patch, status) in [
             (deadline, json!({})),
-            (json!({}), json!({"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]})),
-            (json!({}), json!({"containerStatuses": [{"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]})),
+            (
+                json!({}),
+                json!({"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}),
+            ),
+            (
+                json!({}),
+                json!({"containerStatuses": [{"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}),
+            ),
         ] {
             assert!(matches!(judged(patch, status), Rollout::Stuck(_)));
         }

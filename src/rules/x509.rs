@@ -38,14 +38,25 @@ pub struct Certificate<'a> {
 }
 
 /// Returns when the chain's first certificate expires.
-pub fn verify(chain: &[&[u8]], trust: &Trust, host: &str, now: Timestamp) -> Result<Option<Timestamp>, CertFault> {
+pub fn verify(
+    chain: &[&[u8]],
+    trust: &Trust,
+    host: &str,
+    now: Timestamp,
+) -> Result<Option<Timestamp>, CertFault> {
     let roots = match trust {
         Trust::Anything => return Ok(None),
         Trust::SystemRoots => return Err(CertFault::NoBundle),
         Trust::TooLarge => return Err(CertFault::Unsupported("a caBundle over 1 MiB".into())),
-        Trust::Roots(roots) => roots.iter().filter_map(|der| Certificate::parse(der).ok()).collect::<Vec<_>>(),
+        Trust::Roots(roots) => roots
+            .iter()
+            .filter_map(|der| Certificate::parse(der).ok())
+            .collect::<Vec<_>>(),
     };
-    let served = chain.iter().map(|der| Certificate::parse(der)).collect::<Result<Vec<_>, _>>();
+    let served = chain
+        .iter()
+        .map(|der| Certificate::parse(der))
+        .collect::<Result<Vec<_>, _>>();
     let served = served.map_err(|why| CertFault::Invalid(format!("a served certificate {why}")))?;
     served.iter().try_for_each(Certificate::check_parsable)?;
     let [leaf, intermediates @ ..] = served.as_slice() else {
@@ -55,7 +66,13 @@ pub fn verify(chain: &[&[u8]], trust: &Trust, host: &str, now: Timestamp) -> Res
     leaf.check_name(host)?;
     let mut path = vec![leaf];
     if !roots.iter().any(|root| root.der == leaf.der) {
-        Search { roots: &roots, intermediates, now, checks_left: SIGNATURE_CHECKS }.extend(&mut path)?;
+        Search {
+            roots: &roots,
+            intermediates,
+            now,
+            checks_left: SIGNATURE_CHECKS,
+        }
+        .extend(&mut path)?;
     }
     check_path(&path)?;
     Ok(path.iter().map(|certificate| certificate.dates().1).min())
@@ -71,12 +88,23 @@ struct Search<'a> {
 impl<'a> Search<'a> {
     /// Extends `path` to a root, trying every candidate. Of several failures, it keeps the most telling.
     fn extend(&mut self, path: &mut Vec<&'a Certificate<'a>>) -> Result<(), CertFault> {
-        let Some(&child) = path.last() else { return Ok(()) };
+        let Some(&child) = path.last() else {
+            return Ok(());
+        };
         let issuer = child.parsed.issuer();
         let trusted = self.roots.iter().take(4).map(Certificate::name).collect();
-        let mut failure = CertFault::UnknownIssuer { issuer: quoted(&issuer.to_string()), trusted };
-        let candidates = self.roots.iter().map(|c| (c, true)).chain(self.intermediates.iter().map(|c| (c, false)));
-        for (parent, is_root) in candidates.filter(|(parent, _)| parent.parsed.subject().as_raw() == issuer.as_raw()) {
+        let mut failure = CertFault::UnknownIssuer {
+            issuer: quoted(&issuer.to_string()),
+            trusted,
+        };
+        let candidates = self
+            .roots
+            .iter()
+            .map(|c| (c, true))
+            .chain(self.intermediates.iter().map(|c| (c, false)));
+        for (parent, is_root) in
+            candidates.filter(|(parent, _)| parent.parsed.subject().as_raw() == issuer.as_raw())
+        {
             if path.iter().any(|earlier| earlier.der == parent.der) {
                 continue;
             }
@@ -87,10 +115,16 @@ impl<'a> Search<'a> {
             };
             self.checks_left = left;
             let depth = path.len();
-            let attempt = parent.check_as_parent(path, is_root, self.now).and_then(|()| {
-                path.push(parent);
-                if is_root { check_path(path) } else { self.extend(path) }
-            });
+            let attempt = parent
+                .check_as_parent(path, is_root, self.now)
+                .and_then(|()| {
+                    path.push(parent);
+                    if is_root {
+                        check_path(path)
+                    } else {
+                        self.extend(path)
+                    }
+                });
             match attempt {
                 Ok(()) => return Ok(()),
                 Err(fault) if weight(&fault) > weight(&failure) => failure = fault,
@@ -119,7 +153,9 @@ fn check_path(path: &[&Certificate<'_>]) -> Result<(), CertFault> {
                 ParsedExtension::ExtendedKeyUsage(usage) if !usage.any && !usage.server_auth => {
                     return Err(certificate.invalid("has an extended key usage without serverAuth"));
                 }
-                ParsedExtension::PolicyConstraints(policy) if policy.require_explicit_policy.is_some() => {
+                ParsedExtension::PolicyConstraints(policy)
+                    if policy.require_explicit_policy.is_some() =>
+                {
                     return Err(CertFault::Unsupported("policy constraints".into()));
                 }
                 _ => {}
@@ -151,16 +187,26 @@ impl<'a> Certificate<'a> {
     }
 
     fn extensions(&self) -> impl Iterator<Item = &ParsedExtension<'_>> {
-        self.parsed.extensions().iter().map(X509Extension::parsed_extension)
+        self.parsed
+            .extensions()
+            .iter()
+            .map(X509Extension::parsed_extension)
     }
 
     fn dates(&self) -> (Timestamp, Timestamp) {
         // The year 9999, which means "never", ends just past the range of a timestamp.
         let time = |time: ASN1Time| {
             let seconds = time.timestamp();
-            Timestamp::from_second(seconds).unwrap_or(if seconds < 0 { Timestamp::MIN } else { Timestamp::MAX })
+            Timestamp::from_second(seconds).unwrap_or(if seconds < 0 {
+                Timestamp::MIN
+            } else {
+                Timestamp::MAX
+            })
         };
-        (time(self.parsed.validity().not_before), time(self.parsed.validity().not_after))
+        (
+            time(self.parsed.validity().not_before),
+            time(self.parsed.validity().not_after),
+        )
     }
 
     fn alternative_names(&self) -> &[GeneralName<'_>] {
@@ -176,8 +222,15 @@ impl<'a> Certificate<'a> {
         if signature::rsa_bits(self.public_key()).is_some_and(|bits| bits > 8192) {
             return Err(self.invalid("has an RSA key over 8192 bits"));
         }
-        if self.parsed.raw_serial().first().is_some_and(|byte| byte & 0x80 != 0) {
-            return Err(CertFault::Unsupported("a negative serial number, which Kubernetes refuses from 1.32".into()));
+        if self
+            .parsed
+            .raw_serial()
+            .first()
+            .is_some_and(|byte| byte & 0x80 != 0)
+        {
+            return Err(CertFault::Unsupported(
+                "a negative serial number, which Kubernetes refuses from 1.32".into(),
+            ));
         }
         Ok(())
     }
@@ -185,24 +238,39 @@ impl<'a> Certificate<'a> {
     fn check_alone(&self, ca: Option<String>, now: Timestamp) -> Result<(), CertFault> {
         for extension in self.parsed.extensions() {
             let oid = extension.oid.to_id_string();
-            match (HANDLED.contains(&oid.as_str()), extension.parsed_extension()) {
+            match (
+                HANDLED.contains(&oid.as_str()),
+                extension.parsed_extension(),
+            ) {
                 (false, _) if extension.critical => {
-                    return Err(self.invalid(&format!("has the unhandled critical extension {oid}")));
+                    return Err(
+                        self.invalid(&format!("has the unhandled critical extension {oid}"))
+                    );
                 }
                 (true, ParsedExtension::NameConstraints(constraints))
-                    if extension.critical && subtrees(constraints).any(|name| !is_constrainable(name)) =>
+                    if extension.critical
+                        && subtrees(constraints).any(|name| !is_constrainable(name)) =>
                 {
-                    return Err(self.invalid("has a critical name constraint of a type that Go does not handle"));
+                    return Err(self.invalid(
+                        "has a critical name constraint of a type that Go does not handle",
+                    ));
                 }
                 (true, ParsedExtension::ParseError { .. }) => {
-                    return Err(CertFault::Unsupported(format!("an extension {oid} that it cannot parse")));
+                    return Err(CertFault::Unsupported(format!(
+                        "an extension {oid} that it cannot parse"
+                    )));
                 }
                 _ => {}
             }
         }
         let (not_before, not_after) = self.dates();
         if now < not_before || now > not_after {
-            return Err(CertFault::OutOfDate { ca, not_before, not_after, expired: now > not_after });
+            return Err(CertFault::OutOfDate {
+                ca,
+                not_before,
+                not_after,
+                expired: now > not_after,
+            });
         }
         Ok(())
     }
@@ -212,34 +280,68 @@ impl<'a> Certificate<'a> {
         let mut served = Vec::new();
         for name in self.alternative_names() {
             match name {
-                GeneralName::DNSName(pattern) if address.is_none() && host_matches(pattern, host) => return Ok(()),
+                GeneralName::DNSName(pattern)
+                    if address.is_none() && host_matches(pattern, host) =>
+                {
+                    return Ok(());
+                }
                 GeneralName::DNSName(pattern) => served.push(quoted(pattern)),
-                GeneralName::IPAddress(bytes) if address.is_some() && ip(bytes) == address => return Ok(()),
-                GeneralName::IPAddress(bytes) => served.extend(ip(bytes).map(|address| address.to_string())),
+                GeneralName::IPAddress(bytes) if address.is_some() && ip(bytes) == address => {
+                    return Ok(());
+                }
+                GeneralName::IPAddress(bytes) => {
+                    served.extend(ip(bytes).map(|address| address.to_string()))
+                }
                 _ => {}
             }
         }
-        let common_name = self.parsed.subject().iter_common_name().find_map(|name| name.as_str().ok());
-        Err(CertFault::WrongName { served, common_name: quoted(common_name.unwrap_or_default()) })
+        let common_name = self
+            .parsed
+            .subject()
+            .iter_common_name()
+            .find_map(|name| name.as_str().ok());
+        Err(CertFault::WrongName {
+            served,
+            common_name: quoted(common_name.unwrap_or_default()),
+        })
     }
 
     /// Whether this certificate signed the last of `path` and was allowed to. Roots get no special trust.
-    fn check_as_parent(&self, path: &[&Certificate<'_>], is_root: bool, now: Timestamp) -> Result<(), CertFault> {
-        let Some(child) = path.last() else { return Ok(()) };
-        let scheme = Scheme::of_certificate(&child.parsed.signature_algorithm)
-            .ok_or_else(|| child.invalid("is signed with an algorithm that Go refuses, such as SHA-1"))?;
-        let (message, value) = (child.parsed.tbs_certificate.as_ref(), &child.parsed.signature_value.data);
-        signature::verify(self.public_key(), scheme, message, value).map_err(|failure| match failure {
-            Failure::Mismatch if is_root => CertFault::RegeneratedCa(self.name()),
-            Failure::Mismatch => self.invalid("was served as an issuer but did not sign the one before it"),
-            Failure::Unsupported(what) => CertFault::Unsupported(what),
+    fn check_as_parent(
+        &self,
+        path: &[&Certificate<'_>],
+        is_root: bool,
+        now: Timestamp,
+    ) -> Result<(), CertFault> {
+        let Some(child) = path.last() else {
+            return Ok(());
+        };
+        let scheme =
+            Scheme::of_certificate(&child.parsed.signature_algorithm).ok_or_else(|| {
+                child.invalid("is signed with an algorithm that Go refuses, such as SHA-1")
+            })?;
+        let (message, value) = (
+            child.parsed.tbs_certificate.as_ref(),
+            &child.parsed.signature_value.data,
+        );
+        signature::verify(self.public_key(), scheme, message, value).map_err(|failure| {
+            match failure {
+                Failure::Mismatch if is_root => CertFault::RegeneratedCa(self.name()),
+                Failure::Mismatch => {
+                    self.invalid("was served as an issuer but did not sign the one before it")
+                }
+                Failure::Unsupported(what) => CertFault::Unsupported(what),
+            }
         })?;
         let mut is_ca = is_root && self.parsed.version() != X509Version::V3;
         for extension in self.extensions() {
             match extension {
                 ParsedExtension::BasicConstraints(basic) => {
                     is_ca = basic.ca;
-                    if basic.path_len_constraint.is_some_and(|most| path.len() - 1 > most as usize) {
+                    if basic
+                        .path_len_constraint
+                        .is_some_and(|most| path.len() - 1 > most as usize)
+                    {
                         return Err(self.invalid("allows fewer intermediates than the chain has"));
                     }
                 }
@@ -260,42 +362,72 @@ impl<'a> Certificate<'a> {
         self.check_alone(Some(self.name()), now)
     }
 
-    fn check_constraints(&self, constraints: &NameConstraints<'_>, name: &GeneralName<'_>) -> Result<(), CertFault> {
+    fn check_constraints(
+        &self,
+        constraints: &NameConstraints<'_>,
+        name: &GeneralName<'_>,
+    ) -> Result<(), CertFault> {
         // For each subtree of this name's type, whether the name lies in it.
         let within = |subtrees: &Option<Vec<GeneralSubtree<'_>>>| {
-            let each = subtrees.iter().flatten().filter_map(|subtree| match (&subtree.base, name) {
-                (GeneralName::DNSName(domain), GeneralName::DNSName(name)) => Some(Ok(in_domain(name, domain))),
-                (GeneralName::IPAddress(range), GeneralName::IPAddress(address)) => Some(Ok(in_range(address, range))),
-                (GeneralName::URI(_), GeneralName::URI(_))
-                | (GeneralName::RFC822Name(_), GeneralName::RFC822Name(_)) => {
-                    Some(Err(CertFault::Unsupported("name constraints on URIs or mail addresses".into())))
-                }
-                _ => None,
-            });
+            let each =
+                subtrees
+                    .iter()
+                    .flatten()
+                    .filter_map(|subtree| match (&subtree.base, name) {
+                        (GeneralName::DNSName(domain), GeneralName::DNSName(name)) => {
+                            Some(Ok(in_domain(name, domain)))
+                        }
+                        (GeneralName::IPAddress(range), GeneralName::IPAddress(address)) => {
+                            Some(Ok(in_range(address, range)))
+                        }
+                        (GeneralName::URI(_), GeneralName::URI(_))
+                        | (GeneralName::RFC822Name(_), GeneralName::RFC822Name(_)) => {
+                            Some(Err(CertFault::Unsupported(
+                                "name constraints on URIs or mail addresses".into(),
+                            )))
+                        }
+                        _ => None,
+                    });
             each.collect::<Result<Vec<bool>, CertFault>>()
         };
-        let (permitted, excluded) = (within(&constraints.permitted_subtrees)?, within(&constraints.excluded_subtrees)?);
+        let (permitted, excluded) = (
+            within(&constraints.permitted_subtrees)?,
+            within(&constraints.excluded_subtrees)?,
+        );
         if excluded.contains(&true) || !(permitted.is_empty() || permitted.contains(&true)) {
-            return Err(self.invalid(&format!("has name constraints that rule out {}", quoted(&name.to_string()))));
+            return Err(self.invalid(&format!(
+                "has name constraints that rule out {}",
+                quoted(&name.to_string())
+            )));
         }
         Ok(())
     }
 }
 
 fn subtrees<'a>(constraints: &'a NameConstraints<'a>) -> impl Iterator<Item = &'a GeneralName<'a>> {
-    constraints.permitted_subtrees.iter().chain(&constraints.excluded_subtrees).flatten().map(|subtree| &subtree.base)
+    constraints
+        .permitted_subtrees
+        .iter()
+        .chain(&constraints.excluded_subtrees)
+        .flatten()
+        .map(|subtree| &subtree.base)
 }
 
 fn is_constrainable(name: &GeneralName<'_>) -> bool {
     matches!(
         name,
-        GeneralName::DNSName(_) | GeneralName::IPAddress(_) | GeneralName::URI(_) | GeneralName::RFC822Name(_)
+        GeneralName::DNSName(_)
+            | GeneralName::IPAddress(_)
+            | GeneralName::URI(_)
+            | GeneralName::RFC822Name(_)
     )
 }
 
 fn ip(bytes: &[u8]) -> Option<IpAddr> {
     let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(|address| address.to_canonical())
+    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
+        .map(|address| address.to_canonical())
 }
 
 /// A wildcard stands only as the whole first label, and covers one label.
@@ -311,11 +443,18 @@ fn host_matches(pattern: &str, host: &str) -> bool {
 fn in_domain(name: &str, domain: &str) -> bool {
     let (name, domain) = (name.to_ascii_lowercase(), domain.to_ascii_lowercase());
     let rest = name.strip_suffix(&domain);
-    rest.is_some_and(|rest| domain.is_empty() || domain.starts_with('.') || rest.is_empty() || rest.ends_with('.'))
+    rest.is_some_and(|rest| {
+        domain.is_empty() || domain.starts_with('.') || rest.is_empty() || rest.ends_with('.')
+    })
 }
 
 /// A range is an address followed by its mask.
 fn in_range(address: &[u8], range: &[u8]) -> bool {
     let (base, mask) = range.split_at(range.len() / 2);
-    base.len() == address.len() && address.iter().zip(base).zip(mask).all(|((a, b), mask)| a & mask == b & mask)
+    base.len() == address.len()
+        && address
+            .iter()
+            .zip(base)
+            .zip(mask)
+            .all(|((a, b), mask)| a & mask == b & mask)
 }

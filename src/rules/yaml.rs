@@ -22,8 +22,12 @@ pub fn documents(text: &str) -> Result<Vec<(u64, Value)>, Fault> {
     stacker::grow(STACK, || {
         // A first pass builds nothing, so that a text past a limit is refused before it costs memory.
         from_multiple_with_options::<IgnoredAny>(text, options(text.len())).map_err(explain)?;
-        let documents = from_multiple_with_options::<Spanned<Value>>(text, options(text.len())).map_err(explain)?;
-        Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
+        let documents = from_multiple_with_options::<Spanned<Value>>(text, options(text.len()))
+            .map_err(explain)?;
+        Ok(documents
+            .into_iter()
+            .map(|document| (document.referenced.line(), document.value))
+            .collect())
     })
 }
 
@@ -59,9 +63,15 @@ fn explain(error: serde_saphyr::Error) -> Fault {
             format!("it nests deeper than the limit of {DEEPEST} levels")
         }
         lower if lower.contains("budget") || lower.contains("limit exceeded") => {
-            format!("its aliases expand past the limit of {MOST_ALIASED_NODES} nodes or {} MiB", MOST_TEXT >> 20)
+            format!(
+                "its aliases expand past the limit of {MOST_ALIASED_NODES} nodes or {} MiB",
+                MOST_TEXT >> 20
+            )
         }
         _ => said,
     };
-    Fault { line: error.location().map(|at| at.line()), reason }
+    Fault {
+        line: error.location().map(|at| at.line()),
+        reason,
+    }
 }

@@ -17,28 +17,56 @@ pub struct Builtin {
 pub static BUILTINS: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
     let labels = json!({"app.kubernetes.io/name": PROBE_NAME});
     let selector = json!({"matchLabels": labels});
-    let template = |restart: &str| json!({"metadata": {"labels": labels}, "spec": pod_spec(restart)});
-    let replicated = json!({"spec": {"replicas": 1, "selector": selector, "template": template("Always")}});
+    let template =
+        |restart: &str| json!({"metadata": {"labels": labels}, "spec": pod_spec(restart)});
+    let replicated =
+        json!({"spec": {"replicas": 1, "selector": selector, "template": template("Always")}});
     let job = json!({"spec": {"template": template("Never")}});
     let storage = json!({"storage": "1Gi"});
     let backend = json!({"service": {"name": PROBE_NAME, "port": {"number": 80}}});
     let scaled = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": PROBE_NAME});
-    let autoscaler = json!({"spec": {"scaleTargetRef": scaled, "minReplicas": 1, "maxReplicas": 1}});
+    let autoscaler =
+        json!({"spec": {"scaleTargetRef": scaled, "minReplicas": 1, "maxReplicas": 1}});
     let domain = "webhook-await.invalid";
     let namespaced = [
         ("v1", "configmaps", "ConfigMap", json!({})),
-        ("coordination.k8s.io/v1", "leases", "Lease", json!({"spec": {}})),
-        ("v1", "podtemplates", "PodTemplate", json!({"template": template("Always")})),
+        (
+            "coordination.k8s.io/v1",
+            "leases",
+            "Lease",
+            json!({"spec": {}}),
+        ),
+        (
+            "v1",
+            "podtemplates",
+            "PodTemplate",
+            json!({"template": template("Always")}),
+        ),
         (
             "policy/v1",
             "poddisruptionbudgets",
             "PodDisruptionBudget",
             json!({"spec": {"maxUnavailable": 1, "selector": selector}}),
         ),
-        ("v1", "limitranges", "LimitRange", json!({"spec": {"limits": []}})),
+        (
+            "v1",
+            "limitranges",
+            "LimitRange",
+            json!({"spec": {"limits": []}}),
+        ),
         ("v1", "resourcequotas", "ResourceQuota", json!({"spec": {}})),
-        ("autoscaling/v1", "horizontalpodautoscalers", "HorizontalPodAutoscaler", autoscaler.clone()),
-        ("autoscaling/v2", "horizontalpodautoscalers", "HorizontalPodAutoscaler", autoscaler),
+        (
+            "autoscaling/v1",
+            "horizontalpodautoscalers",
+            "HorizontalPodAutoscaler",
+            autoscaler.clone(),
+        ),
+        (
+            "autoscaling/v2",
+            "horizontalpodautoscalers",
+            "HorizontalPodAutoscaler",
+            autoscaler,
+        ),
         (
             "v1",
             "persistentvolumeclaims",
@@ -68,7 +96,12 @@ pub static BUILTINS: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
             "NetworkPolicy",
             json!({"spec": {"podSelector": selector, "policyTypes": ["Ingress"]}}),
         ),
-        ("discovery.k8s.io/v1", "endpointslices", "EndpointSlice", json!({"addressType": "IPv4", "endpoints": []})),
+        (
+            "discovery.k8s.io/v1",
+            "endpointslices",
+            "EndpointSlice",
+            json!({"addressType": "IPv4", "endpoints": []}),
+        ),
         ("v1", "endpoints", "Endpoints", json!({})),
         ("apps/v1", "deployments", "Deployment", replicated.clone()),
         ("apps/v1", "replicasets", "ReplicaSet", replicated),
@@ -79,7 +112,12 @@ pub static BUILTINS: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
             json!({"spec": {
             "replicas": 1, "serviceName": PROBE_NAME, "selector": selector, "template": template("Always")}}),
         ),
-        ("apps/v1", "daemonsets", "DaemonSet", json!({"spec": {"selector": selector, "template": template("Always")}})),
+        (
+            "apps/v1",
+            "daemonsets",
+            "DaemonSet",
+            json!({"spec": {"selector": selector, "template": template("Always")}}),
+        ),
         ("batch/v1", "jobs", "Job", job.clone()),
         (
             "batch/v1",
@@ -104,9 +142,24 @@ pub static BUILTINS: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
             "IngressClass",
             json!({"spec": {"controller": format!("{domain}/probe")}}),
         ),
-        ("scheduling.k8s.io/v1", "priorityclasses", "PriorityClass", json!({"value": 0})),
-        ("node.k8s.io/v1", "runtimeclasses", "RuntimeClass", json!({"handler": "probe"})),
-        ("storage.k8s.io/v1", "storageclasses", "StorageClass", json!({"provisioner": format!("{domain}/probe")})),
+        (
+            "scheduling.k8s.io/v1",
+            "priorityclasses",
+            "PriorityClass",
+            json!({"value": 0}),
+        ),
+        (
+            "node.k8s.io/v1",
+            "runtimeclasses",
+            "RuntimeClass",
+            json!({"handler": "probe"}),
+        ),
+        (
+            "storage.k8s.io/v1",
+            "storageclasses",
+            "StorageClass",
+            json!({"provisioner": format!("{domain}/probe")}),
+        ),
         (
             "v1",
             "persistentvolumes",
@@ -125,7 +178,10 @@ pub static BUILTINS: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
                 {"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]}}),
         ),
     ];
-    let all = namespaced.into_iter().map(|row| (row, true)).chain(cluster_wide.into_iter().map(|row| (row, false)));
+    let all = namespaced
+        .into_iter()
+        .map(|row| (row, true))
+        .chain(cluster_wide.into_iter().map(|row| (row, false)));
     all.map(|((api_version, plural, kind, object), namespaced)| {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         Builtin {

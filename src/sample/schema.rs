@@ -88,7 +88,11 @@ enum Additional {
 impl Definition {
     pub fn samples(&self) -> Samples {
         Samples(
-            self.spec.versions.iter().map(|version| (version.name.clone(), objects(&version.schema.root))).collect(),
+            self.spec
+                .versions
+                .iter()
+                .map(|version| (version.name.clone(), objects(&version.schema.root)))
+                .collect(),
         )
     }
 }
@@ -97,14 +101,18 @@ impl Definition {
 fn objects(root: &Schema) -> Vec<Template> {
     let mut objects = Vec::new();
     for spec in [Some(Fill::Required), None, Some(Fill::Optional)] {
-        let builder = Builder { left: Cell::new(BUDGET) };
-        let object = builder.object(root, 0, Fill::Required).and_then(|mut object| {
-            if let Some((fill, schema)) = spec.zip(root.properties.get("spec")) {
-                object.insert("spec".into(), builder.value(schema, 0, fill)?);
-            }
-            object.remove("metadata");
-            Some(Template::new(object.into()))
-        });
+        let builder = Builder {
+            left: Cell::new(BUDGET),
+        };
+        let object = builder
+            .object(root, 0, Fill::Required)
+            .and_then(|mut object| {
+                if let Some((fill, schema)) = spec.zip(root.properties.get("spec")) {
+                    object.insert("spec".into(), builder.value(schema, 0, fill)?);
+                }
+                object.remove("metadata");
+                Some(Template::new(object.into()))
+            });
         objects.extend(object.filter(|object| !objects.contains(object)));
     }
     objects
@@ -130,10 +138,18 @@ impl Builder {
     /// Different values of `variant` give different results where the schema has room for that.
     fn value(&self, schema: &Schema, variant: usize, fill: Fill) -> Option<Value> {
         self.spend(1)?;
-        if let Some(default) = schema.default.as_ref().filter(|default| variant == 0 && !default.is_object()) {
+        if let Some(default) = schema
+            .default
+            .as_ref()
+            .filter(|default| variant == 0 && !default.is_object())
+        {
             return Some(default.clone());
         }
-        if let Some(choices) = schema.branches().map(|branch| &branch.r#enum).find(|choices| !choices.is_empty()) {
+        if let Some(choices) = schema
+            .branches()
+            .map(|branch| &branch.r#enum)
+            .find(|choices| !choices.is_empty())
+        {
             return choices.get(variant % choices.len()).cloned();
         }
         match schema.r#type.as_str() {
@@ -152,24 +168,44 @@ impl Builder {
         self.spend(schema.min_length / 16)?;
         let most = schema.max_length.unwrap_or(usize::MAX);
         let least = schema.min_length.max(1).min(most);
-        let text = match (formatted(&schema.format, variant), schema.branches().find_map(|b| b.pattern.as_ref())) {
+        let text = match (
+            formatted(&schema.format, variant),
+            schema.branches().find_map(|b| b.pattern.as_ref()),
+        ) {
             (Some(text), _) => text,
             (None, Some(pattern)) => pattern::matching(pattern, least, variant)?,
             (None, None) => pattern::matching("^[a-z]*$", least.max(5.min(most)), variant)?,
         };
-        (schema.min_length..=most).contains(&text.chars().count()).then(|| text.into())
+        (schema.min_length..=most)
+            .contains(&text.chars().count())
+            .then(|| text.into())
     }
 
     fn array(&self, schema: &Schema) -> Option<Value> {
         // A list that must be there is seldom meant to be empty.
-        let count = schema.min_items.max(1).min(schema.max_items.unwrap_or(usize::MAX));
+        let count = schema
+            .min_items
+            .max(1)
+            .min(schema.max_items.unwrap_or(usize::MAX));
         let unique = matches!(schema.list_type.as_str(), "set" | "map");
         let anything = Schema::default();
         let item = |n: usize| {
-            self.value(schema.items.as_deref().unwrap_or(&anything), n * usize::from(unique), Fill::Required)
+            self.value(
+                schema.items.as_deref().unwrap_or(&anything),
+                n * usize::from(unique),
+                Fill::Required,
+            )
         };
         match (0..count).map(item).collect::<Option<Vec<Value>>>() {
-            Some(items) if !unique || items.iter().map(Value::to_string).collect::<BTreeSet<_>>().len() == count => {
+            Some(items)
+                if !unique
+                    || items
+                        .iter()
+                        .map(Value::to_string)
+                        .collect::<BTreeSet<_>>()
+                        .len()
+                        == count =>
+            {
                 Some(items.into())
             }
             _ => (schema.min_items == 0).then(|| json!([])),
@@ -189,9 +225,17 @@ impl Builder {
         }
         for (name, property) in &schema.properties {
             // Defaults are written out for the webhooks that get the object without the API server.
-            let wanted = property.default.is_some() || fill == Fill::Optional || object.len() < schema.min_properties;
-            if wanted && !object.contains_key(name) && object.len() < schema.max_properties.unwrap_or(usize::MAX) {
-                object.extend(self.value(property, 0, Fill::Required).map(|value| (name.clone(), value)));
+            let wanted = property.default.is_some()
+                || fill == Fill::Optional
+                || object.len() < schema.min_properties;
+            if wanted
+                && !object.contains_key(name)
+                && object.len() < schema.max_properties.unwrap_or(usize::MAX)
+            {
+                object.extend(
+                    self.value(property, 0, Fill::Required)
+                        .map(|value| (name.clone(), value)),
+                );
             }
         }
         if let Some(Value::Object(default)) = &schema.default {
@@ -201,7 +245,10 @@ impl Builder {
             return None;
         }
         for n in object.len()..schema.min_properties {
-            object.insert(format!("key{n}"), self.value(additional, 0, Fill::Required)?);
+            object.insert(
+                format!("key{n}"),
+                self.value(additional, 0, Fill::Required)?,
+            );
         }
         if schema.embedded_resource {
             object.insert("apiVersion".into(), json!("v1"));
@@ -215,24 +262,43 @@ impl Builder {
 impl Schema {
     /// The schema, and the parts of its `allOf`, `anyOf` and `oneOf` that a value is built to meet.
     fn branches(&self) -> impl Iterator<Item = &Self> {
-        [self].into_iter().chain(&self.all_of).chain(self.any_of.first()).chain(self.one_of.first())
+        [self]
+            .into_iter()
+            .chain(&self.all_of)
+            .chain(self.any_of.first())
+            .chain(self.one_of.first())
     }
 }
 
 /// The multiple that is nearest to 1 within the bounds, or the `variant`th beside it.
 fn number(schema: &Schema, variant: usize, integer: bool) -> Option<Value> {
-    let (low, high) = (schema.minimum.unwrap_or(f64::MIN), schema.maximum.unwrap_or(f64::MAX));
+    let (low, high) = (
+        schema.minimum.unwrap_or(f64::MIN),
+        schema.maximum.unwrap_or(f64::MAX),
+    );
     let fits = |value: &f64| {
-        (if schema.exclusive_minimum { *value > low } else { *value >= low })
-            && (if schema.exclusive_maximum { *value < high } else { *value <= high })
-            && (!integer || value.fract() == 0.0)
+        (if schema.exclusive_minimum {
+            *value > low
+        } else {
+            *value >= low
+        }) && (if schema.exclusive_maximum {
+            *value < high
+        } else {
+            *value <= high
+        }) && (!integer || value.fract() == 0.0)
     };
     let step = schema.multiple_of.filter(|step| *step > 0.0).unwrap_or(1.0);
     let start = (1f64.max(low).min(high) / step).ceil();
-    let offsets = (0..32).chain((-32..0).rev()).map(|offset| (start + f64::from(offset)) * step);
+    let offsets = (0..32)
+        .chain((-32..0).rev())
+        .map(|offset| (start + f64::from(offset)) * step);
     let middle = schema.multiple_of.is_none().then_some(low.midpoint(high));
     let value = offsets.chain(middle).filter(fits).nth(variant)?;
-    Some(if value.fract() == 0.0 { json!(value as i64) } else { json!(value) })
+    Some(if value.fract() == 0.0 {
+        json!(value as i64)
+    } else {
+        json!(value)
+    })
 }
 
 /// A value for each format that the API server checks. It ignores other formats.
@@ -264,7 +330,10 @@ mod tests {
 
     fn built(spec: Value) -> Vec<Value> {
         let root = json!({"type": "object", "required": ["spec"], "properties": {"spec": spec}});
-        objects(&serde_json::from_value(root).unwrap()).iter().map(|object| object.value()["spec"].clone()).collect()
+        objects(&serde_json::from_value(root).unwrap())
+            .iter()
+            .map(|object| object.value()["spec"].clone())
+            .collect()
     }
 
     #[test]

@@ -18,40 +18,62 @@ use crate::model::webhook::{Destination, Kind, Role, Rule, Webhook};
 use crate::resolve::{Backend, Hook, Reader, namespace_labels};
 use crate::rules::matching::covers;
 
-pub fn sharpen(finding: Finding, backend: &Backend, hook: &Hook, reader: &mut Reader<'_>, now: Timestamp) -> Finding {
-    let Destination::Service { namespace, .. } = &backend.destination else { return finding };
+pub fn sharpen(
+    finding: Finding,
+    backend: &Backend,
+    hook: &Hook,
+    reader: &mut Reader<'_>,
+    now: Timestamp,
+) -> Finding {
+    let Destination::Service { namespace, .. } = &backend.destination else {
+        return finding;
+    };
     match finding.cause {
         _ if finding.standing != Standing::Fault => finding,
         Cause::ServiceMissing => left_over(finding, namespace, hook, reader, now),
         Cause::NoPods => no_pods(finding, namespace, backend, reader),
         Cause::PodsNotReady => not_ready(finding, namespace, &backend.serving.pods, reader),
-        Cause::Unreachable | Cause::ApiServerBlocked => policies(finding, namespace, backend, reader),
+        Cause::Unreachable | Cause::ApiServerBlocked => {
+            policies(finding, namespace, backend, reader)
+        }
         _ => finding,
     }
 }
 
 fn events<'a>(namespace: &str, reader: &mut Reader<'a>) -> Vec<&'a Event> {
-    reader.list(&Query::within(namespace, Watched::Events, Filter::Warnings)).unwrap_or_default()
+    reader
+        .list(&Query::within(namespace, Watched::Events, Filter::Warnings))
+        .unwrap_or_default()
 }
 
-fn left_over(mut finding: Finding, namespace: &str, hook: &Hook, reader: &mut Reader<'_>, now: Timestamp) -> Finding {
+fn left_over(
+    mut finding: Finding,
+    namespace: &str,
+    hook: &Hook,
+    reader: &mut Reader<'_>,
+    now: Timestamp,
+) -> Finding {
     let registration = &hook.registration;
     if namespace_labels(namespace, reader) == Some(None) {
         finding = finding.and("its namespace is gone too");
     }
-    let age =
-        match registration.created.map_or(0, |created| now.duration_since(created).as_secs().max(0).unsigned_abs()) {
-            0..60 => "under a minute".into(),
-            // Whole minutes, so that the message does not change by the second.
-            seconds => spoken(Duration::from_secs(seconds - seconds % 60)),
-        };
+    let age = match registration.created.map_or(0, |created| {
+        now.duration_since(created).as_secs().max(0).unsigned_abs()
+    }) {
+        0..60 => "under a minute".into(),
+        // Whole minutes, so that the message does not change by the second.
+        seconds => spoken(Duration::from_secs(seconds - seconds % 60)),
+    };
     let kind = registration.kind.object_kind();
-    finding = finding.and(format_args!("the {kind} is {age} old, and {}", consequence(&hook.webhook)));
+    finding = finding.and(format_args!(
+        "the {kind} is {age} old, and {}",
+        consequence(&hook.webhook)
+    ));
     match registration.kind {
         // Deleting a CRD would delete its objects.
-        Kind::Conversion => {
-            finding.fix("reinstall the operator that converts it, or set spec.conversion.strategy to None")
-        }
+        Kind::Conversion => finding.fix(
+            "reinstall the operator that converts it, or set spec.conversion.strategy to None",
+        ),
         _ => finding.fix(format!(
             "install the Service; or, if its owner was uninstalled: kubectl delete {} {}",
             kind.to_lowercase(),
@@ -63,15 +85,30 @@ fn left_over(mut finding: Finding, namespace: &str, hook: &Hook, reader: &mut Re
 /// What a webhook that is down does to the cluster.
 fn consequence(webhook: &Webhook) -> String {
     match &webhook.role {
-        Role::Aggregated { .. } => "it breaks API discovery and stalls the deletion of namespaces".into(),
-        Role::Conversion { plural, .. } => format!("it blocks any request for {plural} that needs a conversion"),
-        Role::Admission { coverage, fail_open, .. } if *fail_open || coverage.rules.is_empty() => {
-            "it blocks nothing".into()
+        Role::Aggregated { .. } => {
+            "it breaks API discovery and stalls the deletion of namespaces".into()
         }
+        Role::Conversion { plural, .. } => {
+            format!("it blocks any request for {plural} that needs a conversion")
+        }
+        Role::Admission {
+            coverage,
+            fail_open,
+            ..
+        } if *fail_open || coverage.rules.is_empty() => "it blocks nothing".into(),
         Role::Admission { coverage, .. } => {
             let all = |pick: fn(&Rule) -> &Vec<String>, any: &str| {
-                let names: BTreeSet<&str> = coverage.rules.iter().flat_map(pick).map(String::as_str).collect();
-                if names.iter().any(|name| matches!(*name, "*" | "*/*")) { any.to_owned() } else { listed(names) }
+                let names: BTreeSet<&str> = coverage
+                    .rules
+                    .iter()
+                    .flat_map(pick)
+                    .map(String::as_str)
+                    .collect();
+                if names.iter().any(|name| matches!(*name, "*" | "*/*")) {
+                    any.to_owned()
+                } else {
+                    listed(names)
+                }
             };
             format!(
                 "it blocks {} on {}",
@@ -82,19 +119,40 @@ fn consequence(webhook: &Webhook) -> String {
     }
 }
 
-fn not_ready(mut finding: Finding, namespace: &str, pods: &[Pod], reader: &mut Reader<'_>) -> Finding {
+fn not_ready(
+    mut finding: Finding,
+    namespace: &str,
+    pods: &[Pod],
+    reader: &mut Reader<'_>,
+) -> Finding {
     let events = events(namespace, reader);
-    let mut troubles: Vec<_> = pods.iter().filter_map(|pod| pods::trouble(pod, &events)).collect();
+    let mut troubles: Vec<_> = pods
+        .iter()
+        .filter_map(|pod| pods::trouble(pod, &events))
+        .collect();
     troubles.sort_by_key(|trouble| trouble.fix.is_none());
     if let Some(fix) = troubles.first().and_then(|trouble| trouble.fix) {
         finding = finding.fix(fix);
     }
-    troubles.iter().take(2).fold(finding, |finding, trouble| finding.and(&trouble.what))
+    troubles
+        .iter()
+        .take(2)
+        .fold(finding, |finding, trouble| finding.and(&trouble.what))
 }
 
 /// Looks for the workload that should have made the pods, and for why it has not.
-fn no_pods(finding: Finding, namespace: &str, backend: &Backend, reader: &mut Reader<'_>) -> Finding {
-    let Some(service) = backend.serving.service.as_ref().filter(|service| !service.spec.selector.is_empty()) else {
+fn no_pods(
+    finding: Finding,
+    namespace: &str,
+    backend: &Backend,
+    reader: &mut Reader<'_>,
+) -> Finding {
+    let Some(service) = backend
+        .serving
+        .service
+        .as_ref()
+        .filter(|service| !service.spec.selector.is_empty())
+    else {
         return finding;
     };
     let selector = Selector::exactly(&service.spec.selector);
@@ -105,27 +163,49 @@ fn no_pods(finding: Finding, namespace: &str, backend: &Backend, reader: &mut Re
         ("DaemonSet", Watched::DaemonSets),
     ];
     let all = kinds.map(|(kind, what)| {
-        (kind, reader.list::<Workload>(&Query::within(namespace, what, Filter::All)).unwrap_or_default())
+        (
+            kind,
+            reader
+                .list::<Workload>(&Query::within(namespace, what, Filter::All))
+                .unwrap_or_default(),
+        )
     });
-    let mut each = all.iter().flat_map(|(kind, workloads)| workloads.iter().map(move |workload| (kind, workload)));
-    let Some((kind, workload)) = each.find(|(_, workload)| selector.matches(&workload.spec.template.metadata.labels))
+    let mut each = all
+        .iter()
+        .flat_map(|(kind, workloads)| workloads.iter().map(move |workload| (kind, workload)));
+    let Some((kind, workload)) =
+        each.find(|(_, workload)| selector.matches(&workload.spec.template.metadata.labels))
     else {
         return finding;
     };
     let name = format!("{kind} {}", workload.metadata.name);
     if workload.spec.replicas == Some(0) {
-        return finding.and(format_args!("{name} is scaled to 0")).fix(format!("scale {name} up"));
+        return finding
+            .and(format_args!("{name} is scaled to 0"))
+            .fix(format!("scale {name} up"));
     }
-    let failed =
-        events.iter().filter(|event| event.reason == "FailedCreate" && event.is_about(kind, &workload.metadata));
-    let refusal = condition(&workload.status.conditions, "ReplicaFailure").map(|failure| &failure.message);
-    let refusal = refusal.or(failed.max_by_key(|event| event.last_timestamp).map(|event| &event.message));
+    let failed = events
+        .iter()
+        .filter(|event| event.reason == "FailedCreate" && event.is_about(kind, &workload.metadata));
+    let refusal =
+        condition(&workload.status.conditions, "ReplicaFailure").map(|failure| &failure.message);
+    let refusal = refusal.or(failed
+        .max_by_key(|event| event.last_timestamp)
+        .map(|event| &event.message));
     let labels = namespace_labels(namespace, reader).flatten();
-    let blocker = backend.hooks.iter().map(|hook| &hook.webhook).find(|webhook| {
-        let named =
-            refusal.is_some_and(|message| message.contains(&format!("failed calling webhook \"{}\"", webhook.name)));
-        named || labels.is_some_and(|labels| blocks_pods(webhook, labels, &workload.spec.template.metadata.labels))
-    });
+    let blocker = backend
+        .hooks
+        .iter()
+        .map(|hook| &hook.webhook)
+        .find(|webhook| {
+            let named = refusal.is_some_and(|message| {
+                message.contains(&format!("failed calling webhook \"{}\"", webhook.name))
+            });
+            named
+                || labels.is_some_and(|labels| {
+                    blocks_pods(webhook, labels, &workload.spec.template.metadata.labels)
+                })
+        });
     match (blocker, refusal) {
         (Some(webhook), _) => Finding::new(
             Cause::SelfDeadlock,
@@ -135,9 +215,14 @@ fn no_pods(finding: Finding, namespace: &str, backend: &Backend, reader: &mut Re
             ),
         ),
         (None, Some(message)) => finding
-            .and(format_args!("{name} cannot create them: {}", quoted(message)))
+            .and(format_args!(
+                "{name} cannot create them: {}",
+                quoted(message)
+            ))
             .fix("remove what refuses the pods"),
-        (None, None) => finding.and(format_args!("{name} has yet to create them")).fix(format!("describe {name}")),
+        (None, None) => finding
+            .and(format_args!("{name} has yet to create them"))
+            .fix(format!("describe {name}")),
     }
 }
 
@@ -146,58 +231,97 @@ fn blocks_pods(webhook: &Webhook, namespace: &Labels, pod: &Labels) -> bool {
     webhook.coverage().is_some_and(|coverage| {
         !webhook.fails_open()
             && coverage.conditions.is_empty()
-            && coverage.rules.iter().any(|rule| covers(rule, &pods, Operation::Create))
+            && coverage
+                .rules
+                .iter()
+                .any(|rule| covers(rule, &pods, Operation::Create))
             && coverage.namespace_selector.matches(namespace)
             && coverage.object_selector.matches(pod)
     })
 }
 
 /// Policies add up: a selected pod accepts only what one of them opens.
-fn policies(finding: Finding, namespace: &str, backend: &Backend, reader: &mut Reader<'_>) -> Finding {
+fn policies(
+    finding: Finding,
+    namespace: &str,
+    backend: &Backend,
+    reader: &mut Reader<'_>,
+) -> Finding {
     let all = reader
-        .list::<NetworkPolicy>(&Query::within(namespace, Watched::NetworkPolicies, Filter::All))
+        .list::<NetworkPolicy>(&Query::within(
+            namespace,
+            Watched::NetworkPolicies,
+            Filter::All,
+        ))
         .unwrap_or_default();
     for endpoint in backend.serving.ready() {
-        let pod = backend
-            .serving
-            .pods
-            .iter()
-            .find(|pod| endpoint.pod.as_ref().is_some_and(|own| own.name == pod.metadata.name));
-        let Some(pod) = pod.filter(|pod| !pod.spec.host_network) else { continue };
+        let pod = backend.serving.pods.iter().find(|pod| {
+            endpoint
+                .pod
+                .as_ref()
+                .is_some_and(|own| own.name == pod.metadata.name)
+        });
+        let Some(pod) = pod.filter(|pod| !pod.spec.host_network) else {
+            continue;
+        };
         let port = endpoint.address.port();
         let isolates = |policy: &&&NetworkPolicy| {
-            policy.spec.policy_types.iter().any(|kind| kind == "Ingress")
+            policy
+                .spec
+                .policy_types
+                .iter()
+                .any(|kind| kind == "Ingress")
                 && policy.spec.pod_selector.matches(&pod.metadata.labels)
         };
         let selecting: Vec<_> = all.iter().filter(isolates).collect();
-        let opening: Vec<_> =
-            selecting.iter().flat_map(|policy| &policy.spec.ingress).filter(|rule| opens(rule, pod, port)).collect();
+        let opening: Vec<_> = selecting
+            .iter()
+            .flat_map(|policy| &policy.spec.ingress)
+            .filter(|rule| opens(rule, pod, port))
+            .collect();
         let names = listed(selecting.iter().map(|policy| &policy.metadata.name));
         // An API server is usually not a pod, so only an address block or no peer at all can admit it.
-        let admits_hosts =
-            |rule: &&IngressRule| rule.from.is_empty() || rule.from.iter().any(|peer| peer.ip_block.is_some());
+        let admits_hosts = |rule: &&IngressRule| {
+            rule.from.is_empty() || rule.from.iter().any(|peer| peer.ip_block.is_some())
+        };
         let how = match (selecting.is_empty(), opening.is_empty()) {
             (false, true) => format!("without opening port {port}"),
-            (false, false) if !opening.iter().any(admits_hosts) => format!("and opens port {port} only to pods"),
+            (false, false) if !opening.iter().any(admits_hosts) => {
+                format!("and opens port {port} only to pods")
+            }
             _ => continue,
         };
         let fix = format!(
             "add an ingress rule for TCP {port} from the control plane to NetworkPolicy {names}; if that is not it, {}",
             finding.fix
         );
-        return finding.and(format_args!("NetworkPolicy {names} selects {} {how}", pod.metadata.name)).fix(fix);
+        return finding
+            .and(format_args!(
+                "NetworkPolicy {names} selects {} {how}",
+                pod.metadata.name
+            ))
+            .fix(fix);
     }
     finding
 }
 
 fn opens(rule: &IngressRule, pod: &Pod, port: u16) -> bool {
-    let mut tcp = rule.ports.iter().filter(|own| own.protocol.as_deref().unwrap_or("TCP") == "TCP");
+    let mut tcp = rule
+        .ports
+        .iter()
+        .filter(|own| own.protocol.as_deref().unwrap_or("TCP") == "TCP");
     let is_named = |name: &str| {
-        pod.spec.containers.iter().flat_map(|c| &c.ports).any(|own| own.name == name && own.container_port == port)
+        pod.spec
+            .containers
+            .iter()
+            .flat_map(|c| &c.ports)
+            .any(|own| own.name == name && own.container_port == port)
     };
     rule.ports.is_empty()
         || tcp.any(|own| match (own.port.as_u64(), own.port.as_str()) {
-            (Some(first), _) => (first..=own.end_port.map_or(first, u64::from)).contains(&port.into()),
+            (Some(first), _) => {
+                (first..=own.end_port.map_or(first, u64::from)).contains(&port.into())
+            }
             (_, Some(name)) => is_named(name),
             _ => true,
         })

@@ -32,8 +32,12 @@ pub fn verdict(
     now: Timestamp,
 ) -> Verdict {
     let mut reader = Reader::new(snapshot);
-    let shared: Vec<Vec<String>> =
-        resolution.backends.iter().zip(assessments).map(|(b, a)| backend_warnings(b, a, now)).collect();
+    let shared: Vec<Vec<String>> = resolution
+        .backends
+        .iter()
+        .zip(assessments)
+        .map(|(b, a)| backend_warnings(b, a, now))
+        .collect();
     let mut webhooks = Vec::new();
     for entry in &resolution.entries {
         let mut line = line(entry);
@@ -41,30 +45,48 @@ pub fn verdict(
         if let Some((at, index)) = entry.place {
             let (backend, state) = (&resolution.backends[at], &assessments[at].hooks[index]);
             let hook = &backend.hooks[index];
-            line.warnings.extend(shared[at].iter().chain(&state.warnings).cloned());
-            finding = state.finding.clone().map(|finding| diagnose::sharpen(finding, backend, hook, &mut reader, now));
+            line.warnings
+                .extend(shared[at].iter().chain(&state.warnings).cloned());
+            finding = state
+                .finding
+                .clone()
+                .map(|finding| diagnose::sharpen(finding, backend, hook, &mut reader, now));
             // Nobody asked for this one, and its cloud provider may never let it be proved.
             let unprovable = backend.serving.undialable.is_some()
-                && [Target::All, Target::Manifests].iter().any(|unnamed| entry.target == unnamed.to_string())
+                && [Target::All, Target::Manifests]
+                    .iter()
+                    .any(|unnamed| entry.target == unnamed.to_string())
                 && options.require <= Proof::Direct;
-            if let Some(unproven) =
-                finding.take_if(|f| unprovable && f.cause == Cause::Unproven && f.standing == Standing::Unknown)
-            {
+            if let Some(unproven) = finding.take_if(|f| {
+                unprovable && f.cause == Cause::Unproven && f.standing == Standing::Unknown
+            }) {
                 line.warnings.push(unproven.message);
             }
             describe(&mut line, backend, hook, state, finding.as_ref());
         }
         // What looks ready in a partial or outdated snapshot may not be.
-        let is_known = finding.as_ref().is_some_and(|finding| finding.standing != Standing::Pending);
-        let gap =
-            resolution.gap.as_ref().filter(|gap| !is_known && (finding.is_none() || gap.standing != Standing::Pending));
+        let is_known = finding
+            .as_ref()
+            .is_some_and(|finding| finding.standing != Standing::Pending);
+        let gap = resolution
+            .gap
+            .as_ref()
+            .filter(|gap| !is_known && (finding.is_none() || gap.standing != Standing::Pending));
         if let Some(finding) = gap.or(finding.as_ref()) {
             line.fail(finding);
         }
-        line.warnings = line.warnings.iter().map(|warning| printable(warning)).collect();
+        line.warnings = line
+            .warnings
+            .iter()
+            .map(|warning| printable(warning))
+            .collect();
         webhooks.push(line);
     }
-    Verdict { webhooks, diagnosing: reader.awaited > 0, reads: reader.reads }
+    Verdict {
+        webhooks,
+        diagnosing: reader.awaited > 0,
+        reads: reader.reads,
+    }
 }
 
 pub fn line(entry: &Entry) -> WebhookReport {
@@ -83,7 +105,13 @@ pub fn line(entry: &Entry) -> WebhookReport {
         warnings: entry.warnings.clone(),
         endpoints: Vec::new(),
         standing: None,
-        marks: [Mark::Passed, Mark::Untried, Mark::Untried, Mark::Untried, Mark::Untried],
+        marks: [
+            Mark::Passed,
+            Mark::Untried,
+            Mark::Untried,
+            Mark::Untried,
+            Mark::Untried,
+        ],
     }
 }
 
@@ -91,14 +119,30 @@ fn backend_warnings(backend: &Backend, assessment: &Assessment, now: Timestamp) 
     let serving = &backend.serving;
     let mut warnings = serving.warnings.clone();
     if serving.finding.is_none() {
-        warnings.extend(serving.pods.iter().filter_map(pods::lasting_trouble).take(3));
+        warnings.extend(
+            serving
+                .pods
+                .iter()
+                .filter_map(pods::lasting_trouble)
+                .take(3),
+        );
     }
-    let expires = assessment.expires.filter(|at| at.duration_since(now) < EXPIRY_WARNING);
-    warnings.extend(expires.map(|at| format!("a certificate in its chain expires within a week, at {at}")));
+    let expires = assessment
+        .expires
+        .filter(|at| at.duration_since(now) < EXPIRY_WARNING);
+    warnings.extend(
+        expires.map(|at| format!("a certificate in its chain expires within a week, at {at}")),
+    );
     warnings
 }
 
-fn describe(line: &mut WebhookReport, backend: &Backend, hook: &Hook, state: &HookState, finding: Option<&Finding>) {
+fn describe(
+    line: &mut WebhookReport,
+    backend: &Backend,
+    hook: &Hook,
+    state: &HookState,
+    finding: Option<&Finding>,
+) {
     line.proof = state.proof;
     line.hint = state.hint.as_deref().map(printable);
     let endpoints = backend.serving.endpoints.iter();
@@ -116,20 +160,34 @@ fn describe(line: &mut WebhookReport, backend: &Backend, hook: &Hook, state: &Ho
         _ if stage <= state.passed => Mark::Passed,
         _ => Mark::Untried,
     });
-    line.warnings.extend(hook.idle.map(|why| format!("it is idle: {why}")));
+    line.warnings
+        .extend(hook.idle.map(|why| format!("it is idle: {why}")));
     // During a rollout, or with too few replicas, the API server's calls still go through.
     let is_down = finding.is_some_and(|f| {
         f.standing == Standing::Fault
             && !matches!(
                 f.cause,
-                Cause::RolloutInProgress | Cause::UnexpectedAnswer | Cause::Unproven | Cause::Unreachable
+                Cause::RolloutInProgress
+                    | Cause::UnexpectedAnswer
+                    | Cause::Unproven
+                    | Cause::Unreachable
             )
-            && (f.stage != Stage::Endpoints || !backend.serving.endpoints.iter().any(|endpoint| endpoint.ready))
+            && (f.stage != Stage::Endpoints
+                || !backend
+                    .serving
+                    .endpoints
+                    .iter()
+                    .any(|endpoint| endpoint.ready))
     });
     if is_down && hook.webhook.fails_open() && hook.idle.is_none() {
-        line.warnings.push("it fails open, so objects are being admitted unchecked".into());
+        line.warnings
+            .push("it fails open, so objects are being admitted unchecked".into());
     }
-    let headless = backend.serving.service.as_ref().is_some_and(|service| service.spec.cluster_ip == "None");
+    let headless = backend
+        .serving
+        .service
+        .as_ref()
+        .is_some_and(|service| service.spec.cluster_ip == "None");
     if headless && state.proof < Proof::Called {
         line.warnings.push(
             "its Service is headless, which the API server can call only with --enable-aggregator-routing".into(),
@@ -140,9 +198,20 @@ fn describe(line: &mut WebhookReport, backend: &Backend, hook: &Hook, state: &Ho
 impl WebhookReport {
     pub(crate) fn fail(&mut self, finding: &Finding) {
         (self.ready, self.hint) = (false, None);
-        (self.stage, self.cause, self.standing) = (Some(finding.stage), Some(finding.cause), Some(finding.standing));
-        (self.message, self.fix) = (Some(printable(&finding.message)), Some(printable(&finding.fix)));
-        for (stage, mark) in Stage::ALL.into_iter().zip(&mut self.marks).filter(|(stage, _)| *stage >= finding.stage) {
+        (self.stage, self.cause, self.standing) = (
+            Some(finding.stage),
+            Some(finding.cause),
+            Some(finding.standing),
+        );
+        (self.message, self.fix) = (
+            Some(printable(&finding.message)),
+            Some(printable(&finding.fix)),
+        );
+        for (stage, mark) in Stage::ALL
+            .into_iter()
+            .zip(&mut self.marks)
+            .filter(|(stage, _)| *stage >= finding.stage)
+        {
             *mark = match finding.standing {
                 _ if stage > finding.stage => Mark::Untried,
                 Standing::Fault => Mark::Failed,

@@ -11,7 +11,10 @@ pub struct Trouble {
 
 impl Trouble {
     fn lasting(what: String, fix: &'static str) -> Self {
-        Self { what, fix: Some(fix) }
+        Self {
+            what,
+            fix: Some(fix),
+        }
     }
 }
 
@@ -22,25 +25,44 @@ pub fn trouble(pod: &Pod, events: &[&Event]) -> Option<Trouble> {
     {
         return None;
     }
-    let trouble =
-        from_status(pod).or_else(|| from_events(pod, events)).unwrap_or_else(|| match pod.status.phase.as_str() {
-            "Running" => Trouble { what: "is running, but has not passed its readiness probe".into(), fix: None },
-            phase => Trouble { what: format!("is {}", quoted(phase)), fix: None },
+    let trouble = from_status(pod)
+        .or_else(|| from_events(pod, events))
+        .unwrap_or_else(|| match pod.status.phase.as_str() {
+            "Running" => Trouble {
+                what: "is running, but has not passed its readiness probe".into(),
+                fix: None,
+            },
+            phase => Trouble {
+                what: format!("is {}", quoted(phase)),
+                fix: None,
+            },
         });
-    Some(Trouble { what: format!("{} {}", pod.metadata.name, trouble.what), ..trouble })
+    Some(Trouble {
+        what: format!("{} {}", pod.metadata.name, trouble.what),
+        ..trouble
+    })
 }
 
 /// A warning about a pod that will not become ready by waiting, while others serve.
 pub fn lasting_trouble(pod: &Pod) -> Option<String> {
     let is_over = matches!(pod.status.phase.as_str(), "Succeeded" | "Failed");
-    trouble(pod, &[]).filter(|trouble| trouble.fix.is_some() && !is_over).map(|trouble| trouble.what)
+    trouble(pod, &[])
+        .filter(|trouble| trouble.fix.is_some() && !is_over)
+        .map(|trouble| trouble.what)
 }
 
 fn from_status(pod: &Pod) -> Option<Trouble> {
-    if let Some(unscheduled) = condition(&pod.status.conditions, "PodScheduled").filter(|scheduled| !scheduled.holds())
+    if let Some(unscheduled) =
+        condition(&pod.status.conditions, "PodScheduled").filter(|scheduled| !scheduled.holds())
     {
-        let what = format!("is Pending, {}", with_message(&unscheduled.reason, &unscheduled.message));
-        return Some(Trouble::lasting(what, "give it a node that fits its requests, tolerations and affinity"));
+        let what = format!(
+            "is Pending, {}",
+            with_message(&unscheduled.reason, &unscheduled.message)
+        );
+        return Some(Trouble::lasting(
+            what,
+            "give it a node that fits its requests, tolerations and affinity",
+        ));
     }
     pod.status
         .init_container_statuses
@@ -53,33 +75,52 @@ fn from_status(pod: &Pod) -> Option<Trouble> {
 fn container(status: &ContainerStatus) -> Option<Trouble> {
     const CRASHING: &str = "read the last run's output with kubectl logs --previous";
     let name = &status.name;
-    let ended = status.state.terminated.as_ref().or(status.last_state.terminated.as_ref());
-    let ended = ended.filter(|end| end.exit_code != 0 || end.reason == "OOMKilled");
-    let waiting = status
+    let ended = status
         .state
-        .waiting
+        .terminated
         .as_ref()
-        .filter(|state| !matches!(state.reason.as_str(), "" | "ContainerCreating" | "PodInitializing"));
+        .or(status.last_state.terminated.as_ref());
+    let ended = ended.filter(|end| end.exit_code != 0 || end.reason == "OOMKilled");
+    let waiting = status.state.waiting.as_ref().filter(|state| {
+        !matches!(
+            state.reason.as_str(),
+            "" | "ContainerCreating" | "PodInitializing"
+        )
+    });
     Some(match (waiting, ended) {
         (Some(state), _) if state.reason.contains("Image") => Trouble::lasting(
             format!("is in {}", with_message(&state.reason, &state.message)),
             "correct the image's name, or give the pod a pull secret",
         ),
-        (_, Some(end)) if end.reason == "OOMKilled" => {
-            Trouble::lasting(format!("has had its container {name} OOMKilled"), "raise the container's memory limit")
-        }
+        (_, Some(end)) if end.reason == "OOMKilled" => Trouble::lasting(
+            format!("has had its container {name} OOMKilled"),
+            "raise the container's memory limit",
+        ),
         (Some(state), Some(end)) if state.reason == "CrashLoopBackOff" => Trouble::lasting(
-            format!("is in CrashLoopBackOff: its container {name} exits with status {}", end.exit_code),
+            format!(
+                "is in CrashLoopBackOff: its container {name} exits with status {}",
+                end.exit_code
+            ),
             CRASHING,
         ),
         (Some(state), _) => {
-            let fix =
-                if state.reason == "CrashLoopBackOff" { CRASHING } else { "create or correct what the message names" };
-            Trouble::lasting(format!("is in {}", with_message(&state.reason, &state.message)), fix)
+            let fix = if state.reason == "CrashLoopBackOff" {
+                CRASHING
+            } else {
+                "create or correct what the message names"
+            };
+            Trouble::lasting(
+                format!("is in {}", with_message(&state.reason, &state.message)),
+                fix,
+            )
         }
-        (None, Some(end)) => {
-            Trouble::lasting(format!("is crashing: its container {name} exits with status {}", end.exit_code), CRASHING)
-        }
+        (None, Some(end)) => Trouble::lasting(
+            format!(
+                "is crashing: its container {name} exits with status {}",
+                end.exit_code
+            ),
+            CRASHING,
+        ),
         (None, None) => return None,
     })
 }
@@ -87,15 +128,23 @@ fn container(status: &ContainerStatus) -> Option<Trouble> {
 fn from_events(pod: &Pod, events: &[&Event]) -> Option<Trouble> {
     let is_running = pod.status.phase == "Running";
     // A mount that failed before the pod started is history.
-    let own = events
-        .iter()
-        .filter(|event| event.is_about("Pod", &pod.metadata) && (event.reason == "Unhealthy") == is_running);
+    let own = events.iter().filter(|event| {
+        event.is_about("Pod", &pod.metadata) && (event.reason == "Unhealthy") == is_running
+    });
     let latest = own.max_by_key(|event| event.last_timestamp)?;
-    let fix = (latest.reason == "FailedMount")
-        .then_some("create what the volume refers to; for a certificate's Secret, check its issuer");
-    Some(Trouble { what: format!("reports {}", with_message(&latest.reason, &latest.message)), fix })
+    let fix = (latest.reason == "FailedMount").then_some(
+        "create what the volume refers to; for a certificate's Secret, check its issuer",
+    );
+    Some(Trouble {
+        what: format!("reports {}", with_message(&latest.reason, &latest.message)),
+        fix,
+    })
 }
 
 fn with_message(reason: &str, message: &str) -> String {
-    quoted(&if message.is_empty() { reason.to_owned() } else { format!("{reason} ({message})") })
+    quoted(&if message.is_empty() {
+        reason.to_owned()
+    } else {
+        format!("{reason} ({message})")
+    })
 }

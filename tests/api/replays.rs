@@ -10,19 +10,34 @@ const A_WHILE: Duration = Duration::from_millis(1500);
 
 #[track_caller]
 fn assert_real_create_is_reviewed(rig: &Rig, collection: &str, name: &str) {
-    let response = rig.api.send("POST", collection, Some(&json!({"metadata": {"name": name}})));
-    assert!(response.ok() && response.warnings.iter().any(|warning| warning.contains("answered")), "{response:?}");
+    let response = rig.api.send(
+        "POST",
+        collection,
+        Some(&json!({"metadata": {"name": name}})),
+    );
+    assert!(
+        response.ok()
+            && response
+                .warnings
+                .iter()
+                .any(|warning| warning.contains("answered")),
+        "{response:?}"
+    );
 }
 
 /// Knative applies an empty configuration, and its server writes the path, rules and caBundle once it runs.
 #[test]
 fn knative() {
     let mut rig = Rig::new("knative");
-    let empty = json!({"rules": null, "clientConfig": {"caBundle": null, "service": {"path": null}}});
+    let empty =
+        json!({"rules": null, "clientConfig": {"caBundle": null, "service": {"path": null}}});
     rig.hook(empty).service();
     let mut gate = rig.wait().spawn();
     gate.shut_on("no-rules");
-    assert!(rig.ask().ok() && !rig.called(), "with no rules, everything is admitted unchecked");
+    assert!(
+        rig.ask().ok() && !rig.called(),
+        "with no rules, everything is admitted unchecked"
+    );
 
     rig.silent_pod(false).settle();
     gate.stays_shut(A_WHILE / 3);
@@ -69,12 +84,22 @@ fn register_gatekeeper(rig: &mut Rig, ca_bundle: &str) {
     let entry = |name: &str, path: &str, policy: &str, rule: Value| {
         let fields = json!({"name": format!("{name}.gatekeeper.sh"), "failurePolicy": policy, "matchPolicy": "Exact",
             "admissionReviewVersions": ["v1", "v1beta1"], "rules": [rule.with(json!({"scope": "*"}))]});
-        rig.entry(name).with(exempting.clone()).with(at_path(path)).with(bundle(ca_bundle)).with(fields)
+        rig.entry(name)
+            .with(exempting.clone())
+            .with(at_path(path))
+            .with(bundle(ca_bundle))
+            .with(fields)
     };
     let mutation = entry("mutation", "/v1/mutate", "Ignore", rule("*", "*"));
     let validation = entry("validation", "/v1/admit", "Ignore", rule("*", "*"));
-    let label = entry("check-ignore-label", "/v1/admitlabel", "Fail", rule("", "namespaces"));
-    rig.hooks(MUTATING, &[mutation]).hooks(VALIDATING, &[validation, label]);
+    let label = entry(
+        "check-ignore-label",
+        "/v1/admitlabel",
+        "Fail",
+        rule("", "namespaces"),
+    );
+    rig.hooks(MUTATING, &[mutation])
+        .hooks(VALIDATING, &[validation, label]);
 }
 
 /// Gatekeeper's webhooks catch everything outside its own namespace, so this needs a cluster of its own.
@@ -90,7 +115,10 @@ fn gatekeeper() {
         }
     });
     rig.admin();
-    rig.silent_pod(false).silent_pod(false).silent_pod(false).service();
+    rig.silent_pod(false)
+        .silent_pod(false)
+        .silent_pod(false)
+        .service();
     let mut gate = rig.wait().spawn();
     gate.shut_on("not-registered");
     register_gatekeeper(&mut rig, "");
@@ -116,14 +144,23 @@ fn gatekeeper() {
     assert_eq!(gate.webhooks().len(), 3, "{gate}");
     for entry in gate.webhooks() {
         assert_eq!(entry["endpoints"].as_array().unwrap().len(), 3, "{gate}");
-        assert!(!entry["warnings"].to_string().contains("namespace not found"), "{gate}");
+        assert!(
+            !entry["warnings"]
+                .to_string()
+                .contains("namespace not found"),
+            "{gate}"
+        );
     }
 }
 
 fn deployed(name: &str) -> Rig {
     let mut rig = Rig::new(name);
     let old = rig.deployment(json!({})).adopt_pod();
-    rig.listen(old, serve()).set_ready(old, true).service().hook(json!({})).until_called();
+    rig.listen(old, serve())
+        .set_ready(old, true)
+        .service()
+        .hook(json!({}))
+        .until_called();
     rig
 }
 
@@ -140,7 +177,9 @@ fn upgrade() {
     let new = rig.adopt_pod();
     rig.listen(new, serve()).set_ready(new, true);
     let old = rig.core(&format!("pods/{}", rig.pods[0].name));
-    eventually("the old pod terminates", || rig.api.get(&old)["metadata"]["deletionTimestamp"].is_string());
+    eventually("the old pod terminates", || {
+        rig.api.get(&old)["metadata"]["deletionTimestamp"].is_string()
+    });
     rig.remove_pod(0).settle();
     gate.shut_on("ca-mismatch").stays_shut(A_WHILE);
 
@@ -155,7 +194,13 @@ fn a_rollout_that_is_ignored_or_stuck_does_not_hold_the_gate() {
     let mut rig = deployed("stuck");
     let new = rig.roll_out("2").adopt_pod();
     rig.check().run().assert_cause("rollout-in-progress");
-    rig.wait().args(&["--ignore-rollout"]).run().assert_proof("called");
+    rig.wait()
+        .args(&["--ignore-rollout"])
+        .run()
+        .assert_proof("called");
     rig.set_waiting(new, "ImagePullBackOff");
-    rig.wait().run().assert_proof("called").assert_says("ImagePullBackOff");
+    rig.wait()
+        .run()
+        .assert_proof("called")
+        .assert_says("ImagePullBackOff");
 }

@@ -16,7 +16,11 @@ fn refusing(name: &str) -> Rig {
 #[test]
 fn min_ready_waits_for_that_many_replicas() {
     let mut rig = Rig::new("min-ready");
-    rig.pod().pod().set_ready(1, false).service().hook(json!({}));
+    rig.pod()
+        .pod()
+        .set_ready(1, false)
+        .service()
+        .hook(json!({}));
     rig.wait().run().assert_proof("called");
     let mut gate = rig.wait().args(&["--min-ready", "2"]).spawn();
     gate.shut_on("pods-not-ready");
@@ -33,23 +37,44 @@ fn min_ready_waits_for_that_many_replicas() {
 fn the_deadline_ends_the_wait_with_the_cause_and_on_timeout_picks_the_status() {
     let rig = refusing("deadline");
     let stranger = rig.account(&[]);
-    let gates =
-        [(rig.admin(), "connection-refused", 1), (&stranger, "permission-missing", 3)].map(|(account, cause, code)| {
-            let start = |policy| rig.wait().account(account).args(DEADLINE).args(&["--on-timeout", policy]).spawn();
-            [(start("fail"), cause, code), (start("continue"), cause, 0)]
-        });
+    let gates = [
+        (rig.admin(), "connection-refused", 1),
+        (&stranger, "permission-missing", 3),
+    ]
+    .map(|(account, cause, code)| {
+        let start = |policy| {
+            rig.wait()
+                .account(account)
+                .args(DEADLINE)
+                .args(&["--on-timeout", policy])
+                .spawn()
+        };
+        [(start("fail"), cause, code), (start("continue"), cause, 0)]
+    });
     for (gate, cause, code) in gates.into_iter().flatten() {
         let gate = gate.finish();
         gate.assert_exit(code).assert_reports(cause);
-        assert!(gate.elapsed >= Duration::from_secs(5), "it gave up early: {gate}");
+        assert!(
+            gate.elapsed >= Duration::from_secs(5),
+            "it gave up early: {gate}"
+        );
     }
 }
 
 #[test]
 fn stable_for_holds_a_working_webhook_that_long() {
     let mut rig = Rig::new("stable");
-    let gate = rig.pod().service().hook(json!({})).wait().args(&["--stable-for", "3s"]).run();
-    assert!(gate.assert_proof("called").elapsed >= Duration::from_secs(3), "{gate}");
+    let gate = rig
+        .pod()
+        .service()
+        .hook(json!({}))
+        .wait()
+        .args(&["--stable-for", "3s"])
+        .run();
+    assert!(
+        gate.assert_proof("called").elapsed >= Duration::from_secs(3),
+        "{gate}"
+    );
 }
 
 #[test]
@@ -60,7 +85,10 @@ fn a_new_configuration_is_given_a_second_to_reach_every_api_server() {
     let registered = Instant::now();
     rig.hook(json!({}));
     let gate = gate.finish();
-    assert!(gate.assert_proof("called").ended - registered >= Duration::from_secs(1), "{gate}");
+    assert!(
+        gate.assert_proof("called").ended - registered >= Duration::from_secs(1),
+        "{gate}"
+    );
 }
 
 #[test]
@@ -79,9 +107,16 @@ fn progress_has_a_line_for_each_change_and_never_repeats() {
     let gate = gate.finish();
     assert!(gate.assert_exit(0).stdout.contains("called"), "{gate}");
     // A line may start with the time, which does not make it new.
-    let lines: Vec<_> = gate.stderr.lines().map(|line| line.trim_start_matches(|c: char| !c.is_alphabetic())).collect();
+    let lines: Vec<_> = gate
+        .stderr
+        .lines()
+        .map(|line| line.trim_start_matches(|c: char| !c.is_alphabetic()))
+        .collect();
     assert!(lines.windows(2).all(|pair| pair[0] != pair[1]), "{gate}");
-    assert!(!gate.stderr.contains('\x1b') && !gate.stdout.contains('\x1b'), "colour, but no terminal: {gate}");
+    assert!(
+        !gate.stderr.contains('\x1b') && !gate.stdout.contains('\x1b'),
+        "colour, but no terminal: {gate}"
+    );
 }
 
 #[test]
@@ -91,17 +126,30 @@ fn more_slow_webhooks_than_can_be_probed_in_a_second_still_open_the_gate() {
         std::thread::sleep(Duration::from_millis(300));
         request.allow()
     });
-    let entries: Vec<Value> =
-        (0..48).map(|n| rig.entry(&format!("hook-{n}")).with(at_path(&format!("/{n}")))).collect();
+    let entries: Vec<Value> = (0..48)
+        .map(|n| {
+            rig.entry(&format!("hook-{n}"))
+                .with(at_path(&format!("/{n}")))
+        })
+        .collect();
     rig.pod_with(slowly).service().hooks(VALIDATING, &entries);
-    rig.wait().account(&rig.reader(&[])).run().assert_proof("direct");
+    rig.wait()
+        .account(&rig.reader(&[]))
+        .run()
+        .assert_proof("direct");
     assert!(rig.traffic.lock().unwrap().peak_connections <= 16);
 }
 
 #[test]
 fn quiet_prints_no_progress() {
     let mut rig = Rig::new("quiet");
-    let gate = rig.pod().service().hook(json!({})).wait().args(&["-q"]).run();
+    let gate = rig
+        .pod()
+        .service()
+        .hook(json!({}))
+        .wait()
+        .args(&["-q"])
+        .run();
     assert_eq!(gate.assert_proof("called").stderr, "");
 }
 
@@ -110,14 +158,20 @@ fn the_termination_log_gets_the_cause_and_the_fix() {
     let rig = refusing("last-words");
     let (timed_out, terminated) = (rig.file("timed-out", ""), rig.file("terminated", ""));
     let start = |log: &str| rig.wait().env("WEBHOOK_AWAIT_TERMINATION_LOG", log);
-    let (first, mut second) = (start(&timed_out).args(DEADLINE).spawn(), start(&terminated).spawn());
+    let (first, mut second) = (
+        start(&timed_out).args(DEADLINE).spawn(),
+        start(&terminated).spawn(),
+    );
     second.shut_on("connection-refused").signal("TERM");
     for (gate, log, code) in [(first, timed_out, 1), (second, terminated, 143)] {
         let gate = gate.finish();
         gate.assert_exit(code).assert_reports("connection-refused");
         let log = std::fs::read_to_string(log).unwrap();
         let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-        assert!(log.contains("connection-refused") && words(&log).contains(&words(gate.each("fix")[0])), "{log}");
+        assert!(
+            log.contains("connection-refused") && words(&log).contains(&words(gate.each("fix")[0])),
+            "{log}"
+        );
         assert!(log.len() <= 4096, "the kubelet reads no more than that");
     }
 }
@@ -126,10 +180,17 @@ fn the_termination_log_gets_the_cause_and_the_fix() {
 fn options_can_come_from_variables() {
     let mut rig = Rig::new("variables");
     rig.pod().service().hook(json!({})).until_called();
-    let check =
-        || rig.check().without("-n").env("WEBHOOK_AWAIT_NAMESPACE", &rig.name).env("WEBHOOK_AWAIT_MIN_READY", "2");
+    let check = || {
+        rig.check()
+            .without("-n")
+            .env("WEBHOOK_AWAIT_NAMESPACE", &rig.name)
+            .env("WEBHOOK_AWAIT_MIN_READY", "2")
+    };
     assert_eq!(check().run().assert_exit(1).each("stage"), ["endpoints"]);
-    check().args(&["--min-ready", "1"]).run().assert_proof("called");
+    check()
+        .args(&["--min-ready", "1"])
+        .run()
+        .assert_proof("called");
 }
 
 #[test]

@@ -25,20 +25,39 @@ fn a_pending_pod_has_the_schedulers_reason() {
         let status = json!({"status": {"phase": "Pending", "conditions": [condition]}});
         rig.api.patch(&rig.core("pods/webhook-0/status"), &status);
     });
-    diagnose(&rig, "pods-not-ready", &["webhook-0 is Pending", "3 Insufficient cpu", "a node that fits"]);
+    diagnose(
+        &rig,
+        "pods-not-ready",
+        &[
+            "webhook-0 is Pending",
+            "3 Insufficient cpu",
+            "a node that fits",
+        ],
+    );
 }
 
 #[test]
 fn an_oom_killed_pod_needs_memory() {
     let rig = without_ready_pod("oom", |rig, pod| crash(rig, pod, "OOMKilled", 137));
-    diagnose(&rig, "pods-not-ready", &["webhook-0", "OOMKilled", "memory limit"]);
+    diagnose(
+        &rig,
+        "pods-not-ready",
+        &["webhook-0", "OOMKilled", "memory limit"],
+    );
 }
 
 #[test]
 fn a_crashing_pod_has_its_exit_status() {
     let rig = without_ready_pod("crash", |rig, pod| crash(rig, pod, "Error", 2));
-    let outcome =
-        diagnose(&rig, "pods-not-ready", &["webhook-0 is in CrashLoopBackOff", "status 2", "logs --previous"]);
+    let outcome = diagnose(
+        &rig,
+        "pods-not-ready",
+        &[
+            "webhook-0 is in CrashLoopBackOff",
+            "status 2",
+            "logs --previous",
+        ],
+    );
     assert_silent_on(&outcome, "memory");
 }
 
@@ -52,14 +71,28 @@ fn a_pod_short_of_a_secret_volume_has_the_kubelets_event() {
             "involvedObject": {"kind": "Pod", "namespace": rig.name, "name": "webhook-0", "uid": uid}});
         rig.api.create(&rig.core("events"), &event);
     });
-    diagnose(&rig, "pods-not-ready", &["webhook-0 reports FailedMount", message, "check its issuer"]);
+    diagnose(
+        &rig,
+        "pods-not-ready",
+        &["webhook-0 reports FailedMount", message, "check its issuer"],
+    );
 }
 
 #[test]
 fn a_selector_that_matches_nothing_is_quoted() {
     let mut rig = Rig::new("selector");
-    rig.pod().service_with(json!({"selector": {"app": "web-hook"}})).hook(json!({}));
-    diagnose(&rig, "no-pods", &["selects app=web-hook", "no pod has those labels", "selector"]);
+    rig.pod()
+        .service_with(json!({"selector": {"app": "web-hook"}}))
+        .hook(json!({}));
+    diagnose(
+        &rig,
+        "no-pods",
+        &[
+            "selects app=web-hook",
+            "no pod has those labels",
+            "selector",
+        ],
+    );
 }
 
 #[test]
@@ -70,45 +103,88 @@ fn a_selector_that_catches_another_workloads_pods_names_both() {
     let labels = json!({"app": "webhook", "part": "dashboard"});
     let template = pod_template().with(json!({"metadata": {"labels": labels}}));
     let spec = json!({"selector": {"matchLabels": labels}, "template": template});
-    rig.api.create(&rig.path("apps/v1", "deployments"), &json!({"metadata": {"name": "dashboard"}, "spec": spec}));
+    rig.api.create(
+        &rig.path("apps/v1", "deployments"),
+        &json!({"metadata": {"name": "dashboard"}, "spec": spec}),
+    );
     let stranger = rig.adopt_pod();
     rig.set_ready(stranger, true).service().hook(json!({}));
     let both = "pods of both Deployment webhook and Deployment dashboard";
-    diagnose(&rig, "connection-refused", &[&rig.pods[stranger].name, "1 of 2", both, "narrow the Service's selector"]);
+    diagnose(
+        &rig,
+        "connection-refused",
+        &[
+            &rig.pods[stranger].name,
+            "1 of 2",
+            both,
+            "narrow the Service's selector",
+        ],
+    );
 }
 
 #[test]
 fn a_webhook_that_blocks_its_own_pods_is_a_deadlock() {
     let mut rig = Rig::new("deadlock");
     rig.truth = Truth::create(&rig.core("pods?dryRun=All"), pod_template());
-    rig.service().hook(json!({"rules": [rule("", "pods")]})).until_refused("failed calling webhook");
+    rig.service()
+        .hook(json!({"rules": [rule("", "pods")]}))
+        .until_refused("failed calling webhook");
     rig.deployment(json!({}));
-    until_condition(&rig, &rig.path("apps/v1", "deployments/webhook"), json!({"type": "ReplicaFailure"}));
+    until_condition(
+        &rig,
+        &rig.path("apps/v1", "deployments/webhook"),
+        json!({"type": "ReplicaFailure"}),
+    );
     let blocker = format!("the webhook hook.{} must admit them first", rig.group);
-    diagnose(&rig, "self-deadlock", &["Deployment webhook cannot create the pods", &blocker, "namespaceSelector"]);
+    diagnose(
+        &rig,
+        "self-deadlock",
+        &[
+            "Deployment webhook cannot create the pods",
+            &blocker,
+            "namespaceSelector",
+        ],
+    );
 }
 
 #[test]
 fn a_new_pod_that_cannot_pull_its_image_is_a_warning_and_does_not_hide_a_firewall() {
     let mut rig = Rig::new("image");
     let old = rig.deployment(json!({})).adopt_pod();
-    rig.listen(old, serve()).set_ready(old, true).service().hook(json!({})).until_called();
+    rig.listen(old, serve())
+        .set_ready(old, true)
+        .service()
+        .hook(json!({}))
+        .until_called();
     let new = rig.roll_out("2").adopt_pod();
     rig.set_waiting(new, "ImagePullBackOff");
     let warning = format!("{} is in ImagePullBackOff", rig.pods[new].name);
-    rig.wait().run().assert_proof("called").assert_says(&warning).assert_says("the old pods serve");
+    rig.wait()
+        .run()
+        .assert_proof("called")
+        .assert_says(&warning)
+        .assert_says("the old pods serve");
 
     rig.firewall();
     let outcome = diagnose(&rig, "api-server-blocked", &["pod port 8443", &warning]);
-    assert!(!outcome.each("message")[0].contains("Image") && !outcome.each("fix")[0].contains("image"), "{outcome}");
+    assert!(
+        !outcome.each("message")[0].contains("Image") && !outcome.each("fix")[0].contains("image"),
+        "{outcome}"
+    );
 }
 
 #[test]
 fn a_fail_open_webhook_that_is_down_admits_objects_unchecked() {
     let mut rig = Rig::new("fail-open");
-    rig.silent_pod(false).service().hook(json!({"failurePolicy": "Ignore"}));
+    rig.silent_pod(false)
+        .service()
+        .hook(json!({"failurePolicy": "Ignore"}));
     assert!(rig.ask().ok());
-    diagnose(&rig, "pods-not-ready", &["objects are being admitted unchecked"]);
+    diagnose(
+        &rig,
+        "pods-not-ready",
+        &["objects are being admitted unchecked"],
+    );
 
     rig.hook(json!({"failurePolicy": "Fail"}));
     assert_silent_on(&diagnose(&rig, "pods-not-ready", &[]), "unchecked");
@@ -120,7 +196,11 @@ fn a_configuration_that_outlived_its_service_gets_a_delete_line_that_the_gate_do
     rig.api.delete(&rig.core("services/webhook"));
     rig.targets = vec![format!("vwc/{}", rig.name)];
     let line = format!("kubectl delete validatingwebhookconfiguration {}", rig.name);
-    let outcome = diagnose(&rig, "service-missing", &[" old, and it blocks CREATE and UPDATE on configmaps", &line]);
+    let outcome = diagnose(
+        &rig,
+        "service-missing",
+        &[" old, and it blocks CREATE and UPDATE on configmaps", &line],
+    );
     assert_silent_on(&outcome, "namespace is gone");
     rig.api.get(&format!("{VALIDATING}/{}", rig.name));
 }
@@ -131,7 +211,15 @@ fn a_configuration_that_outlived_its_namespace_says_so() {
     rig.mutating_hook(json!({"clientConfig": {"service": {"namespace": "uninstalled"}}}));
     rig.targets = vec![format!("mwc/{}", rig.name)];
     let line = format!("kubectl delete mutatingwebhookconfiguration {}", rig.name);
-    diagnose(&rig, "service-missing", &["no Service uninstalled/webhook", "its namespace is gone", &line]);
+    diagnose(
+        &rig,
+        "service-missing",
+        &[
+            "no Service uninstalled/webhook",
+            "its namespace is gone",
+            &line,
+        ],
+    );
 }
 
 #[test]
@@ -139,7 +227,15 @@ fn an_api_service_that_outlived_its_service_breaks_discovery() {
     let mut rig = Rig::new("left-api");
     rig.api_service(json!({}));
     let line = format!("kubectl delete apiservice v1.{}", rig.group);
-    diagnose(&rig, "service-missing", &[" old, and it breaks API discovery", "deletion of namespaces", &line]);
+    diagnose(
+        &rig,
+        "service-missing",
+        &[
+            " old, and it breaks API discovery",
+            "deletion of namespaces",
+            &line,
+        ],
+    );
     rig.api.get(&format!("{API_SERVICES}/v1.{}", rig.group));
 }
 
@@ -147,6 +243,10 @@ fn an_api_service_that_outlived_its_service_breaks_discovery() {
 fn nobody_is_told_to_delete_a_crd_that_outlived_its_service() {
     let mut rig = Rig::new("left-crd");
     convert_widgets(&mut rig, json!({}));
-    let outcome = diagnose(&rig, "service-missing", &["blocks any request for widgets", "conversion.strategy"]);
+    let outcome = diagnose(
+        &rig,
+        "service-missing",
+        &["blocks any request for widgets", "conversion.strategy"],
+    );
     assert_silent_on(&outcome, "kubectl delete");
 }

@@ -42,7 +42,10 @@ def admit(name, **_):
 "#;
 
 fn program(variable: &str) -> Command {
-    Command::new(std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run scripts/test")))
+    Command::new(
+        std::env::var_os(variable)
+            .unwrap_or_else(|| panic!("{variable} is not set: run scripts/test")),
+    )
 }
 
 /// The paths of a good certificate and its key.
@@ -55,25 +58,51 @@ fn key_pair(rig: &Rig) -> (String, String) {
 fn opens_only_with_the_right_ca(rig: &mut Rig, mut server: Command, path: &str) {
     let log = rig.file("log", "");
     let output = File::options().append(true).open(&log).unwrap();
-    server.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output);
+    server
+        .stdin(Stdio::null())
+        .stdout(output.try_clone().unwrap())
+        .stderr(output);
     let mut server = Process(server.spawn().unwrap());
-    let listens =
-        within(PATIENCE, || server.0.try_wait().unwrap().is_some() || TcpStream::connect(rig.pods[0].address).is_ok());
-    assert!(listens && server.0.try_wait().unwrap().is_none(), "no server:\n{}", fs::read_to_string(log).unwrap());
+    let listens = within(PATIENCE, || {
+        server.0.try_wait().unwrap().is_some() || TcpStream::connect(rig.pods[0].address).is_ok()
+    });
+    assert!(
+        listens && server.0.try_wait().unwrap().is_none(),
+        "no server:\n{}",
+        fs::read_to_string(log).unwrap()
+    );
 
-    rig.service().hook(at_path(path).with(bundle(Cert::ca("other-ca").pem))).until_refused("unknown authority");
+    rig.service()
+        .hook(at_path(path).with(bundle(Cert::ca("other-ca").pem)))
+        .until_refused("unknown authority");
     let mut gate = rig.wait().spawn();
     gate.shut_on("ca-mismatch");
-    diagnose(rig, "ca-mismatch", &["issued by \"CN=webhook-ca\"", "caBundle holds \"CN=other-ca\""]);
+    diagnose(
+        rig,
+        "ca-mismatch",
+        &[
+            "issued by \"CN=webhook-ca\"",
+            "caBundle holds \"CN=other-ca\"",
+        ],
+    );
     assert!(gate.is_running());
 
     rig.hook(at_path(path));
     let outcome = gate.finish();
     outcome.assert_proof("called");
-    assert!(rig.ask().message().contains("denied the request: not that name"), "{:?}", rig.ask());
+    assert!(
+        rig.ask()
+            .message()
+            .contains("denied the request: not that name"),
+        "{:?}",
+        rig.ask()
+    );
 
     // With reads alone, nothing but the server's answer to the gate's own review can open it.
-    rig.wait().account(&rig.reader(&[])).run().assert_proof("direct");
+    rig.wait()
+        .account(&rig.reader(&[]))
+        .run()
+        .assert_proof("direct");
 }
 
 #[test]
@@ -81,8 +110,20 @@ fn opa() {
     let mut rig = Rig::new("opa");
     let (cert, key) = key_pair(rig.silent_pod(true));
     let mut opa = program("OPA");
-    opa.args(["run", "--server", "--skip-version-check", "--addr", &rig.pods[0].address.to_string()]);
-    opa.args(["--tls-cert-file", &cert, "--tls-private-key-file", &key, &rig.file("policy.rego", POLICY)]);
+    opa.args([
+        "run",
+        "--server",
+        "--skip-version-check",
+        "--addr",
+        &rig.pods[0].address.to_string(),
+    ]);
+    opa.args([
+        "--tls-cert-file",
+        &cert,
+        "--tls-private-key-file",
+        &key,
+        &rig.file("policy.rego", POLICY),
+    ]);
     opens_only_with_the_right_ca(&mut rig, opa, "/");
 }
 
@@ -92,8 +133,17 @@ fn kopf() {
     let (cert, key) = key_pair(rig.silent_pod(true));
     let address = rig.pods[0].address;
     let mut kopf = program("KOPF");
-    kopf.args(["run", "--standalone", "--namespace", &rig.name, &rig.file("handlers.py", OPERATOR)]);
-    kopf.envs([("ADDRESS", address.ip().to_string()), ("PORT", address.port().to_string())]);
+    kopf.args([
+        "run",
+        "--standalone",
+        "--namespace",
+        &rig.name,
+        &rig.file("handlers.py", OPERATOR),
+    ]);
+    kopf.envs([
+        ("ADDRESS", address.ip().to_string()),
+        ("PORT", address.port().to_string()),
+    ]);
     kopf.envs([("CERT", cert), ("KEY", key)]);
     opens_only_with_the_right_ca(&mut rig, kopf, "/admit");
 }

@@ -25,7 +25,9 @@ pub fn shut_until(look: impl Fn() -> Finished, complete: impl Fn(&Finished) -> b
 pub fn diagnose(rig: &Rig, cause: &str, words: &[&str]) -> Finished {
     let outcome = shut_until(
         || rig.check().run(),
-        |outcome| outcome.each("cause").contains(&cause) && words.iter().all(|words| says(outcome, words)),
+        |outcome| {
+            outcome.each("cause").contains(&cause) && words.iter().all(|words| says(outcome, words))
+        },
     );
     outcome.assert_cause(cause);
     for words in words {
@@ -36,20 +38,33 @@ pub fn diagnose(rig: &Rig, cause: &str, words: &[&str]) -> Finished {
 
 /// Whether a message, fix or warning holds these words.
 pub fn says(outcome: &Finished, words: &str) -> bool {
-    let warnings = outcome.webhooks().iter().filter_map(|entry| entry["warnings"].as_array()).flatten();
-    let mut texts = warnings.filter_map(Value::as_str).chain(outcome.each("message")).chain(outcome.each("fix"));
+    let warnings = outcome
+        .webhooks()
+        .iter()
+        .filter_map(|entry| entry["warnings"].as_array())
+        .flatten();
+    let mut texts = warnings
+        .filter_map(Value::as_str)
+        .chain(outcome.each("message"))
+        .chain(outcome.each("fix"));
     texts.any(|text| text.contains(words))
 }
 
 /// Asserts that these words are on neither standard output nor standard error.
 #[track_caller]
 pub fn assert_silent_on(outcome: &Finished, words: &str) {
-    assert!(!outcome.stdout.contains(words) && !outcome.stderr.contains(words), "unwanted words {words}: {outcome}");
+    assert!(
+        !outcome.stdout.contains(words) && !outcome.stderr.contains(words),
+        "unwanted words {words}: {outcome}"
+    );
 }
 
 /// The schema of a Widget's spec, and a spec that fits it.
 pub fn widget_spec() -> (Value, Value) {
-    (json!({"type": "object", "required": ["size"], "properties": {"size": {"type": "integer"}}}), json!({"size": 1}))
+    (
+        json!({"type": "object", "required": ["size"], "properties": {"size": {"type": "integer"}}}),
+        json!({"size": 1}),
+    )
 }
 
 /// Registers Widgets with a conversion webhook.
@@ -62,8 +77,13 @@ pub fn convert_widgets(rig: &mut Rig, changes: Value) -> &mut Rig {
 #[track_caller]
 pub fn until_condition(rig: &Rig, path: &str, wanted: Value) {
     eventually(&format!("{path} has the condition {wanted}"), || {
-        let conditions = rig.api.get(path)["status"]["conditions"].as_array().cloned().unwrap_or_default();
-        conditions.iter().any(|condition| condition.clone().with(wanted.clone()) == *condition)
+        let conditions = rig.api.get(path)["status"]["conditions"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
+        conditions
+            .iter()
+            .any(|condition| condition.clone().with(wanted.clone()) == *condition)
     });
 }
 

@@ -10,8 +10,8 @@ use crate::tools::{Helm, documents, items, only, run, stream};
 #[track_caller]
 fn render(mut values: Value) -> Vec<Value> {
     values["service"] = json!({"name": "hook"});
-    let [mut old, mut new] =
-        Helm::BOTH.map(|helm| helm.template("r helm-hook -n default --kube-version 1.34.3", &values));
+    let [mut old, mut new] = Helm::BOTH
+        .map(|helm| helm.template("r helm-hook -n default --kube-version 1.34.3", &values));
     old.sort_by_key(Value::to_string);
     new.sort_by_key(Value::to_string);
     assert_eq!(old, new);
@@ -29,32 +29,51 @@ fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
 #[test]
 fn passes_helm_lint() {
     for helm in Helm::BOTH {
-        helm.run("lint --strict helm-hook --set service.name=hook").ok();
+        helm.run("lint --strict helm-hook --set service.name=hook")
+            .ok();
     }
 }
 
 #[test]
 fn rbac_follows_the_mode() {
-    let (hook, weight, wave) = ("helm.sh/hook", "helm.sh/hook-weight", "argocd.argoproj.io/sync-wave");
-    let (post, pre) = (Some("post-install,post-upgrade"), Some("pre-install,pre-upgrade"));
+    let (hook, weight, wave) = (
+        "helm.sh/hook",
+        "helm.sh/hook-weight",
+        "argocd.argoproj.io/sync-wave",
+    );
+    let (post, pre) = (
+        Some("post-install,post-upgrade"),
+        Some("pre-install,pre-upgrade"),
+    );
     // An annotation's value on the policy, on what the Job needs, and on the Job.
     for (mode, key, wanted) in [
         ("post-install", hook, [None, None, post]),
         ("pre-install", hook, [pre, pre, pre]),
         ("pre-install", weight, [Some("8"), Some("9"), Some("10")]),
         ("argocd", hook, [None; 3]),
-        ("argocd", "argocd.argoproj.io/hook", [None, None, Some("Sync")]),
+        (
+            "argocd",
+            "argocd.argoproj.io/hook",
+            [None, None, Some("Sync")],
+        ),
         ("argocd", wave, [Some("3"), Some("4"), Some("5")]),
         ("job", hook, [None; 3]),
     ] {
-        let objects = render(json!({"mode": mode, "argocd": {"wave": 5}, "probe": {"resource": "configmaps"}}));
+        let objects = render(
+            json!({"mode": mode, "argocd": {"wave": 5}, "probe": {"resource": "configmaps"}}),
+        );
         assert_eq!(objects.len(), 8);
         for object in &objects {
             let step = match object["kind"].as_str().unwrap() {
                 "Job" => 2,
                 kind => usize::from(!kind.starts_with("ValidatingAdmissionPolicy")),
             };
-            assert_eq!(annotation(object, key), wanted[step], "{mode}: {key} on {}", object["kind"]);
+            assert_eq!(
+                annotation(object, key),
+                wanted[step],
+                "{mode}: {key} on {}",
+                object["kind"]
+            );
         }
     }
 }
@@ -62,17 +81,24 @@ fn rbac_follows_the_mode() {
 #[test]
 fn renders_only_what_is_asked_for() {
     let kinds = |objects: Vec<Value>| {
-        let mut kinds: Vec<_> = objects.iter().map(|object| object["kind"].as_str().unwrap().to_owned()).collect();
+        let mut kinds: Vec<_> = objects
+            .iter()
+            .map(|object| object["kind"].as_str().unwrap().to_owned())
+            .collect();
         kinds.sort();
         kinds.join(" ")
     };
     let rbac = "ClusterRole ClusterRoleBinding Role RoleBinding ServiceAccount";
     assert_eq!(kinds(render(json!({"enabled": false}))), "");
     assert_eq!(kinds(render(json!({"mode": "init-container"}))), rbac);
-    let own = json!({"rbac": {"create": false}, "serviceAccount": {"create": false, "name": "own"}});
+    let own =
+        json!({"rbac": {"create": false}, "serviceAccount": {"create": false, "name": "own"}});
     assert_eq!(kinds(render(own)), "Job");
     let old = json!({"mode": "init-container", "service": {"name": "hook"}, "probe": {"resource": "configmaps"}});
-    assert_eq!(kinds(Helm::V3.template("r helm-hook --kube-version 1.29.0", &old)), rbac);
+    assert_eq!(
+        kinds(Helm::V3.template("r helm-hook --kube-version 1.29.0", &old)),
+        rbac
+    );
 }
 
 #[test]
@@ -80,11 +106,23 @@ fn names_the_image() {
     let digest = format!("sha256:{}", "a".repeat(64));
     for (values, wanted) in [
         (json!({}), "localhost/webhook-await:dev".to_owned()),
-        (json!({"image": {"registry": "", "repository": "a/b", "tag": 7}}), "a/b:7".to_owned()),
-        (json!({"global": {"imageRegistry": "example.com"}}), "example.com/webhook-await:dev".to_owned()),
-        (json!({"image": {"tag": "1", "digest": digest}}), format!("localhost/webhook-await@{digest}")),
+        (
+            json!({"image": {"registry": "", "repository": "a/b", "tag": 7}}),
+            "a/b:7".to_owned(),
+        ),
+        (
+            json!({"global": {"imageRegistry": "example.com"}}),
+            "example.com/webhook-await:dev".to_owned(),
+        ),
+        (
+            json!({"image": {"tag": "1", "digest": digest}}),
+            format!("localhost/webhook-await@{digest}"),
+        ),
     ] {
-        assert_eq!(pod(&render(values))["spec"]["containers"][0]["image"], wanted);
+        assert_eq!(
+            pod(&render(values))["spec"]["containers"][0]["image"],
+            wanted
+        );
     }
 }
 
@@ -94,7 +132,8 @@ fn awkward_values_stay_values() {
     let probe = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"text": text}});
     let tolerations = json!([{"key": "a", "operator": "Exists"}]);
     let term = json!({"weight": 1, "preference": {"matchExpressions": [{"key": "a", "operator": "Exists"}]}});
-    let affinity = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}});
+    let affinity =
+        json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}});
     let objects = render(json!({
         "labels": {"number": 1},
         "annotations": {"text": text},
@@ -117,14 +156,28 @@ fn awkward_values_stay_values() {
     let (template, spec) = (pod(&objects), &pod(&objects)["spec"]);
     assert_eq!(annotation(template, "text"), Some(text));
     assert_eq!(annotation(template, "linkerd.io/inject"), Some("disabled"));
-    assert_eq!(template["metadata"]["labels"]["sidecar.istio.io/inject"], "false");
+    assert_eq!(
+        template["metadata"]["labels"]["sidecar.istio.io/inject"],
+        "false"
+    );
     assert_eq!(template["metadata"]["labels"]["flag"], "true");
     assert!(items(&spec["containers"][0]["args"]).ends_with(&[json!(text), json!("2")]));
     assert_eq!(spec["containers"][0]["env"][1]["value"], text);
-    assert_eq!(spec["imagePullSecrets"], json!([{"name": "a"}, {"name": "b"}]));
-    assert_eq!((&spec["tolerations"], &spec["affinity"]), (&tolerations, &affinity));
-    assert_eq!((&spec["nodeSelector"]["pool"], &spec["priorityClassName"]), (&json!("true"), &json!("123")));
-    let probes = only(&objects, "ConfigMap")["data"]["objects.yaml"].as_str().unwrap();
+    assert_eq!(
+        spec["imagePullSecrets"],
+        json!([{"name": "a"}, {"name": "b"}])
+    );
+    assert_eq!(
+        (&spec["tolerations"], &spec["affinity"]),
+        (&tolerations, &affinity)
+    );
+    assert_eq!(
+        (&spec["nodeSelector"]["pool"], &spec["priorityClassName"]),
+        (&json!("true"), &json!("123"))
+    );
+    let probes = only(&objects, "ConfigMap")["data"]["objects.yaml"]
+        .as_str()
+        .unwrap();
     assert_eq!(documents(probes), [probe.clone(), probe]);
     run("kubectl", "create --dry-run=server -f -", &stream(&objects)).ok();
 }
@@ -140,12 +193,22 @@ fn refuses_bad_values() {
         (json!({"targets": ["svc/a"], "timeout": 30}), "timeout"),
         (json!({"targets": ["svc/a"], "timout": "30s"}), "timout"),
         (json!({"targets": ["svc/a"], "mode": "post"}), "mode"),
-        (json!({"targets": ["svc/a"], "probe": {"resource": "*"}}), "resource"),
-        (json!({"targets": ["svc/a"], "probe": {"resource": "secrets"}}), "resource"),
-        (json!({"targets": ["svc/a"], "serviceAccount": {"create": false}}), "set serviceAccount.name"),
+        (
+            json!({"targets": ["svc/a"], "probe": {"resource": "*"}}),
+            "resource",
+        ),
+        (
+            json!({"targets": ["svc/a"], "probe": {"resource": "secrets"}}),
+            "resource",
+        ),
+        (
+            json!({"targets": ["svc/a"], "serviceAccount": {"create": false}}),
+            "set serviceAccount.name",
+        ),
     ] {
         for helm in Helm::BOTH {
-            helm.with("template r helm-hook", &values).fails_with(&[words]);
+            helm.with("template r helm-hook", &values)
+                .fails_with(&[words]);
         }
     }
 }
@@ -158,14 +221,20 @@ fn two_aliases_do_not_collide_under_the_longest_release_name() {
     });
     for helm in Helm::BOTH {
         let objects = helm.template(&format!("{} aliases -n default", "r".repeat(53)), &values);
-        let names: BTreeSet<_> =
-            objects.iter().map(|object| format!("{} {}", object["kind"], object["metadata"]["name"])).collect();
+        let names: BTreeSet<_> = objects
+            .iter()
+            .map(|object| format!("{} {}", object["kind"], object["metadata"]["name"]))
+            .collect();
         assert_eq!((objects.len(), names.len()), (12, 12));
         let jobs = objects.iter().filter(|object| object["kind"] == "Job");
-        let mut targets: Vec<_> =
-            jobs.map(|job| job["spec"]["template"]["spec"]["containers"][0]["args"][1].as_str()).collect();
+        let mut targets: Vec<_> = jobs
+            .map(|job| job["spec"]["template"]["spec"]["containers"][0]["args"][1].as_str())
+            .collect();
         targets.sort();
-        assert_eq!(targets, [Some("service/default/a"), Some("service/default/b")]);
+        assert_eq!(
+            targets,
+            [Some("service/default/a"), Some("service/default/b")]
+        );
         run("kubectl", "create --dry-run=server -f -", &stream(&objects)).ok();
     }
 }

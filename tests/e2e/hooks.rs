@@ -16,7 +16,10 @@ enum Gate {
 
 /// Installs the webhook and at once the app. Rounds differ in the webhook's delay, and in whether its pod admits to it.
 fn race(site: &Site, helm: Helm, gate: Gate, round: u32) -> Run {
-    let mut webhook = site.webhook(6 + round % 3, matches!(gate, Gate::PostInstall | Gate::Hollow));
+    let mut webhook = site.webhook(
+        6 + round % 3,
+        matches!(gate, Gate::PostInstall | Gate::Hollow),
+    );
     if gate == Gate::Hollow {
         webhook["gate"]["extraArgs"] = json!(["--help"]);
     }
@@ -35,8 +38,17 @@ fn win(name: &str, helm: Helm, gate: Gate, rounds: u32) {
 
 /// A busy machine can be slow enough to win a round by luck, so this plays until one is lost.
 fn lose(name: &str, gate: Gate) {
-    let mut rounds = (0..10).map(|round| race(&Site::new(&format!("{name}-{round}")), Helm::V4, gate, round));
-    let lost = rounds.find(|install| !install.succeeded()).expect("a round that fails");
+    let mut rounds = (0..10).map(|round| {
+        race(
+            &Site::new(&format!("{name}-{round}")),
+            Helm::V4,
+            gate,
+            round,
+        )
+    });
+    let lost = rounds
+        .find(|install| !install.succeeded())
+        .expect("a round that fails");
     lost.fails_with(&["failed calling webhook"]);
 }
 
@@ -77,7 +89,10 @@ fn an_upgrade_with_a_new_ca_waits_for_the_new_pods() {
         values["regenerateCA"] = json!(regenerate);
         values
     };
-    let ca = || kubectl(&format!("get secret policy -n {} -o json", site.system)).json()["data"]["ca.crt"].clone();
+    let ca = || {
+        kubectl(&format!("get secret policy -n {} -o json", site.system)).json()["data"]["ca.crt"]
+            .clone()
+    };
     site.deploy_webhook(Helm::V4, &values(0, false)).ok();
     let (old_ca, old_pods) = (ca(), site.replicas("policy"));
     assert_eq!(old_pods.len(), 2);
@@ -89,7 +104,10 @@ fn an_upgrade_with_a_new_ca_waits_for_the_new_pods() {
     }
     assert_ne!(ca(), old_ca);
     let pods = site.replicas("policy");
-    assert!(pods.iter().all(|pod| !old_pods.contains(pod)), "{pods:?} still has one of {old_pods:?}");
+    assert!(
+        pods.iter().all(|pod| !old_pods.contains(pod)),
+        "{pods:?} still has one of {old_pods:?}"
+    );
 }
 
 #[test]
@@ -100,8 +118,11 @@ fn one_release_installs_in_two_passes() {
     site.deploy_webhook(Helm::V4, &values).ok();
     values["ownObjects"] = json!(true);
     site.deploy_webhook(Helm::V4, &values).ok();
-    kubectl(&format!("patch configmap policy-settings -n {} -p {{\"data\":null}}", site.system))
-        .fails_with(&["data.owner is required"]);
+    kubectl(&format!(
+        "patch configmap policy-settings -n {} -p {{\"data\":null}}",
+        site.system
+    ))
+    .fails_with(&["data.owner is required"]);
 }
 
 #[test]
@@ -110,7 +131,8 @@ fn a_failed_gate_says_why_in_helms_output() {
         let site = Site::new(&format!("failed-{helm:?}").to_lowercase());
         let mut values = site.app(true);
         values["gate"]["timeout"] = json!("10s");
-        site.deploy_app(helm, &values).fails_with(&["not-registered", "fix:"]);
+        site.deploy_app(helm, &values)
+            .fails_with(&["not-registered", "fix:"]);
         kubectl(&format!("get configmap app-settings -n {}", site.apps)).fails_with(&["NotFound"]);
     }
 }
@@ -125,16 +147,21 @@ fn uninstall_leaves_nothing() {
         // With these the chart makes every kind of object that it can.
         for values in [&mut webhook, &mut app] {
             values["gate"]["require"] = json!("called");
-            values["gate"]["probe"] =
-                json!({"resource": "configmaps", "namespace": site.apps, "objects": [object], "expect": "deny"});
+            values["gate"]["probe"] = json!({"resource": "configmaps", "namespace": site.apps, "objects": [object], "expect": "deny"});
         }
         site.deploy_webhook(helm, &webhook).ok();
         site.deploy_app(helm, &app).ok();
-        assert!(site.gate_objects().contains(&"ServiceAccount/policy-gate".to_owned()));
+        assert!(
+            site.gate_objects()
+                .contains(&"ServiceAccount/policy-gate".to_owned())
+        );
 
         helm.run(&format!("uninstall app -n {}", site.apps)).ok();
-        helm.run(&format!("uninstall policy -n {}", site.system)).ok();
-        eventually("the gates' objects to go", || site.gate_objects().is_empty());
+        helm.run(&format!("uninstall policy -n {}", site.system))
+            .ok();
+        eventually("the gates' objects to go", || {
+            site.gate_objects().is_empty()
+        });
     }
 }
 
@@ -142,11 +169,16 @@ fn uninstall_leaves_nothing() {
 fn a_plain_job_runs_again_at_each_upgrade() {
     let site = Site::new("job");
     site.deploy_webhook(Helm::V4, &site.webhook(0, false)).ok();
-    let values =
-        json!({"mode": "job", "require": "routed", "targets": [format!("vwc/policy.{}", site.system), site.target()]});
+    let values = json!({"mode": "job", "require": "routed", "targets": [format!("vwc/policy.{}", site.system), site.target()]});
     let jobs = [(); 2].map(|()| {
         Helm::V4
-            .with(&format!("upgrade --install gate helm-hook -n {} --wait --wait-for-jobs", site.apps), &values)
+            .with(
+                &format!(
+                    "upgrade --install gate helm-hook -n {} --wait --wait-for-jobs",
+                    site.apps
+                ),
+                &values,
+            )
             .ok();
         let job = kubectl(&format!("get jobs -n {} -o json", site.apps)).json()["items"][0].clone();
         assert_eq!(job["status"]["succeeded"], 1);

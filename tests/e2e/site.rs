@@ -14,7 +14,10 @@ pub struct Site {
 impl Site {
     pub fn new(name: &str) -> Self {
         let prefix = format!("{name}-{}", std::process::id());
-        let site = Self { system: format!("{prefix}-system"), apps: format!("{prefix}-apps") };
+        let site = Self {
+            system: format!("{prefix}-system"),
+            apps: format!("{prefix}-apps"),
+        };
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         let namespaces = [&site.system, &site.apps]
             .map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}));
@@ -43,44 +46,78 @@ impl Site {
     }
 
     pub fn deploy_webhook(&self, helm: Helm, values: &Value) -> Run {
-        helm.with(&format!("upgrade --install policy examples/charts/webhook -n {}", self.system), values)
+        helm.with(
+            &format!(
+                "upgrade --install policy examples/charts/webhook -n {}",
+                self.system
+            ),
+            values,
+        )
     }
 
     pub fn deploy_app(&self, helm: Helm, values: &Value) -> Run {
-        helm.with(&format!("upgrade --install app examples/charts/app -n {}", self.apps), values)
+        helm.with(
+            &format!("upgrade --install app examples/charts/app -n {}", self.apps),
+            values,
+        )
     }
 
     /// Creates a ConfigMap that the webhook checks, and admits only if it has an owner.
     pub fn create(&self, data: Value, options: &str) -> Run {
-        let metadata = json!({"generateName": "checked-", "labels": {"example.com/checked": "true"}});
-        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
-        run("kubectl", &format!("create -n {} -f - {options}", self.apps), &object.to_string())
+        let metadata =
+            json!({"generateName": "checked-", "labels": {"example.com/checked": "true"}});
+        let object =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+        run(
+            "kubectl",
+            &format!("create -n {} -f - {options}", self.apps),
+            &object.to_string(),
+        )
     }
 
     /// The webhook's own denial shows that the API server called it.
     #[track_caller]
     pub fn assert_enforcing(&self) {
-        self.create(json!({}), "").fails_with(&["data.owner is required"]);
+        self.create(json!({}), "")
+            .fails_with(&["data.owner is required"]);
     }
 
     /// The webhook's pods that are not on their way out.
     pub fn replicas(&self, release: &str) -> Vec<String> {
-        let selector = format!("app.kubernetes.io/name=example-webhook,app.kubernetes.io/instance={release}");
-        let pods = kubectl(&format!("get pods -n {} -l {selector} -o json", self.system)).json();
-        let staying = items(&pods["items"]).iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-        staying.map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned()).collect()
+        let selector =
+            format!("app.kubernetes.io/name=example-webhook,app.kubernetes.io/instance={release}");
+        let pods = kubectl(&format!(
+            "get pods -n {} -l {selector} -o json",
+            self.system
+        ))
+        .json();
+        let staying = items(&pods["items"])
+            .iter()
+            .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        staying
+            .map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// Every object that a gate in these namespaces made, as `Kind/name`.
     pub fn gate_objects(&self) -> Vec<String> {
         let kinds = "jobs,pods,configmaps,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,\
                      validatingadmissionpolicies,validatingadmissionpolicybindings";
-        let all = kubectl(&format!("get {kinds} -A -l app.kubernetes.io/name=webhook-await -o json")).json();
+        let all = kubectl(&format!(
+            "get {kinds} -A -l app.kubernetes.io/name=webhook-await -o json"
+        ))
+        .json();
         let own = items(&all["items"]).iter().filter(|object| {
-            let place = format!("{} {}", object["metadata"]["namespace"], object["metadata"]["name"]);
+            let place = format!(
+                "{} {}",
+                object["metadata"]["namespace"], object["metadata"]["name"]
+            );
             place.contains(&self.system) || place.contains(&self.apps)
         });
-        own.map(|object| format!("{}/{}", object["kind"], object["metadata"]["name"]).replace('"', "")).collect()
+        own.map(|object| {
+            format!("{}/{}", object["kind"], object["metadata"]["name"]).replace('"', "")
+        })
+        .collect()
     }
 }
 
@@ -88,12 +125,23 @@ impl Drop for Site {
     fn drop(&mut self) {
         if std::thread::panicking() {
             for namespace in [&self.system, &self.apps] {
-                eprintln!("{}", kubectl(&format!("get pods,jobs,endpointslices,events -n {namespace}")).stdout);
-                let logs = format!("logs -n {namespace} -l app.kubernetes.io/name=webhook-await --tail 40");
+                eprintln!(
+                    "{}",
+                    kubectl(&format!(
+                        "get pods,jobs,endpointslices,events -n {namespace}"
+                    ))
+                    .stdout
+                );
+                let logs = format!(
+                    "logs -n {namespace} -l app.kubernetes.io/name=webhook-await --tail 40"
+                );
                 eprintln!("{}", kubectl(&logs).stdout);
             }
         }
         // Deleting a namespace costs the API server far more than this does.
-        let _ = kubectl(&format!("delete deployments --all --wait=false -n {}", self.system));
+        let _ = kubectl(&format!(
+            "delete deployments --all --wait=false -n {}",
+            self.system
+        ));
     }
 }

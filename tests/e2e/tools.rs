@@ -36,7 +36,13 @@ impl Run {
     /// Asserts success, and gives the standard output.
     #[track_caller]
     pub fn ok(self) -> String {
-        assert!(self.succeeded(), "{} failed:\n{}{}", self.command, self.stdout, self.stderr);
+        assert!(
+            self.succeeded(),
+            "{} failed:\n{}{}",
+            self.command,
+            self.stdout,
+            self.stderr
+        );
         self.stdout
     }
 
@@ -46,7 +52,11 @@ impl Run {
         let output = self.stdout.clone() + &self.stderr;
         assert!(!self.succeeded(), "{} succeeded:\n{output}", self.command);
         for words in wanted {
-            assert!(output.contains(words), "{} did not say {words:?}:\n{output}", self.command);
+            assert!(
+                output.contains(words),
+                "{} did not say {words:?}:\n{output}",
+                self.command
+            );
         }
     }
 
@@ -72,7 +82,12 @@ pub fn run(program: impl AsRef<Path>, line: &str, input: &str) -> Run {
         .output()
         .unwrap();
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    Run { command, code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    Run {
+        command,
+        code: output.status.code(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
 }
 
 pub fn kubectl(line: &str) -> Run {
@@ -81,7 +96,11 @@ pub fn kubectl(line: &str) -> Run {
 
 /// Runs a command on the node's network.
 pub fn on_node(line: &str) -> Run {
-    run(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/node"), &format!("exec {line}"), "")
+    run(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/node"),
+        &format!("exec {line}"),
+        "",
+    )
 }
 
 impl Helm {
@@ -99,7 +118,11 @@ impl Helm {
     }
 
     pub fn with(self, line: &str, values: &Value) -> Run {
-        run(self.program(), &format!("{line} --values -"), &values.to_string())
+        run(
+            self.program(),
+            &format!("{line} --values -"),
+            &values.to_string(),
+        )
     }
 
     #[track_caller]
@@ -109,7 +132,8 @@ impl Helm {
 }
 
 fn setting(name: &str) -> String {
-    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run these tests with `make e2e`"))
+    std::env::var(name)
+        .unwrap_or_else(|_| panic!("{name} is not set: run these tests with `make e2e`"))
 }
 
 /// Where commands run: a copy of the charts and examples, with their dependencies built.
@@ -118,12 +142,21 @@ pub fn workspace() -> &'static Path {
     FOLDER.get_or_init(|| {
         let folder = tempfile::tempdir_in(setting("NODE_DIR")).unwrap().keep();
         let mut copy = Command::new("cp");
-        copy.current_dir(env!("CARGO_MANIFEST_DIR")).args(["-r", "helm-hook", "examples", "tests/e2e/aliases"]);
+        copy.current_dir(env!("CARGO_MANIFEST_DIR")).args([
+            "-r",
+            "helm-hook",
+            "examples",
+            "tests/e2e/aliases",
+        ]);
         assert!(copy.arg(&folder).status().unwrap().success());
-        let examples = ["webhook", "app", "waves", "worker"].map(|name| format!("examples/charts/{name}"));
+        let examples =
+            ["webhook", "app", "waves", "worker"].map(|name| format!("examples/charts/{name}"));
         for chart in examples.iter().map(String::as_str).chain(["aliases"]) {
             let mut helm = Command::new(Helm::V4.program());
-            let output = helm.current_dir(&folder).args(["dependency", "update", "--skip-refresh", chart]).output();
+            let output = helm
+                .current_dir(&folder)
+                .args(["dependency", "update", "--skip-refresh", chart])
+                .output();
             assert!(output.as_ref().unwrap().status.success(), "{output:?}");
         }
         folder
@@ -135,12 +168,19 @@ pub fn read(path: &str) -> String {
 }
 
 pub fn documents(yaml: &str) -> Vec<Value> {
-    serde_saphyr::from_multiple::<Value>(yaml).unwrap().into_iter().filter(Value::is_object).collect()
+    serde_saphyr::from_multiple::<Value>(yaml)
+        .unwrap()
+        .into_iter()
+        .filter(Value::is_object)
+        .collect()
 }
 
 /// The objects as one stream for `kubectl -f -`.
 pub fn stream<'a>(objects: impl IntoIterator<Item = &'a Value>) -> String {
-    objects.into_iter().map(|object| format!("---\n{object}\n")).collect()
+    objects
+        .into_iter()
+        .map(|object| format!("---\n{object}\n"))
+        .collect()
 }
 
 /// The items of an array; none if it is absent.
@@ -151,7 +191,10 @@ pub fn items(value: &Value) -> &[Value] {
 /// The only object of this kind.
 #[track_caller]
 pub fn only<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
-    let found: Vec<_> = objects.iter().filter(|object| object["kind"] == kind).collect();
+    let found: Vec<_> = objects
+        .iter()
+        .filter(|object| object["kind"] == kind)
+        .collect();
     assert_eq!(found.len(), 1, "objects of kind {kind}");
     found[0]
 }

@@ -21,11 +21,18 @@ impl Balancer {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let incoming = listener.try_clone().unwrap();
         thread::spawn(move || {
-            for (client, server) in incoming.incoming().map_while(Result::ok).zip(turns.into_iter().cycle()) {
+            for (client, server) in incoming
+                .incoming()
+                .map_while(Result::ok)
+                .zip(turns.into_iter().cycle())
+            {
                 thread::spawn(move || splice(&client, server));
             }
         });
-        Self { url: format!("https://{}", listener.local_addr().unwrap()), listener }
+        Self {
+            url: format!("https://{}", listener.local_addr().unwrap()),
+            listener,
+        }
     }
 }
 
@@ -38,7 +45,9 @@ impl Drop for Balancer {
 fn splice(client: &TcpStream, server: SocketAddr) -> io::Result<()> {
     let server = TcpStream::connect(server)?;
     let pour = |mut from: &TcpStream, mut to: &TcpStream| {
-        let _ = to.set_nodelay(true).and_then(|()| io::copy(&mut from, &mut to));
+        let _ = to
+            .set_nodelay(true)
+            .and_then(|()| io::copy(&mut from, &mut to));
         let _ = to.shutdown(Shutdown::Both);
     };
     thread::scope(|scope| {

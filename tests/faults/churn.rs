@@ -16,7 +16,9 @@ const HOLDING: &str = "has not yet done so";
 /// A gate that has seen the webhook work, and waits out `STABLE_FOR`.
 fn holding(gate: Gate<'_>) -> Running {
     let stable_for = format!("{}s", STABLE_FOR.as_secs());
-    let mut gate = gate.args(&["-v", "--stable-for", &stable_for, "--timeout", "2m"]).spawn();
+    let mut gate = gate
+        .args(&["-v", "--stable-for", &stable_for, "--timeout", "2m"])
+        .spawn();
     gate.shut_on(HOLDING);
     gate
 }
@@ -25,7 +27,10 @@ fn holding(gate: Gate<'_>) -> Running {
 fn assert_started_again(gate: Running, mended: Instant, rig: &Rig) {
     let finished = gate.finish();
     finished.assert_proof("called");
-    assert!(finished.ended - mended >= STABLE_FOR, "--stable-for did not start again: {finished}");
+    assert!(
+        finished.ended - mended >= STABLE_FOR,
+        "--stable-for did not start again: {finished}"
+    );
     assert!(rig.called());
 }
 
@@ -48,7 +53,9 @@ fn a_service_that_is_made_again_is_judged_again() {
     let mut gate = holding(rig.wait());
     rig.api.delete(&rig.core("services/webhook"));
     gate.shut_on("service-missing");
-    rig.service_with(json!({"ports": [{"name": "https", "port": 443, "targetPort": POD_PORT + 1}]}));
+    rig.service_with(
+        json!({"ports": [{"name": "https", "port": 443, "targetPort": POD_PORT + 1}]}),
+    );
     gate.shut_on("connection-refused");
     rig.api.delete(&rig.core("services/webhook"));
     gate.shut_on("service-missing");
@@ -61,13 +68,19 @@ fn a_namespace_that_is_made_again_is_judged_again() {
     let _discovery = DISCOVERY.lock().unwrap_or_else(PoisonError::into_inner);
     // The gate's account has to outlive the namespace.
     let (home, mut rig) = (Rig::new("home"), unready("namespace"));
-    let mut gate = rig.wait().account(home.admin()).args(&["--timeout", "3m"]).spawn();
+    let mut gate = rig
+        .wait()
+        .account(home.admin())
+        .args(&["--timeout", "3m"])
+        .spawn();
     gate.shut_on("pods-not-ready");
     let namespace = format!("/api/v1/namespaces/{}", rig.name);
     rig.api.delete(&namespace);
     rig.remove_pod(0);
     gate.shut_on("service-missing");
-    eventually("the namespace is gone", || rig.api.send("GET", &namespace, None).status == 404);
+    eventually("the namespace is gone", || {
+        rig.api.send("GET", &namespace, None).status == 404
+    });
 
     rig.namespace(&rig.name, json!({}));
     rig.silent_pod(true).service();
@@ -103,10 +116,14 @@ fn an_answer_under_the_old_ca_does_not_count_after_the_bundle_rotates() {
         within(PATIENCE, || released.load(Ordering::Relaxed));
         request.allow()
     });
-    rig.pod_with(held).service().hook(json!({"timeoutSeconds": 30}));
+    rig.pod_with(held)
+        .service()
+        .hook(json!({"timeoutSeconds": 30}));
     // It cannot ask the API server, so only its own bookkeeping keeps it shut.
     let mut gate = rig.wait().account(&rig.reader(&[])).spawn();
-    eventually("the certificate has verified and the review is out", || !rig.requests().is_empty());
+    eventually("the certificate has verified and the review is out", || {
+        !rig.requests().is_empty()
+    });
 
     rig.ca = Cert::ca("rotated");
     rig.hook(json!({"timeoutSeconds": 30}));
@@ -126,7 +143,9 @@ fn a_certificate_that_rotates_between_the_review_and_the_call_keeps_the_gate_shu
     let server = Arc::new(OnceLock::<Server>::new());
     let handle = Arc::downgrade(&server);
     let only_once = serve().greet(move |_| {
-        handle.upgrade().inspect(|server| server.wait().set(next.clone()));
+        handle
+            .upgrade()
+            .inspect(|server| server.wait().set(next.clone()));
         true
     });
     server.get_or_init(|| rig.server(rig.pods[0].address, only_once));
@@ -142,17 +161,36 @@ fn a_certificate_that_rotates_between_the_review_and_the_call_keeps_the_gate_shu
 fn broken_webhooks_and_api_services_of_others_do_not_hold_the_gate() {
     let _discovery = DISCOVERY.lock().unwrap_or_else(PoisonError::into_inner);
     let (rig, mut other) = (working("bystander"), Rig::new("broken"));
-    other.silent_pod(true).service().hook(json!({})).api_service(json!({}));
-    eventually("the aggregated API is unavailable", || other.ask().status == 503);
+    other
+        .silent_pod(true)
+        .service()
+        .hook(json!({}))
+        .api_service(json!({}));
+    eventually("the aggregated API is unavailable", || {
+        other.ask().status == 503
+    });
     other.check().run().assert_cause("connection-refused");
     rig.wait().run().assert_proof("called");
-    let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}});
-    let by_manifest = rig.gate(&["wait", "-f", &rig.file("settings.json", manifest.to_string())]).run();
-    assert_eq!(by_manifest.assert_proof("called").each("configuration"), [&rig.name]);
+    let manifest =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}});
+    let by_manifest = rig
+        .gate(&[
+            "wait",
+            "-f",
+            &rig.file("settings.json", manifest.to_string()),
+        ])
+        .run();
+    assert_eq!(
+        by_manifest.assert_proof("called").each("configuration"),
+        [&rig.name]
+    );
 
     // Now the other one's error comes first, and hides whether ours is called.
     let ours = json!({"namespaceSelector": rig.entry("hook")["namespaceSelector"]});
     other.mutating_hook(ours);
     rig.until_refused(&other.group);
-    rig.wait().run().assert_proof("routed").assert_says(&other.group);
+    rig.wait()
+        .run()
+        .assert_proof("routed")
+        .assert_says(&other.group);
 }

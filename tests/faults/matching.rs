@@ -35,7 +35,10 @@ fn selector() -> impl Strategy<Value = Value> {
 /// The wildcard, which has to stand alone, or some of `names`.
 fn some_of(names: Vec<String>) -> impl Strategy<Value = Value> {
     let most = names.len() - 1;
-    prop_oneof![Just(json!(["*"])), subsequence(names, 1..=most).prop_map(|names| json!(names))]
+    prop_oneof![
+        Just(json!(["*"])),
+        subsequence(names, 1..=most).prop_map(|names| json!(names))
+    ]
 }
 
 fn any_rule(group: &str) -> impl Strategy<Value = Value> + use<> {
@@ -46,12 +49,17 @@ fn any_rule(group: &str) -> impl Strategy<Value = Value> + use<> {
     ];
     let groups = some_of(words(&format!(",apps,scheduling.k8s.io,{group}")));
     let scope = select(&["*", "*", "Namespaced", "Cluster"][..]);
-    (groups, some_of(words("v1,v2,v1beta1")), resources, some_of(words("CREATE,UPDATE,DELETE")), scope).prop_map(
-        |(groups, versions, resources, operations, scope)| {
+    (
+        groups,
+        some_of(words("v1,v2,v1beta1")),
+        resources,
+        some_of(words("CREATE,UPDATE,DELETE")),
+        scope,
+    )
+        .prop_map(|(groups, versions, resources, operations, scope)| {
             json!({"apiGroups": groups, "apiVersions": versions, "resources": resources,
                 "operations": operations, "scope": scope})
-        },
-    )
+        })
 }
 
 /// Other tests share the cluster, so one of its selectors also asks for the label `case`.
@@ -76,14 +84,41 @@ fn object(rig: &Rig, kind: usize, name: &str, namespace: usize, labels: Value) -
         "template": pod_template()}});
     let (version, kind, plural, namespaced, rest) = match kind % 6 {
         0 => ("v1".into(), "ConfigMap", "configmaps", true, json!({})),
-        1 => ("apps/v1".into(), "Deployment", "deployments", true, deployment),
-        2 => (format!("{}/v1", rig.group), "Widget", "widgets", true, json!({"spec": "text"})),
-        3 => (format!("{}/v2", rig.group), "Widget", "widgets", true, json!({"spec": "text"})),
+        1 => (
+            "apps/v1".into(),
+            "Deployment",
+            "deployments",
+            true,
+            deployment,
+        ),
+        2 => (
+            format!("{}/v1", rig.group),
+            "Widget",
+            "widgets",
+            true,
+            json!({"spec": "text"}),
+        ),
+        3 => (
+            format!("{}/v2", rig.group),
+            "Widget",
+            "widgets",
+            true,
+            json!({"spec": "text"}),
+        ),
         4 => ("v1".into(), "Namespace", "namespaces", false, json!({})),
-        _ => ("scheduling.k8s.io/v1".into(), "PriorityClass", "priorityclasses", false, json!({"value": 1})),
+        _ => (
+            "scheduling.k8s.io/v1".into(),
+            "PriorityClass",
+            "priorityclasses",
+            false,
+            json!({"value": 1}),
+        ),
     };
     let namespace = namespaced.then(|| format!("{}-{namespace}", rig.name));
-    let scope = namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+    let scope = namespace
+        .as_ref()
+        .map(|name| format!("/namespaces/{name}"))
+        .unwrap_or_default();
     let root = if version == "v1" { "api" } else { "apis" };
     let metadata = json!({"name": name, "namespace": namespace, "labels": labels.with(json!({"case": rig.name}))});
     let object = rest.with(json!({"apiVersion": version, "kind": kind, "metadata": metadata}));
@@ -93,36 +128,62 @@ fn object(rig: &Rig, kind: usize, name: &str, namespace: usize, labels: Value) -
 /// The webhooks that the API server calls when the object is created and then updated.
 fn called(rig: &Rig, collection: &str, object: &Value) -> BTreeSet<String> {
     let name = object["metadata"]["name"].as_str().unwrap();
-    rig.api.create(&format!("{collection}?fieldManager=property"), object);
+    rig.api
+        .create(&format!("{collection}?fieldManager=property"), object);
     let change = json!({"metadata": {"annotations": {"changed": "yes"}}});
-    rig.api.patch(&format!("{collection}/{name}?fieldManager=property"), &change);
+    rig.api.patch(
+        &format!("{collection}/{name}?fieldManager=property"),
+        &change,
+    );
     // The field manager tells these two requests from those of controllers.
-    let ours = |review: &Value| review["name"] == name && review["options"]["fieldManager"] == "property";
-    let requests = rig.requests().into_iter().filter(|request| ours(&request.review["request"]));
-    requests.map(|request| request.path[1..].to_owned()).collect()
+    let ours =
+        |review: &Value| review["name"] == name && review["options"]["fieldManager"] == "property";
+    let requests = rig
+        .requests()
+        .into_iter()
+        .filter(|request| ours(&request.review["request"]));
+    requests
+        .map(|request| request.path[1..].to_owned())
+        .collect()
 }
 
 #[test]
 fn the_gate_lists_the_webhooks_that_the_api_server_calls() {
     let mut rig = Rig::new("matching");
     rig.pod().service();
-    rig.own(CRDS, &rig.crd_object(&json!({"type": "string"}), &["v1", "v2"]));
+    rig.own(
+        CRDS,
+        &rig.crd_object(&json!({"type": "string"}), &["v1", "v2"]),
+    );
     for version in ["v1", "v2"] {
         let widgets = rig.path(&format!("{}/{version}", rig.group), "widgets");
-        eventually("widgets are served", || rig.api.send("GET", &widgets, None).ok());
+        eventually("widgets are served", || {
+            rig.api.send("GET", &widgets, None).ok()
+        });
     }
     for (index, labels) in generate(0, NAMESPACES, labels()).into_iter().enumerate() {
-        rig.namespace(&format!("{}-{index}", rig.name), labels.with(json!({"case": rig.name})));
+        rig.namespace(
+            &format!("{}-{index}", rig.name),
+            labels.with(json!({"case": rig.name})),
+        );
     }
     let (mut calls, mut disagreements) = (0, Vec::new());
     for round in 0..ROUNDS {
         let entry = |(index, webhook): (usize, Value)| {
-            let entry = rig.entry(&format!("r{round}-{index}")).with(json!({"namespaceSelector": null}));
+            let entry = rig
+                .entry(&format!("r{round}-{index}"))
+                .with(json!({"namespaceSelector": null}));
             let path = format!("/{}", entry["name"].as_str().unwrap());
-            entry.with(webhook).with(at_path(&path)).with(json!({"timeoutSeconds": 30}))
+            entry
+                .with(webhook)
+                .with(at_path(&path))
+                .with(json!({"timeoutSeconds": 30}))
         };
-        let mut entries: Vec<_> =
-            generate(100 + round, WEBHOOKS, any_webhook(&rig)).into_iter().enumerate().map(entry).collect();
+        let mut entries: Vec<_> = generate(100 + round, WEBHOOKS, any_webhook(&rig))
+            .into_iter()
+            .enumerate()
+            .map(entry)
+            .collect();
         // This one shows when the round's configuration is in force.
         let marker = format!("/round-{round}");
         entries.push(rig.entry("marker").with(at_path(&marker)));
@@ -131,28 +192,65 @@ fn the_gate_lists_the_webhooks_that_the_api_server_calls() {
             rig.ask().ok() && rig.requests().iter().any(|request| request.path == marker)
         });
 
-        for (index, (namespace, labels)) in generate(200 + round, OBJECTS, (0..NAMESPACES, labels())).iter().enumerate()
+        for (index, (namespace, labels)) in
+            generate(200 + round, OBJECTS, (0..NAMESPACES, labels()))
+                .iter()
+                .enumerate()
         {
             let name = format!("{}-object-{round}-{index}", rig.name);
             let (collection, object) = object(&rig, index, &name, *namespace, labels.clone());
-            let finished = rig.gate(&["check", "-f", "-"]).stdin(object.to_string()).run();
-            let listed = finished.webhooks().iter().filter(|entry| entry["kind"] == "validating");
-            let listed: BTreeSet<_> = listed.map(|entry| entry["name"].as_str().unwrap().to_owned()).collect();
+            let finished = rig
+                .gate(&["check", "-f", "-"])
+                .stdin(object.to_string())
+                .run();
+            let listed = finished
+                .webhooks()
+                .iter()
+                .filter(|entry| entry["kind"] == "validating");
+            let listed: BTreeSet<_> = listed
+                .map(|entry| entry["name"].as_str().unwrap().to_owned())
+                .collect();
             assert!(!finished.report.is_null(), "{finished}");
-            rig.traffic.lock().unwrap().requests.retain(|request| request.review["request"]["dryRun"] != true);
+            rig.traffic
+                .lock()
+                .unwrap()
+                .requests
+                .retain(|request| request.review["request"]["dryRun"] != true);
             let called = called(&rig, &collection, &object);
             calls += called.len();
             for name in listed.symmetric_difference(&called) {
-                let entry = entries.iter().find(|entry| entry["name"] == **name).cloned().unwrap_or_default();
-                let what = if called.contains(name) { "called but not listed" } else { "listed but not called" };
+                let entry = entries
+                    .iter()
+                    .find(|entry| entry["name"] == **name)
+                    .cloned()
+                    .unwrap_or_default();
+                let what = if called.contains(name) {
+                    "called but not listed"
+                } else {
+                    "listed but not called"
+                };
                 let entry = entry.with(json!({"clientConfig": null}));
-                disagreements.push(format!("{what}: {entry}\n  for {} in {collection}", object["metadata"]));
+                disagreements.push(format!(
+                    "{what}: {entry}\n  for {} in {collection}",
+                    object["metadata"]
+                ));
             }
         }
     }
     let pairs = ROUNDS as usize * WEBHOOKS * OBJECTS;
-    println!("matching: {pairs} pairs of webhook and object, {calls} called, {} disagreements", disagreements.len());
+    println!(
+        "matching: {pairs} pairs of webhook and object, {calls} called, {} disagreements",
+        disagreements.len()
+    );
     disagreements.truncate(5);
-    assert!(disagreements.is_empty(), "seed {}:\n{}", seed(), disagreements.join("\n"));
-    assert!((pairs / 20..pairs / 2).contains(&calls), "the generated cases are too one-sided to test much");
+    assert!(
+        disagreements.is_empty(),
+        "seed {}:\n{}",
+        seed(),
+        disagreements.join("\n")
+    );
+    assert!(
+        (pairs / 20..pairs / 2).contains(&calls),
+        "the generated cases are too one-sided to test much"
+    );
 }

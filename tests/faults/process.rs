@@ -13,12 +13,19 @@ use crate::support::*;
 /// Runs a gate to its deadline with this as standard output and standard error. Returns its status and last words.
 fn run_into(rig: &Rig, name: &str, sink: impl Fn() -> Stdio) -> (Option<i32>, String) {
     let log = rig.file(name, "");
-    let mut command = rig.wait().until_deadline().args(&["--termination-log", &log]).command();
+    let mut command = rig
+        .wait()
+        .until_deadline()
+        .args(&["--termination-log", &log])
+        .command();
     let started = Instant::now();
     let mut gate = Process(command.stdout(sink()).stderr(sink()).spawn().unwrap());
     eventually("the gate ends", || gate.0.try_wait().unwrap().is_some());
     assert_exit_on_time(started.elapsed());
-    (gate.0.wait().unwrap().code(), fs::read_to_string(log).unwrap())
+    (
+        gate.0.wait().unwrap().code(),
+        fs::read_to_string(log).unwrap(),
+    )
 }
 
 #[test]
@@ -28,12 +35,18 @@ fn the_verdict_stands_when_nobody_takes_the_output() {
     let (_unread, full) = io::pipe().unwrap();
     let mut filler = full.try_clone().unwrap();
     thread::spawn(move || filler.write_all(&vec![0; 4 << 20]));
-    let cases = ["broken-pipe", "full-pipe", "full-disk"].map(|name| [(name, true), (name, false)]).concat();
+    let cases = ["broken-pipe", "full-pipe", "full-disk"]
+        .map(|name| [(name, true), (name, false)])
+        .concat();
     in_parallel(cases.len(), &cases, |&(name, works)| {
         let sink = || match name {
             "broken-pipe" => broken.try_clone().unwrap().into(),
             "full-pipe" => full.try_clone().unwrap().into(),
-            _ => File::options().write(true).open("/dev/full").unwrap().into(),
+            _ => File::options()
+                .write(true)
+                .open("/dev/full")
+                .unwrap()
+                .into(),
         };
         let (status, words) = run_into(if works { &good } else { &bad }, name, sink);
         assert_eq!(status, Some(i32::from(!works)), "{name}: {words}");
@@ -56,7 +69,8 @@ fn the_verdict_stands_when_standard_output_is_closed() {
 fn a_signal_at_each_stage_ends_the_gate_with_the_last_cause() {
     let interrupt = |rig: &Rig, cause: &str| {
         // With no deadline, only the signal can end it.
-        let gates = [("TERM", 143), ("INT", 130)].map(|signal| (signal, rig.wait().args(&["--timeout", "0"]).spawn()));
+        let gates = [("TERM", 143), ("INT", 130)]
+            .map(|signal| (signal, rig.wait().args(&["--timeout", "0"]).spawn()));
         for ((signal, status), mut gate) in gates {
             gate.shut_on(cause).signal(signal);
             gate.finish().assert_exit(status).assert_reports(cause);
@@ -66,7 +80,10 @@ fn a_signal_at_each_stage_ends_the_gate_with_the_last_cause() {
     interrupt(&rig, "not-registered");
     interrupt(rig.hook(json!({"timeoutSeconds": 30})), "service-missing");
     interrupt(rig.silent_pod(true).service(), "connection-refused");
-    interrupt(rig.listen(0, serve().answer(|_| Reply::Silence)), "slow-response");
+    interrupt(
+        rig.listen(0, serve().answer(|_| Reply::Silence)),
+        "slow-response",
+    );
     interrupt(rig.listen(0, serve()).firewall(), "api-server-blocked");
 }
 
@@ -74,9 +91,15 @@ fn a_signal_at_each_stage_ends_the_gate_with_the_last_cause() {
 fn sigterm_ends_a_gate_whose_requests_hang() {
     let rig = working("signal-hung");
     let relay = Relay::start(&rig.api, Mode::HangProbes);
-    let mut gate = rig.wait().via(&relay.url, rig.admin()).args(&["--timeout", "0"]).spawn();
+    let mut gate = rig
+        .wait()
+        .via(&relay.url, rig.admin())
+        .args(&["--timeout", "0"])
+        .spawn();
     gate.shut_on("cluster-unreachable").signal("TERM");
-    gate.finish().assert_exit(143).assert_reports("cluster-unreachable");
+    gate.finish()
+        .assert_exit(143)
+        .assert_reports("cluster-unreachable");
 }
 
 #[test]
@@ -88,8 +111,14 @@ fn sigterm_while_it_starts_never_opens_or_crashes_the_gate() {
         gate.signal("TERM");
         let finished = gate.finish();
         // Before `main` the signal itself kills it, which a shell reports as 143 too.
-        assert!(finished.code == Some(143) || (finished.code.is_none() && finished.stderr.is_empty()), "{finished}");
-        assert!(finished.stdout.is_empty() || finished.report["ready"] == false, "{finished}");
+        assert!(
+            finished.code == Some(143) || (finished.code.is_none() && finished.stderr.is_empty()),
+            "{finished}"
+        );
+        assert!(
+            finished.stdout.is_empty() || finished.report["ready"] == false,
+            "{finished}"
+        );
         if finished.stderr.contains("pods-not-ready") {
             finished.assert_reports("pods-not-ready");
         }

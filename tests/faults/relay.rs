@@ -46,13 +46,26 @@ pub struct Relay {
 impl Relay {
     pub fn start(api: &Api, mode: Mode) -> Self {
         let read = |name: &str| fs::read_to_string(lab_dir().join(name)).unwrap();
-        let cert = Cert { name: "relay".into(), pem: read("api.crt"), key: read("api.key"), chain: String::new() };
-        let state = Arc::new(State { upstream: address_of(api), mode: Mutex::new(mode), faults: AtomicUsize::new(0) });
+        let cert = Cert {
+            name: "relay".into(),
+            pem: read("api.crt"),
+            key: read("api.key"),
+            chain: String::new(),
+        };
+        let state = Arc::new(State {
+            upstream: address_of(api),
+            mode: Mutex::new(mode),
+            faults: AtomicUsize::new(0),
+        });
         let shared = state.clone();
         let handle = move |request: &Request| handle(&shared, request.clone());
         let serve = serve().cert(cert).answer(handle.clone()).get(handle);
         let server = Server::start("127.0.0.1:0".parse().unwrap(), serve, Arc::default());
-        Self { url: format!("https://{}", server.address), state, _server: server }
+        Self {
+            url: format!("https://{}", server.address),
+            state,
+            _server: server,
+        }
     }
 
     pub fn set(&self, mode: Mode) {
@@ -67,7 +80,8 @@ impl Relay {
 
 fn handle(state: &Arc<State>, mut request: Request) -> Reply {
     let mode = *state.mode.lock().unwrap();
-    let is_probe = request.method != "GET" || request.path.contains("/proxy") || request.path == "/version";
+    let is_probe =
+        request.method != "GET" || request.path.contains("/proxy") || request.path == "/version";
     let is_watch = request.query.contains("watch=true");
     let fault = match mode {
         Mode::RefuseWatches if is_watch => Reply::json(&json!({})).status(501),
@@ -76,8 +90,14 @@ fn handle(state: &Arc<State>, mut request: Request) -> Reply {
         Mode::HangProbes if is_probe => Reply::Silence,
         _ => {
             if mode == Mode::Expire && is_watch {
-                let kept = request.query.split('&').filter(|pair| !pair.starts_with("resourceVersion="));
-                request.query = kept.chain(["resourceVersion=2"]).collect::<Vec<_>>().join("&");
+                let kept = request
+                    .query
+                    .split('&')
+                    .filter(|pair| !pair.starts_with("resourceVersion="));
+                request.query = kept
+                    .chain(["resourceVersion=2"])
+                    .collect::<Vec<_>>()
+                    .join("&");
             }
             let state = state.clone();
             return Reply::raw(move |link| forward(&state, &request, link));
@@ -95,22 +115,57 @@ fn throttled() -> Reply {
 
 fn forward(state: &State, request: &Request, link: &mut dyn Link) -> io::Result<()> {
     let socket = TcpStream::connect(state.upstream)?;
-    let cut = *state.mode.lock().unwrap() == Mode::CutWatches && request.query.contains("watch=true");
-    let count = if cut { state.faults.fetch_add(1, Ordering::Relaxed) } else { 0 };
-    let silence = if cut { Duration::from_millis(1100 + count as u64 * 137 % 900) } else { PATIENCE * 2 };
+    let cut =
+        *state.mode.lock().unwrap() == Mode::CutWatches && request.query.contains("watch=true");
+    let count = if cut {
+        state.faults.fetch_add(1, Ordering::Relaxed)
+    } else {
+        0
+    };
+    let silence = if cut {
+        Duration::from_millis(1100 + count as u64 * 137 % 900)
+    } else {
+        PATIENCE * 2
+    };
     socket.set_read_timeout(Some(silence))?;
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(lab_dir().join("ca.crt")).unwrap()).unwrap();
-    let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let config = config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
-    let tls = ClientConnection::new(Arc::new(config.with_no_client_auth()), socket.peer_addr()?.ip().into());
+    roots
+        .add(CertificateDer::from_pem_file(lab_dir().join("ca.crt")).unwrap())
+        .unwrap();
+    let config = ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
+    let config = config
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots);
+    let tls = ClientConnection::new(
+        Arc::new(config.with_no_client_auth()),
+        socket.peer_addr()?.ip().into(),
+    );
     let mut upstream = StreamOwned::new(tls.unwrap(), socket);
 
-    let Request { method, path, query, headers, review, .. } = request;
-    let body = if review.is_null() { String::new() } else { review.to_string() };
+    let Request {
+        method,
+        path,
+        query,
+        headers,
+        review,
+        ..
+    } = request;
+    let body = if review.is_null() {
+        String::new()
+    } else {
+        review.to_string()
+    };
     let headers = headers.iter().filter(|(name, _)| name != "content-length");
-    let headers: String = headers.map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    let head = format!("{method} {path}?{query} HTTP/1.1\r\nconnection: close\r\ncontent-length: {}", body.len());
+    let headers: String = headers
+        .map(|(name, value)| format!("{name}: {value}\r\n"))
+        .collect();
+    let head = format!(
+        "{method} {path}?{query} HTTP/1.1\r\nconnection: close\r\ncontent-length: {}",
+        body.len()
+    );
     upstream.write_all(format!("{head}\r\n{headers}\r\n{body}").as_bytes())?;
     let mut buffer = [0; 16 << 10];
     while let length @ 1.. = upstream.read(&mut buffer)? {

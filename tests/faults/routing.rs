@@ -10,13 +10,24 @@ use crate::support::*;
 #[test]
 fn a_second_api_server_that_dials_cluster_ips() {
     let server = ApiServer::start(&["--enable-aggregator-routing=false"]);
-    in_parallel(3, &[both_routing_modes, external_name, behind_one_address], |case| case(&server));
+    in_parallel(
+        3,
+        &[both_routing_modes, external_name, behind_one_address],
+        |case| case(&server),
+    );
 }
 
 /// There is no kube-proxy, so a server on the ClusterIP stands in for it.
 fn cluster_ip(rig: &Rig) -> SocketAddr {
     let service = rig.api.get(&rig.core("services/webhook"));
-    SocketAddr::new(service["spec"]["clusterIP"].as_str().unwrap().parse().unwrap(), rig.service_port)
+    SocketAddr::new(
+        service["spec"]["clusterIP"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap(),
+        rig.service_port,
+    )
 }
 
 fn both_routing_modes(by_cluster_ip: &ApiServer) {
@@ -25,7 +36,9 @@ fn both_routing_modes(by_cluster_ip: &ApiServer) {
     rig.wait().run().assert_proof("called");
     let mut gate = wait();
     gate.shut_on("api-server-error").signal("TERM");
-    gate.finish().assert_reports("api-server-error").assert_says("kube-proxy");
+    gate.finish()
+        .assert_reports("api-server-error")
+        .assert_says("kube-proxy");
 
     let mut gate = wait();
     gate.shut_on("api-server-error");
@@ -39,21 +52,36 @@ fn external_name(by_cluster_ip: &ApiServer) {
     // An address is a valid name, and needs no DNS.
     let spec = json!({"type": "ExternalName", "externalName": rig.ipv4(0), "selector": null});
     rig.pod().service_with(spec).hook(json!({}));
-    rig.wait().via(&by_cluster_ip.api.url, rig.admin()).run().assert_proof("called");
-    rig.check().account(&rig.reader(&[])).run().assert_exit(3).assert_reports("unproven").assert_says("ExternalName");
+    rig.wait()
+        .via(&by_cluster_ip.api.url, rig.admin())
+        .run()
+        .assert_proof("called");
+    rig.check()
+        .account(&rig.reader(&[]))
+        .run()
+        .assert_exit(3)
+        .assert_reports("unproven")
+        .assert_says("ExternalName");
 
     // An API server that dials endpoints cannot call it.
     rig.until_refused("ExternalName");
     rig.check().run().assert_cause("api-server-error");
-    assert!(rig.requests().iter().all(Request::is_from_api_server), "the gate dialled an ExternalName");
+    assert!(
+        rig.requests().iter().all(Request::is_from_api_server),
+        "the gate dialled an ExternalName"
+    );
 }
 
 /// How often the gate opens by luck under random balancing is measured in tests/soak.
 fn behind_one_address(second: &ApiServer) {
     let mut rig = Rig::new("balanced");
-    rig.pod().service().hook(json!({"timeoutSeconds": 2})).until_called();
+    rig.pod()
+        .service()
+        .hook(json!({"timeoutSeconds": 2}))
+        .until_called();
     let _kube_proxy = rig.server(cluster_ip(&rig), serve());
-    let cut = [cluster_ip(&rig), rig.pods[0].address].map(|address| Fault::cut(&[second.network], address));
+    let cut = [cluster_ip(&rig), rig.pods[0].address]
+        .map(|address| Fault::cut(&[second.network], address));
     let first = address_of(&rig.api);
     let balancer = Balancer::start(vec![first, second.address]);
     rig.wait()

@@ -11,6 +11,11 @@ pub fn seed() -> u64 {
 /// `count` values. Each `stream` has its own.
 pub fn generate<S: Strategy>(stream: u64, count: usize, strategy: S) -> Vec<S::Value> {
     let key = [seed(), stream, 0, 0].map(u64::to_le_bytes).concat();
-    let mut runner = TestRunner::new_with_rng(Config::default(), TestRng::from_seed(RngAlgorithm::ChaCha, &key));
-    (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
+    let mut runner = TestRunner::new_with_rng(
+        Config::default(),
+        TestRng::from_seed(RngAlgorithm::ChaCha, &key),
+    );
+    (0..count)
+        .map(|_| strategy.new_tree(&mut runner).unwrap().current())
+        .collect()
 }

@@ -38,10 +38,18 @@ pub trait OnTime {
 impl OnTime for Finished {
     #[track_caller]
     fn assert_on_time(&self) -> &Self {
-        let Some(seconds) = self.report["elapsedSeconds"].as_f64() else { panic!("no report: {self}") };
+        let Some(seconds) = self.report["elapsedSeconds"].as_f64() else {
+            panic!("no report: {self}")
+        };
         let reported = Duration::from_secs_f64(seconds);
-        assert!((DEADLINE..=DEADLINE + OVERRUN).contains(&reported), "it missed its deadline: {self}");
-        println!("overrun by the report: {:.3} s", (reported - DEADLINE).as_secs_f64());
+        assert!(
+            (DEADLINE..=DEADLINE + OVERRUN).contains(&reported),
+            "it missed its deadline: {self}"
+        );
+        println!(
+            "overrun by the report: {:.3} s",
+            (reported - DEADLINE).as_secs_f64()
+        );
         assert_exit_on_time(self.elapsed);
         self
     }
@@ -49,14 +57,23 @@ impl OnTime for Finished {
 
 #[track_caller]
 pub fn assert_exit_on_time(elapsed: Duration) {
-    println!("overrun by the exit: {:.3} s", elapsed.saturating_sub(DEADLINE).as_secs_f64());
-    assert!(elapsed <= DEADLINE + OVERRUN + LOADING, "the process lived for {elapsed:?}");
+    println!(
+        "overrun by the exit: {:.3} s",
+        elapsed.saturating_sub(DEADLINE).as_secs_f64()
+    );
+    assert!(
+        elapsed <= DEADLINE + OVERRUN + LOADING,
+        "the process lived for {elapsed:?}"
+    );
 }
 
 /// A rig that lacks only `set_ready(0, true)`.
 pub fn unready(name: &str) -> Rig {
     let mut rig = Rig::new(name);
-    rig.silent_pod(false).listen(0, serve()).service().hook(json!({}));
+    rig.silent_pod(false)
+        .listen(0, serve())
+        .service()
+        .hook(json!({}));
     rig
 }
 
@@ -64,8 +81,14 @@ pub fn unready(name: &str) -> Rig {
 pub fn wrapped(wrapper: &[&str], gate: Gate<'_>) -> Running {
     let gate = gate.command();
     let mut command = Command::new(wrapper[0]);
-    command.args(&wrapper[1..]).arg(gate.get_program()).args(gate.get_args());
-    command.env_clear().envs(gate.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command
+        .args(&wrapper[1..])
+        .arg(gate.get_program())
+        .args(gate.get_args());
+    command.env_clear().envs(
+        gate.get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
     Running::start(command, Vec::new())
 }
 

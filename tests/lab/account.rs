@@ -49,17 +49,27 @@ pub fn reads_and(more: &[Value]) -> Vec<Value> {
         ("discovery.k8s.io", "endpointslices"),
         ("apps", "deployments replicasets statefulsets daemonsets"),
         ("networking.k8s.io", "networkpolicies"),
-        ("admissionregistration.k8s.io", "validatingwebhookconfigurations mutatingwebhookconfigurations"),
+        (
+            "admissionregistration.k8s.io",
+            "validatingwebhookconfigurations mutatingwebhookconfigurations",
+        ),
         ("apiextensions.k8s.io", "customresourcedefinitions"),
         ("apiregistration.k8s.io", "apiservices"),
     ];
-    reads.iter().map(|(group, resources)| may("get list watch", group, resources)).chain(more.to_vec()).collect()
+    reads
+        .iter()
+        .map(|(group, resources)| may("get list watch", group, resources))
+        .chain(more.to_vec())
+        .collect()
 }
 
 impl Rig {
     /// The account that gates run as by default. It may do anything, so only the gate's own restraint is tested.
     pub fn admin(&self) -> &Account {
-        let everything = [may("*", "*", "*"), json!({"verbs": ["*"], "nonResourceURLs": ["*"]})];
+        let everything = [
+            may("*", "*", "*"),
+            json!({"verbs": ["*"], "nonResourceURLs": ["*"]}),
+        ];
         self.admin.get_or_init(|| self.account(&everything))
     }
 
@@ -71,13 +81,24 @@ impl Rig {
     /// A new account with these rules, cluster-wide.
     pub fn account(&self, rules: &[Value]) -> Account {
         let name = format!("gate-{}", unique_number("account"));
-        self.api.create(&self.core("serviceaccounts"), &json!({"metadata": {"name": name}}));
+        self.api.create(
+            &self.core("serviceaccounts"),
+            &json!({"metadata": {"name": name}}),
+        );
         let request = json!({"spec": {"expirationSeconds": 86_400}});
-        let token = self.api.create(&self.core(&format!("serviceaccounts/{name}/token")), &request);
+        let token = self.api.create(
+            &self.core(&format!("serviceaccounts/{name}/token")),
+            &request,
+        );
         let token = token["status"]["token"].as_str().unwrap().to_owned();
         let user = format!("system:serviceaccount:{}:{name}", self.name);
-        let account =
-            Account { name, user, kubeconfig: kubeconfig(&self.api.url, &token), token, audit_marks: audit::marks() };
+        let account = Account {
+            name,
+            user,
+            kubeconfig: kubeconfig(&self.api.url, &token),
+            token,
+            audit_marks: audit::marks(),
+        };
         self.grant(&account, rules);
         self.accounts.lock().unwrap().push(account.clone());
         account
@@ -88,14 +109,26 @@ impl Rig {
         let name = format!("grant-{}", unique_number("grant"));
         // A made-up URL that only this role allows shows when the authorizer has seen it.
         let marker = format!("/{name}");
-        let rules = [rules, &[json!({"verbs": ["get"], "nonResourceURLs": [marker]})]].concat();
-        self.api.create(&format!("{RBAC}/clusterroles"), &json!({"metadata": {"name": name}, "rules": rules}));
+        let rules = [
+            rules,
+            &[json!({"verbs": ["get"], "nonResourceURLs": [marker]})],
+        ]
+        .concat();
+        self.api.create(
+            &format!("{RBAC}/clusterroles"),
+            &json!({"metadata": {"name": name}, "rules": rules}),
+        );
         let binding = json!({"metadata": {"name": name}, "roleRef": {"kind": "ClusterRole", "name": name},
             "subjects": [{"kind": "ServiceAccount", "name": account.name, "namespace": self.name}]});
-        self.api.create(&format!("{RBAC}/clusterrolebindings"), &binding);
+        self.api
+            .create(&format!("{RBAC}/clusterrolebindings"), &binding);
         let review = json!({"spec": {"user": account.user, "nonResourceAttributes": {"verb": "get", "path": marker}}});
         eventually("the role is in force", || {
-            self.api.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)["status"]["allowed"] == true
+            self.api.create(
+                "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+                &review,
+            )["status"]["allowed"]
+                == true
         });
     }
 }

@@ -23,7 +23,9 @@ pub struct AuditEvent {
 
 impl AuditEvent {
     pub fn is_dry_run(&self) -> bool {
-        self.uri.split(['?', '&']).any(|parameter| parameter == "dryRun=All")
+        self.uri
+            .split(['?', '&'])
+            .any(|parameter| parameter == "dryRun=All")
     }
 
     /// Not a real write, not a DELETE of any kind, and nothing to do with Secrets.
@@ -37,9 +39,12 @@ impl AuditEvent {
 }
 
 pub(super) fn marks() -> Marks {
-    let files = fs::read_dir(lab_dir().join("log")).unwrap().map(Result::unwrap);
+    let files = fs::read_dir(lab_dir().join("log"))
+        .unwrap()
+        .map(Result::unwrap);
     let logs = files.filter(|file| file.file_name().to_string_lossy().starts_with("audit-"));
-    logs.map(|log| (log.path(), log.metadata().unwrap().len())).collect()
+    logs.map(|log| (log.path(), log.metadata().unwrap().len()))
+        .collect()
 }
 
 pub(super) fn events(user: &str, since: &Marks) -> Vec<AuditEvent> {
@@ -47,14 +52,34 @@ pub(super) fn events(user: &str, since: &Marks) -> Vec<AuditEvent> {
     let mut events = Vec::new();
     for path in marks().into_keys() {
         let mut log = File::open(&path).unwrap();
-        log.seek(SeekFrom::Start(since.get(&path).copied().unwrap_or(0))).unwrap();
-        let lines = BufReader::new(log).lines().map(Result::unwrap).filter(|line| line.contains(&quoted));
+        log.seek(SeekFrom::Start(since.get(&path).copied().unwrap_or(0)))
+            .unwrap();
+        let lines = BufReader::new(log)
+            .lines()
+            .map(Result::unwrap)
+            .filter(|line| line.contains(&quoted));
         // A line that does not parse is one that is still being written.
-        events.extend(lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok()).map(|event| {
-            let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
-            let (resource, subresource) = (text("/objectRef/resource"), text("/objectRef/subresource"));
-            AuditEvent { verb: text("/verb"), uri: text("/requestURI"), resource, subresource }
-        }));
+        events.extend(
+            lines
+                .filter_map(|line| serde_json::from_str::<Value>(&line).ok())
+                .map(|event| {
+                    let text = |pointer| {
+                        event
+                            .pointer(pointer)
+                            .and_then(Value::as_str)
+                            .unwrap_or_default()
+                            .to_owned()
+                    };
+                    let (resource, subresource) =
+                        (text("/objectRef/resource"), text("/objectRef/subresource"));
+                    AuditEvent {
+                        verb: text("/verb"),
+                        uri: text("/requestURI"),
+                        resource,
+                        subresource,
+                    }
+                }),
+        );
     }
     events
 }

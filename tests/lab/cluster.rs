@@ -24,15 +24,30 @@ impl Drop for Process {
 impl Process {
     /// Sends a signal by name, such as `TERM` or `STOP`.
     pub fn signal(&self, name: &str) {
-        let status = Command::new("sh").args(["-c", &format!("kill -{name} {}", self.0.id())]).status().unwrap();
+        let status = Command::new("sh")
+            .args(["-c", &format!("kill -{name} {}", self.0.id())])
+            .status()
+            .unwrap();
         assert!(status.success(), "could not send {name}");
     }
 }
 
 fn lab_script(log: &str, arguments: &[String]) -> Process {
-    let log = File::options().create(true).append(true).open(lab_dir().join("log").join(log)).unwrap();
+    let log = File::options()
+        .create(true)
+        .append(true)
+        .open(lab_dir().join("log").join(log))
+        .unwrap();
     let mut command = Command::new(std::env::var_os("LAB_SCRIPT").unwrap());
-    Process(command.args(arguments).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
+    Process(
+        command
+            .args(arguments)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn()
+            .unwrap(),
+    )
 }
 
 /// Writes a kubeconfig for a server that presents the lab's certificate, which is also good for `NODE` and 127.0.0.1.
@@ -66,11 +81,20 @@ impl ApiServer {
     pub fn start_on(network: u8, flags: &[&str]) -> Self {
         let port = 7000 + unique_number("apiserver");
         let address = format!("10.200.{network}.1:{port}").parse().unwrap();
-        let mut arguments = vec!["--apiserver".to_owned(), network.to_string(), port.to_string()];
+        let mut arguments = vec![
+            "--apiserver".to_owned(),
+            network.to_string(),
+            port.to_string(),
+        ];
         arguments.push("--endpoint-reconciler-type=none".to_owned());
         arguments.extend(flags.iter().map(ToString::to_string));
-        let mut server =
-            Self { api: Api::new(&format!("https://{address}")), address, network, arguments, process: None };
+        let mut server = Self {
+            api: Api::new(&format!("https://{address}")),
+            address,
+            network,
+            arguments,
+            process: None,
+        };
         server.restart();
         server
     }
@@ -87,7 +111,11 @@ impl ApiServer {
         let process = self.process.insert(lab_script(&log, &self.arguments));
         let log = || fs::read_to_string(lab_dir().join("log").join(&log)).unwrap();
         let ready = within(Duration::from_secs(180), || {
-            assert!(process.0.try_wait().unwrap().is_none(), "kube-apiserver ended:\n{}", log());
+            assert!(
+                process.0.try_wait().unwrap().is_none(),
+                "kube-apiserver ended:\n{}",
+                log()
+            );
             std::thread::sleep(Duration::from_millis(200));
             self.api.send("GET", "/readyz", None).ok()
         });
@@ -111,22 +139,44 @@ pub struct Cluster {
 impl Cluster {
     pub fn shared() -> Self {
         static API: LazyLock<Api> = LazyLock::new(|| Api::new("https://10.200.0.1:6443"));
-        Self { api: API.clone(), etcd_prefix: "/registry".into(), processes: None }
+        Self {
+            api: API.clone(),
+            etcd_prefix: "/registry".into(),
+            processes: None,
+        }
     }
 
     /// An empty cluster, for a test that looks at every webhook or whose webhooks would catch other tests' requests.
     /// Its API server is on network 0. It ends with its last clone.
     pub fn private(flags: &[&str]) -> Self {
         let etcd_prefix = format!("/private-{}", unique_number("cluster"));
-        let server = ApiServer::start_on(0, &[&[&*format!("--etcd-prefix={etcd_prefix}")], flags].concat());
+        let server = ApiServer::start_on(
+            0,
+            &[&[&*format!("--etcd-prefix={etcd_prefix}")], flags].concat(),
+        );
         let api = server.api.clone();
         api.create("/api/v1/nodes", &json!({"metadata": {"name": "node"}}));
-        let arguments = ["--controllers".to_owned(), kubeconfig(&api.url, &admin_token()).display().to_string()];
-        let controllers = lab_script(&format!("kube-controller-manager-{}", server.address.port()), &arguments);
+        let arguments = [
+            "--controllers".to_owned(),
+            kubeconfig(&api.url, &admin_token()).display().to_string(),
+        ];
+        let controllers = lab_script(
+            &format!("kube-controller-manager-{}", server.address.port()),
+            &arguments,
+        );
         eventually("the controllers start", || {
-            api.send("GET", "/api/v1/namespaces/default/serviceaccounts/default", None).ok()
+            api.send(
+                "GET",
+                "/api/v1/namespaces/default/serviceaccounts/default",
+                None,
+            )
+            .ok()
         });
-        Self { api, etcd_prefix, processes: Some(Arc::new((controllers, server))) }
+        Self {
+            api,
+            etcd_prefix,
+            processes: Some(Arc::new((controllers, server))),
+        }
     }
 
     /// Another API server of this cluster, on network 1.
@@ -136,12 +186,22 @@ impl Cluster {
 
     /// The same cluster through another of its API servers.
     pub fn through(&self, server: &ApiServer) -> Self {
-        Self { api: server.api.clone(), ..self.clone() }
+        Self {
+            api: server.api.clone(),
+            ..self.clone()
+        }
     }
 
     /// 34 for Kubernetes 1.34.
     pub fn minor_version(&self) -> u32 {
         let version = self.api.get("/version");
-        version["gitVersion"].as_str().unwrap().split('.').nth(1).unwrap().parse().unwrap()
+        version["gitVersion"]
+            .as_str()
+            .unwrap()
+            .split('.')
+            .nth(1)
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 }

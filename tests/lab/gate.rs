@@ -48,17 +48,33 @@ impl Rig {
         if arguments.first() == Some(&"wait") {
             defaults.push(["--timeout", &patience]);
         }
-        let defaults = defaults.iter().map(|pair| pair.map(str::to_owned)).collect();
+        let defaults = defaults
+            .iter()
+            .map(|pair| pair.map(str::to_owned))
+            .collect();
         let mut command = Command::new(binary());
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
-        Gate { rig: self, arguments: Vec::new(), defaults, command, input: Vec::new() }.args(arguments)
+        command
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap());
+        Gate {
+            rig: self,
+            arguments: Vec::new(),
+            defaults,
+            command,
+            input: Vec::new(),
+        }
+        .args(arguments)
     }
 }
 
 impl Gate<'_> {
     /// A flag given here replaces the default for it.
     pub fn args(mut self, arguments: &[impl AsRef<str>]) -> Self {
-        self.arguments.extend(arguments.iter().map(|argument| argument.as_ref().to_owned()));
+        self.arguments.extend(
+            arguments
+                .iter()
+                .map(|argument| argument.as_ref().to_owned()),
+        );
         self
     }
 
@@ -78,16 +94,28 @@ impl Gate<'_> {
     }
 
     pub fn stdin(self, input: impl Into<Vec<u8>>) -> Self {
-        Self { input: input.into(), ..self }
+        Self {
+            input: input.into(),
+            ..self
+        }
     }
 
     /// The finished command, for a test that needs its own pipes or a wrapper.
     pub fn command(mut self) -> Command {
-        if !self.command.get_envs().any(|(name, _)| name == "KUBECONFIG") {
+        if !self
+            .command
+            .get_envs()
+            .any(|(name, _)| name == "KUBECONFIG")
+        {
             self.command.env("KUBECONFIG", &self.rig.admin().kubeconfig);
         }
         self.command.args(&self.arguments);
-        self.command.args(self.defaults.iter().filter(|[flag, _]| !self.arguments.contains(flag)).flatten());
+        self.command.args(
+            self.defaults
+                .iter()
+                .filter(|[flag, _]| !self.arguments.contains(flag))
+                .flatten(),
+        );
         self.command
     }
 
@@ -115,9 +143,16 @@ pub struct Running {
 impl Running {
     pub fn start(mut command: Command, input: Vec<u8>) -> Self {
         let started = Instant::now();
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let (mut stdin, mut stdout) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
-        let lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let lines = BufReader::new(child.stderr.take().unwrap())
+            .lines()
+            .map_while(Result::ok);
         let progress = Arc::<Mutex<Vec<String>>>::default();
         let sink = progress.clone();
         thread::spawn(move || stdin.write_all(&input));
@@ -127,7 +162,14 @@ impl Running {
             stdout.read_to_string(&mut text).unwrap();
             (text, Instant::now())
         });
-        Self { process: Process(child), started, stdout, stderr, progress, seen: 0 }
+        Self {
+            process: Process(child),
+            started,
+            stdout,
+            stderr,
+            progress,
+            seen: 0,
+        }
     }
 
     /// The lines on standard error so far.
@@ -142,10 +184,24 @@ impl Running {
     /// Waits for a progress line with these words, after the last one waited for, and asserts that the gate is still shut.
     #[track_caller]
     pub fn shut_on(&mut self, words: &str) -> &mut Self {
-        let find = |gate: &Self| gate.progress().iter().skip(gate.seen).position(|line| line.contains(words));
+        let find = |gate: &Self| {
+            gate.progress()
+                .iter()
+                .skip(gate.seen)
+                .position(|line| line.contains(words))
+        };
         within(PATIENCE, || find(self).is_some() || !self.is_running());
-        assert!(self.is_running(), "the gate ended, not shut on {words}:\n{}", self.progress().join("\n"));
-        let Some(index) = find(self) else { panic!("the gate never said {words}:\n{}", self.progress().join("\n")) };
+        assert!(
+            self.is_running(),
+            "the gate ended, not shut on {words}:\n{}",
+            self.progress().join("\n")
+        );
+        let Some(index) = find(self) else {
+            panic!(
+                "the gate never said {words}:\n{}",
+                self.progress().join("\n")
+            )
+        };
         self.seen += index + 1;
         self
     }
@@ -153,7 +209,11 @@ impl Running {
     /// Asserts that the gate does not end in this time.
     #[track_caller]
     pub fn stays_shut(&mut self, time: Duration) -> &mut Self {
-        assert!(!within(time, || !self.is_running()), "the gate ended:\n{}", self.progress().join("\n"));
+        assert!(
+            !within(time, || !self.is_running()),
+            "the gate ended:\n{}",
+            self.progress().join("\n")
+        );
         self
     }
 
@@ -173,7 +233,11 @@ impl Running {
     pub fn finish_within(mut self, limit: Duration) -> Finished {
         let start = Instant::now();
         while !self.stdout.is_finished() || self.is_running() {
-            assert!(start.elapsed() < limit, "the gate did not end:\n{}", self.progress().join("\n"));
+            assert!(
+                start.elapsed() < limit,
+                "the gate did not end:\n{}",
+                self.progress().join("\n")
+            );
             thread::sleep(Duration::from_millis(2));
         }
         let code = self.process.0.wait().unwrap().code();
@@ -181,7 +245,14 @@ impl Running {
         self.stderr.join().unwrap();
         let stderr = self.progress.lock().unwrap().join("\n");
         let report = serde_json::from_str(&stdout).unwrap_or(Value::Null);
-        Finished { code, stdout, stderr, report, ended, elapsed: ended - self.started }
+        Finished {
+            code,
+            stdout,
+            stderr,
+            report,
+            ended,
+            elapsed: ended - self.started,
+        }
     }
 }
 
@@ -198,21 +269,35 @@ pub struct Finished {
 
 impl fmt::Display for Finished {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let stdout = if self.report.is_null() { self.stdout.clone() } else { self.report.to_string() };
-        write!(f, "exit {:?} after {:.1?}\n{}\n{stdout}", self.code, self.elapsed, self.stderr)
+        let stdout = if self.report.is_null() {
+            self.stdout.clone()
+        } else {
+            self.report.to_string()
+        };
+        write!(
+            f,
+            "exit {:?} after {:.1?}\n{}\n{stdout}",
+            self.code, self.elapsed, self.stderr
+        )
     }
 }
 
 impl Finished {
     pub fn webhooks(&self) -> &[Value] {
-        self.report["webhooks"].as_array().map_or(&[], Vec::as_slice)
+        self.report["webhooks"]
+            .as_array()
+            .map_or(&[], Vec::as_slice)
     }
 
     /// The first entry whose name is `name`, or starts with `name.`.
     #[track_caller]
     pub fn webhook(&self, name: &str) -> &Value {
         let named = |found: &str| found == name || found.starts_with(&format!("{name}."));
-        let Some(entry) = self.webhooks().iter().find(|entry| entry["name"].as_str().is_some_and(named)) else {
+        let Some(entry) = self
+            .webhooks()
+            .iter()
+            .find(|entry| entry["name"].as_str().is_some_and(named))
+        else {
             panic!("no webhook {name}: {self}")
         };
         entry
@@ -220,7 +305,10 @@ impl Finished {
 
     /// One field of every entry that has it.
     pub fn each(&self, field: &str) -> Vec<&str> {
-        self.webhooks().iter().filter_map(|entry| entry[field].as_str()).collect()
+        self.webhooks()
+            .iter()
+            .filter_map(|entry| entry[field].as_str())
+            .collect()
     }
 
     #[track_caller]
@@ -232,8 +320,12 @@ impl Finished {
     #[track_caller]
     pub fn assert_ready(&self) -> &Self {
         self.assert_exit(0);
-        let all_ready = !self.webhooks().is_empty() && self.webhooks().iter().all(|entry| entry["ready"] == true);
-        assert!(self.report["ready"] == true && all_ready, "the report disagrees with the exit status: {self}");
+        let all_ready = !self.webhooks().is_empty()
+            && self.webhooks().iter().all(|entry| entry["ready"] == true);
+        assert!(
+            self.report["ready"] == true && all_ready,
+            "the report disagrees with the exit status: {self}"
+        );
         self
     }
 
@@ -241,7 +333,10 @@ impl Finished {
     #[track_caller]
     pub fn assert_proof(&self, proof: &str) -> &Self {
         self.assert_ready();
-        assert!(self.webhooks().iter().all(|entry| entry["proof"] == proof), "wanted proof {proof}: {self}");
+        assert!(
+            self.webhooks().iter().all(|entry| entry["proof"] == proof),
+            "wanted proof {proof}: {self}"
+        );
         self
     }
 
@@ -254,18 +349,34 @@ impl Finished {
     /// As `assert_cause`, whatever the exit status.
     #[track_caller]
     pub fn assert_reports(&self, cause: &str) -> &Self {
-        let explained =
-            |entry: &Value| ["message", "fix"].iter().all(|f| entry[f].as_str().is_some_and(|s| !s.is_empty()));
-        let found = self.webhooks().iter().any(|e| e["cause"] == cause && e["ready"] == false && explained(e));
-        assert!(found && self.report["ready"] == false, "wanted cause {cause}: {self}");
+        let explained = |entry: &Value| {
+            ["message", "fix"]
+                .iter()
+                .all(|f| entry[f].as_str().is_some_and(|s| !s.is_empty()))
+        };
+        let found = self
+            .webhooks()
+            .iter()
+            .any(|e| e["cause"] == cause && e["ready"] == false && explained(e));
+        assert!(
+            found && self.report["ready"] == false,
+            "wanted cause {cause}: {self}"
+        );
         self
     }
 
     /// A message, fix, hint or warning holds these words.
     #[track_caller]
     pub fn assert_says(&self, words: &str) -> &Self {
-        let fields = self.webhooks().iter().flat_map(|entry| ["message", "fix", "hint", "warnings"].map(|f| &entry[f]));
-        let mut texts = fields.flat_map(|field| field.as_array().map_or(std::slice::from_ref(field), Vec::as_slice));
+        let fields = self
+            .webhooks()
+            .iter()
+            .flat_map(|entry| ["message", "fix", "hint", "warnings"].map(|f| &entry[f]));
+        let mut texts = fields.flat_map(|field| {
+            field
+                .as_array()
+                .map_or(std::slice::from_ref(field), Vec::as_slice)
+        });
         assert!(
             texts.any(|text| text.as_str().is_some_and(|text| text.contains(words))),
             "wanted the words {words}: {self}"

@@ -30,19 +30,39 @@ impl Request {
             return Err(io::ErrorKind::InvalidData.into());
         };
         let headers = lines.map_while(|line| {
-            line.ok()?.split_once(':').map(|(name, value)| (name.to_lowercase(), value.trim().to_owned()))
+            line.ok()?
+                .split_once(':')
+                .map(|(name, value)| (name.to_lowercase(), value.trim().to_owned()))
         });
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let (method, path, query, headers) = (method.into(), path.into(), query.into(), headers.collect());
-        let mut request = Self { at: Instant::now(), peer, method, path, query, headers, review: Value::Null };
-        let mut body = vec![0; request.header("content-length").and_then(|length| length.parse().ok()).unwrap_or(0)];
+        let (method, path, query, headers) =
+            (method.into(), path.into(), query.into(), headers.collect());
+        let mut request = Self {
+            at: Instant::now(),
+            peer,
+            method,
+            path,
+            query,
+            headers,
+            review: Value::Null,
+        };
+        let mut body = vec![
+            0;
+            request
+                .header("content-length")
+                .and_then(|length| length.parse().ok())
+                .unwrap_or(0)
+        ];
         from.read_exact(&mut body)?;
         request.review = serde_json::from_slice(&body).unwrap_or(Value::Null);
         Ok(request)
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     /// Whether the API server itself made this call, rather than a gate, directly or through the Service proxy.
@@ -59,10 +79,22 @@ impl Request {
     pub fn answer(&self) -> Value {
         let request = &self.review["request"];
         let response = if self.review["kind"] == "ConversionReview" {
-            let convert = |object: &Value| object.clone().with(json!({"apiVersion": request["desiredAPIVersion"]}));
-            let objects: Vec<_> = request["objects"].as_array().into_iter().flatten().map(convert).collect();
+            let convert = |object: &Value| {
+                object
+                    .clone()
+                    .with(json!({"apiVersion": request["desiredAPIVersion"]}))
+            };
+            let objects: Vec<_> = request["objects"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(convert)
+                .collect();
             json!({"uid": request["uid"], "result": {"status": "Success"}, "convertedObjects": objects})
-        } else if request["name"].as_str().is_some_and(|name| name.starts_with("truth")) {
+        } else if request["name"]
+            .as_str()
+            .is_some_and(|name| name.starts_with("truth"))
+        {
             // The API server passes on a warning only from an answer that it accepted. `Rig::called` looks for it.
             json!({"uid": request["uid"], "allowed": true, "warnings": ["answered"]})
         } else {
@@ -107,7 +139,11 @@ pub enum Reply {
 
 impl Reply {
     pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
-        Self::Http { status, headers: Vec::new(), body: body.into() }
+        Self::Http {
+            status,
+            headers: Vec::new(),
+            body: body.into(),
+        }
     }
 
     pub fn json(body: &Value) -> Self {
@@ -134,17 +170,26 @@ impl Reply {
 
     pub(super) fn send(self, link: &mut dyn Link, socket: Option<&TcpStream>) -> io::Result<()> {
         match self {
-            Self::Http { status, headers, body } => {
-                let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+            Self::Http {
+                status,
+                headers,
+                body,
+            } => {
+                let headers: String = headers
+                    .iter()
+                    .map(|(name, value)| format!("{name}: {value}\r\n"))
+                    .collect();
                 let length = body.len();
-                let head =
-                    format!("HTTP/1.1 {status} Lab\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n");
+                let head = format!(
+                    "HTTP/1.1 {status} Lab\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n"
+                );
                 link.write_all(&[head.as_bytes(), &body].concat())?;
             }
             Self::Raw(script) => script(link)?,
             Self::Silence => drop(io::copy(link, &mut io::sink())?),
             Self::Reset => {
-                socket2::SockRef::from(socket.ok_or(io::ErrorKind::Unsupported)?).set_linger(Some(Duration::ZERO))?;
+                socket2::SockRef::from(socket.ok_or(io::ErrorKind::Unsupported)?)
+                    .set_linger(Some(Duration::ZERO))?;
                 return Err(io::ErrorKind::ConnectionReset.into());
             }
         }

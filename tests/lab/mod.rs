@@ -63,7 +63,9 @@ pub use self::server::*;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn lab_dir() -> PathBuf {
-    std::env::var_os("LAB_DIR").expect("these tests need a control plane: run them with scripts/test").into()
+    std::env::var_os("LAB_DIR")
+        .expect("these tests need a control plane: run them with scripts/test")
+        .into()
 }
 
 /// 1, 2, 3 and so on for each `series`, among all processes in the lab.
@@ -73,7 +75,9 @@ fn unique_number(series: &'static str) -> u16 {
     std::fs::create_dir_all(&folder).unwrap();
     let mut last = LAST.lock().unwrap();
     let last = last.entry(series).or_default();
-    *last = (*last + 1..u16::MAX).find(|n| std::fs::create_dir(folder.join(format!("{series}-{n}"))).is_ok()).unwrap();
+    *last = (*last + 1..u16::MAX)
+        .find(|n| std::fs::create_dir(folder.join(format!("{series}-{n}"))).is_ok())
+        .unwrap();
     *last
 }
 
@@ -84,7 +88,9 @@ pub fn within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
         if start.elapsed() > limit {
             return false;
         }
-        std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(100)));
+        std::thread::sleep(
+            (start.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(100)),
+        );
     }
     true
 }
@@ -95,7 +101,11 @@ pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
 }
 
 /// Maps `items` on a few threads, keeping their order.
-pub fn in_parallel<T: Sync, R: Send>(threads: usize, items: &[T], map: impl Fn(&T) -> R + Sync) -> Vec<R> {
+pub fn in_parallel<T: Sync, R: Send>(
+    threads: usize,
+    items: &[T],
+    map: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
     let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
     std::thread::scope(|scope| {
         for _ in 0..threads {

@@ -16,7 +16,9 @@ pub const NODE: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 200, 0, 2));
 pub const PROXIED_PORT: u16 = 4443;
 
 pub fn is_api_server(address: IpAddr) -> bool {
-    ["10.200.0.1", "10.200.1.1", "fd00:200::1", "fd00:200:1::1"].iter().any(|known| known.parse() == Ok(address))
+    ["10.200.0.1", "10.200.1.1", "fd00:200::1", "fd00:200:1::1"]
+        .iter()
+        .any(|known| known.parse() == Ok(address))
 }
 
 /// A fault that lasts until it is dropped.
@@ -26,13 +28,21 @@ pub struct Fault(Vec<(Option<u8>, String)>);
 impl Fault {
     /// The API servers on these networks lose every packet to `to`, as behind a firewall.
     pub fn cut(networks: &[u8], to: SocketAddr) -> Self {
-        Self::add(networks.iter().map(|&network| (Some(network), rule(to, "lookup 100"))))
+        Self::add(
+            networks
+                .iter()
+                .map(|&network| (Some(network), rule(to, "lookup 100"))),
+        )
     }
 
     /// The API servers on these networks lose packets above 576 bytes to `to`, which must be IPv4.
     pub fn small_mtu(networks: &[u8], to: SocketAddr) -> Self {
         assert!(to.is_ipv4(), "IPv6 has no MTU this small");
-        Self::add(networks.iter().map(|&network| (Some(network), rule(to, "lookup 101"))))
+        Self::add(
+            networks
+                .iter()
+                .map(|&network| (Some(network), rule(to, "lookup 101"))),
+        )
     }
 
     /// Tests and gates lose every packet to `to`, which must be IPv4, as when a NetworkPolicy admits only the API server.
@@ -60,32 +70,59 @@ impl Drop for Fault {
 
 fn rule(to: SocketAddr, action: &str) -> String {
     let family = if to.is_ipv4() { 4 } else { 6 };
-    format!("-{family} rule VERB priority 100 to {} ipproto tcp dport {} {action}", to.ip(), to.port())
+    format!(
+        "-{family} rule VERB priority 100 to {} ipproto tcp dport {} {action}",
+        to.ip(),
+        to.port()
+    )
 }
 
 /// Runs `ip` on an API server network, or on the node.
 pub fn ip(network: Option<u8>, arguments: &str) -> bool {
     let mut command = Command::new("nsenter");
     command.args(network.map(|network| format!("--net={}/net{network}", lab_dir().display())));
-    command.arg("ip").args(arguments.split(' ')).status().unwrap().success()
+    command
+        .arg("ip")
+        .args(arguments.split(' '))
+        .status()
+        .unwrap()
+        .success()
 }
 
 /// Makes the API servers' proxy answer a CONNECT to `host` with `status`, such as `503 Service Unavailable`.
 pub fn refuse_at_proxy(host: &str, status: &str) {
-    REFUSALS.lock().unwrap().insert(host.to_owned(), status.to_owned());
+    REFUSALS
+        .lock()
+        .unwrap()
+        .insert(host.to_owned(), status.to_owned());
 }
 
 static REFUSALS: LazyLock<Mutex<HashMap<String, String>>> = LazyLock::new(|| {
-    let listener = TcpListener::bind((NODE, 3128)).expect("only one process in a lab can run the proxy");
-    std::thread::spawn(move || listener.incoming().flatten().for_each(|client| drop(refuse(&client))));
+    let listener =
+        TcpListener::bind((NODE, 3128)).expect("only one process in a lab can run the proxy");
+    std::thread::spawn(move || {
+        listener
+            .incoming()
+            .flatten()
+            .for_each(|client| drop(refuse(&client)))
+    });
     Mutex::default()
 });
 
 fn refuse(mut client: &TcpStream) -> std::io::Result<()> {
     client.set_read_timeout(Some(Duration::from_secs(5)))?;
-    let head: Vec<_> = BufReader::new(client).lines().map_while(Result::ok).take_while(|l| !l.is_empty()).collect();
-    let host = head.first().and_then(|line| line.split([' ', ':']).nth(1)).unwrap_or_default();
+    let head: Vec<_> = BufReader::new(client)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|l| !l.is_empty())
+        .collect();
+    let host = head
+        .first()
+        .and_then(|line| line.split([' ', ':']).nth(1))
+        .unwrap_or_default();
     let status = REFUSALS.lock().unwrap().get(host).cloned();
-    let status = status.unwrap_or_else(|| "502 The lab proxies Service ports but 443, 8443, 9443 and 10250".into());
+    let status = status.unwrap_or_else(|| {
+        "502 The lab proxies Service ports but 443, 8443, 9443 and 10250".into()
+    });
     client.write_all(format!("HTTP/1.1 {status}\r\n\r\n").as_bytes())
 }

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::rig::{Rig, Truth};
 use super::{With, b64, eventually};
 
-pub const VALIDATING: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+pub const VALIDATING: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 pub const MUTATING: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
@@ -62,8 +63,12 @@ impl Rig {
     /// As `hooks`, under any name. It has the label `rig: NAME`.
     #[track_caller]
     pub fn configuration(&self, collection: &str, name: &str, entries: &[Value]) {
-        let object = json!({"metadata": {"name": name, "labels": {"rig": self.name}}, "webhooks": entries});
-        match self.api.send("PATCH", &format!("{collection}/{name}"), Some(&object)) {
+        let object =
+            json!({"metadata": {"name": name, "labels": {"rig": self.name}}, "webhooks": entries});
+        match self
+            .api
+            .send("PATCH", &format!("{collection}/{name}"), Some(&object))
+        {
             response if response.status == 404 => drop(self.own(collection, &object)),
             response => assert!(response.ok(), "{response:?}"),
         }
@@ -72,8 +77,7 @@ impl Rig {
     /// The CRD `widgets.GROUP` with this schema for its required `spec`, served in these versions and stored in the first.
     pub fn crd_object(&self, spec: &Value, versions: &[&str]) -> Value {
         let schema = json!({"openAPIV3Schema": {"type": "object", "required": ["spec"], "properties": {"spec": spec}}});
-        let version =
-            |name: &&str| json!({"name": name, "served": true, "storage": *name == versions[0], "schema": schema});
+        let version = |name: &&str| json!({"name": name, "served": true, "storage": *name == versions[0], "schema": schema});
         json!({"metadata": {"name": format!("widgets.{}", self.group)}, "spec": {"group": self.group,
             "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
             "versions": versions.iter().map(version).collect::<Vec<_>>()}})
@@ -87,9 +91,16 @@ impl Rig {
     /// Registers Widgets in v1 and v2 with a conversion webhook, and aims `truth` and `targets` at it.
     /// `changes` go to `conversion.webhook`, so `bundle` and `at_path` fit.
     pub fn conversion(&mut self, spec: &Value, example: &Value, changes: Value) -> &mut Self {
-        let webhook = json!({"clientConfig": self.client_config(), "conversionReviewVersions": ["v1"]}).with(changes);
-        let conversion = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}});
-        self.widgets(&self.crd_object(spec, &["v1", "v2"]).with(conversion), "v2", example);
+        let webhook =
+            json!({"clientConfig": self.client_config(), "conversionReviewVersions": ["v1"]})
+                .with(changes);
+        let conversion =
+            json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}});
+        self.widgets(
+            &self.crd_object(spec, &["v1", "v2"]).with(conversion),
+            "v2",
+            example,
+        );
         self.truth.success_is_proof = true;
         self.targets = vec![format!("crd/widgets.{}", self.group)];
         self
@@ -99,8 +110,13 @@ impl Rig {
         let path = self.own(CRDS, crd);
         let version = format!("{}/{version}", self.group);
         eventually("the CRD is served, or refused", || {
-            self.api.send("GET", &format!("/apis/{version}"), None).text.contains("widgets")
-                || self.api.get(&path)["status"].to_string().contains("InvalidCABundle")
+            self.api
+                .send("GET", &format!("/apis/{version}"), None)
+                .text
+                .contains("widgets")
+                || self.api.get(&path)["status"]
+                    .to_string()
+                    .contains("InvalidCABundle")
         });
         let widget = json!({"apiVersion": version, "kind": "Widget", "spec": example});
         self.truth = Truth::create(&self.path(&version, "widgets?dryRun=All"), widget);
@@ -112,10 +128,20 @@ impl Rig {
     pub fn api_service(&mut self, changes: Value) -> &mut Self {
         let name = format!("v1.{}", self.group);
         let spec = json!({"group": self.group, "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1});
-        let spec = spec.with(self.client_config()).with(json!({"service": {"path": null}})).with(changes);
-        self.own(API_SERVICES, &json!({"metadata": {"name": name}, "spec": spec}));
-        self.truth =
-            Truth { method: "GET", path: format!("/apis/{}/v1", self.group), body: None, success_is_proof: true };
+        let spec = spec
+            .with(self.client_config())
+            .with(json!({"service": {"path": null}}))
+            .with(changes);
+        self.own(
+            API_SERVICES,
+            &json!({"metadata": {"name": name}, "spec": spec}),
+        );
+        self.truth = Truth {
+            method: "GET",
+            path: format!("/apis/{}/v1", self.group),
+            body: None,
+            success_is_proof: true,
+        };
         self.targets = vec![format!("apiservice/{name}")];
         self
     }

@@ -88,9 +88,14 @@ impl Rig {
     /// Makes a namespace that pods can be created in. It also gets the label `rig: NAME`.
     pub fn namespace(&self, name: &str, labels: Value) {
         let labels = labels.with(json!({"rig": self.name}));
-        self.api.create("/api/v1/namespaces", &json!({"metadata": {"name": name, "labels": labels}}));
+        self.api.create(
+            "/api/v1/namespaces",
+            &json!({"metadata": {"name": name, "labels": labels}}),
+        );
         let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
-        eventually("the default service account exists", || self.api.send("GET", &account, None).ok());
+        eventually("the default service account exists", || {
+            self.api.send("GET", &account, None).ok()
+        });
     }
 
     /// The path of something in the core group and this namespace: `pods`, `services/webhook`.
@@ -107,7 +112,10 @@ impl Rig {
     #[track_caller]
     pub fn own(&self, collection: &str, object: &Value) -> String {
         let created = self.api.create(collection, object);
-        let path = format!("{collection}/{}", created["metadata"]["name"].as_str().unwrap());
+        let path = format!(
+            "{collection}/{}",
+            created["metadata"]["name"].as_str().unwrap()
+        );
         self.owned.lock().unwrap().push(path.clone());
         path
     }
@@ -127,13 +135,18 @@ impl Rig {
 
     /// The API server loses every packet to the pods made so far. `faults.clear()` mends that.
     pub fn firewall(&mut self) -> &mut Self {
-        self.faults.extend(self.pods.iter().map(|pod| Fault::cut(&[0, 1], pod.address)));
+        self.faults
+            .extend(self.pods.iter().map(|pod| Fault::cut(&[0, 1], pod.address)));
         self
     }
 
     /// The API server loses large packets to the pods made so far.
     pub fn small_mtu(&mut self) -> &mut Self {
-        self.faults.extend(self.pods.iter().map(|pod| Fault::small_mtu(&[0, 1], pod.address)));
+        self.faults.extend(
+            self.pods
+                .iter()
+                .map(|pod| Fault::small_mtu(&[0, 1], pod.address)),
+        );
         self
     }
 
@@ -158,7 +171,11 @@ impl Rig {
 
     /// Sends the `truth` request.
     pub fn ask(&self) -> Response {
-        self.api.send(self.truth.method, &self.truth.path, self.truth.body.as_ref())
+        self.api.send(
+            self.truth.method,
+            &self.truth.path,
+            self.truth.body.as_ref(),
+        )
     }
 
     /// Whether one request through the API server got the webhook's answer. This sees through `failurePolicy: Ignore`.
@@ -167,8 +184,12 @@ impl Rig {
         if self.truth.success_is_proof {
             return response.ok();
         }
-        let answered = response.warnings.iter().any(|warning| warning.contains("answered"));
-        (answered || response.text.contains("denied the request")) && !response.text.contains("Internal error occurred")
+        let answered = response
+            .warnings
+            .iter()
+            .any(|warning| warning.contains("answered"));
+        (answered || response.text.contains("denied the request"))
+            && !response.text.contains("Internal error occurred")
     }
 
     /// Whether it is called every time, over enough requests to try each of a few replicas.
@@ -179,7 +200,11 @@ impl Rig {
     /// Waits until the API server calls it.
     #[track_caller]
     pub fn until_called(&self) -> &Self {
-        assert!(super::within(super::PATIENCE, || self.called()), "never called: {:?}", self.ask());
+        assert!(
+            super::within(super::PATIENCE, || self.called()),
+            "never called: {:?}",
+            self.ask()
+        );
         self
     }
 
@@ -193,14 +218,23 @@ impl Rig {
 
     fn assert_gates_changed_nothing(&self) {
         for account in self.accounts.lock().unwrap().iter() {
-            let forbidden: Vec<_> = account.requests().into_iter().filter(|event| !event.is_harmless()).collect();
+            let forbidden: Vec<_> = account
+                .requests()
+                .into_iter()
+                .filter(|event| !event.is_harmless())
+                .collect();
             assert!(forbidden.is_empty(), "the gate sent {forbidden:#?}");
         }
-        for request in self.requests().iter().filter(|request| request.review["kind"] == "AdmissionReview") {
+        for request in self
+            .requests()
+            .iter()
+            .filter(|request| request.review["kind"] == "AdmissionReview")
+        {
             let review = &request.review["request"];
             let user = review["userInfo"]["username"].as_str().unwrap_or_default();
             // A request through the Service proxy is admitted as a CONNECT, which has no dry run and writes nothing.
-            let excused = request.is_from_api_server() && (user == "admin" || review["operation"] == "CONNECT");
+            let excused = request.is_from_api_server()
+                && (user == "admin" || review["operation"] == "CONNECT");
             assert!(
                 review["dryRun"] == true || excused || user.starts_with("system:apiserver"),
                 "not a dry run: {review}"
@@ -225,7 +259,12 @@ impl Truth {
     /// A create of an object named `truth`. `path` should end in `?dryRun=All`.
     pub fn create(path: &str, object: Value) -> Self {
         let body = Some(object.with(json!({"metadata": {"name": "truth"}})));
-        Self { method: "POST", path: path.to_owned(), body, success_is_proof: false }
+        Self {
+            method: "POST",
+            path: path.to_owned(),
+            body,
+            success_is_proof: false,
+        }
     }
 }
 

@@ -46,22 +46,34 @@ pub fn serve() -> Serve {
 
 impl Serve {
     pub fn cert(self, cert: Cert) -> Self {
-        Self { cert: Some(cert), ..self }
+        Self {
+            cert: Some(cert),
+            ..self
+        }
     }
 
     /// Answers each POST.
     pub fn answer(self, answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        Self { answer: Some(Arc::new(answer)), ..self }
+        Self {
+            answer: Some(Arc::new(answer)),
+            ..self
+        }
     }
 
     /// Answers every other method.
     pub fn get(self, answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        Self { get: Some(Arc::new(answer)), ..self }
+        Self {
+            get: Some(Arc::new(answer)),
+            ..self
+        }
     }
 
     /// Gets each new connection before TLS does, and returns whether to go on and serve it.
     pub fn greet(self, greet: impl Fn(&mut TcpStream) -> bool + Send + Sync + 'static) -> Self {
-        Self { greet: Some(Arc::new(greet)), ..self }
+        Self {
+            greet: Some(Arc::new(greet)),
+            ..self
+        }
     }
 
     /// Accepts connections and never says a byte.
@@ -74,50 +86,88 @@ impl Serve {
 
     /// Speaks HTTP without TLS.
     pub fn plain(self) -> Self {
-        Self { plain: true, ..self }
+        Self {
+            plain: true,
+            ..self
+        }
     }
 
     pub fn only(self, version: &'static SupportedProtocolVersion) -> Self {
-        Self { version: Some(version), ..self }
+        Self {
+            version: Some(version),
+            ..self
+        }
     }
 
     pub fn alpn(self, protocols: &[&str]) -> Self {
-        Self { alpn: protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect(), ..self }
+        Self {
+            alpn: protocols
+                .iter()
+                .map(|protocol| protocol.as_bytes().to_vec())
+                .collect(),
+            ..self
+        }
     }
 
     /// Asks for a client certificate, which nobody has.
     pub fn client_certificate(self, required: bool) -> Self {
-        Self { client_certificate_required: Some(required), ..self }
+        Self {
+            client_certificate_required: Some(required),
+            ..self
+        }
     }
 
     /// Lets the API server in without the client certificate that it demands of everyone else.
     pub fn client_certificate_but_for_api_server(self) -> Self {
-        Self { api_server_is_exempt: true, ..self.client_certificate(true) }
+        Self {
+            api_server_is_exempt: true,
+            ..self.client_certificate(true)
+        }
     }
 
     /// Leaves TLS to `openssl s_server` with these flags, for keys and ciphers that rustls lacks.
     /// It serves one connection at a time, and cannot tell who the peer is.
     pub fn openssl(self, flags: &[&str]) -> Self {
-        Self { openssl: Some(flags.iter().map(ToString::to_string).collect()), ..self }
+        Self {
+            openssl: Some(flags.iter().map(ToString::to_string).collect()),
+            ..self
+        }
     }
 
     fn tls(&self, peer: SocketAddr) -> Arc<ServerConfig> {
-        let cert = self.cert.as_ref().expect("a TLS server needs a certificate");
+        let cert = self
+            .cert
+            .as_ref()
+            .expect("a TLS server needs a certificate");
         let provider = Arc::new(aws_lc_rs::default_provider());
         let chain = format!("{}{}", cert.pem, cert.chain);
-        let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).map(Result::unwrap).collect();
+        let chain = CertificateDer::pem_slice_iter(chain.as_bytes())
+            .map(Result::unwrap)
+            .collect();
         let key = PrivateKeyDer::from_pem_slice(cert.key.as_bytes()).unwrap();
         let key = CertifiedKey::new(chain, provider.key_provider.load_private_key(key).unwrap());
-        let versions = self.version.map_or(rustls::ALL_VERSIONS.to_vec(), |version| vec![version]);
-        let builder = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&versions).unwrap();
+        let versions = self
+            .version
+            .map_or(rustls::ALL_VERSIONS.to_vec(), |version| vec![version]);
+        let builder = ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&versions)
+            .unwrap();
         let exempt = self.api_server_is_exempt && is_api_server(peer.ip());
         let builder = match self.client_certificate_required.filter(|_| !exempt) {
             None => builder.with_no_client_auth(),
             Some(required) => {
                 let mut roots = rustls::RootCertStore::empty();
-                roots.add(CertificateDer::from_pem_slice(Cert::ca("clients").pem.as_bytes()).unwrap()).unwrap();
+                roots
+                    .add(
+                        CertificateDer::from_pem_slice(Cert::ca("clients").pem.as_bytes()).unwrap(),
+                    )
+                    .unwrap();
                 let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
-                let verifier = if required { verifier } else { verifier.allow_unauthenticated() };
+                let verifier = if required {
+                    verifier
+                } else {
+                    verifier.allow_unauthenticated()
+                };
                 builder.with_client_cert_verifier(verifier.build().unwrap())
             }
         };
@@ -166,15 +216,33 @@ pub struct Server {
 
 impl Server {
     pub fn start(address: SocketAddr, serve: Serve, traffic: Arc<Mutex<Traffic>>) -> Self {
-        let shared = Arc::new(Shared { serve: Mutex::new(serve.clone()), traffic, open: Mutex::default() });
+        let shared = Arc::new(Shared {
+            serve: Mutex::new(serve.clone()),
+            traffic,
+            open: Mutex::default(),
+        });
         if let Some(flags) = &serve.openssl {
-            let openssl = Some(start_openssl(address, serve.cert.as_ref().unwrap(), flags, shared.clone()));
-            return Self { address, shared, listener: None, openssl };
+            let openssl = Some(start_openssl(
+                address,
+                serve.cert.as_ref().unwrap(),
+                flags,
+                shared.clone(),
+            ));
+            return Self {
+                address,
+                shared,
+                listener: None,
+                openssl,
+            };
         }
-        let listener = TcpListener::bind(address).unwrap_or_else(|error| panic!("listen on {address}: {error}"));
+        let listener = TcpListener::bind(address)
+            .unwrap_or_else(|error| panic!("listen on {address}: {error}"));
         socket2::SockRef::from(&listener).listen(1024).unwrap();
-        let (incoming, state, address) =
-            (listener.try_clone().unwrap(), shared.clone(), listener.local_addr().unwrap());
+        let (incoming, state, address) = (
+            listener.try_clone().unwrap(),
+            shared.clone(),
+            listener.local_addr().unwrap(),
+        );
         let accept = thread::spawn(move || {
             while let Ok((socket, peer)) = incoming.accept() {
                 state.opened(&socket, peer);
@@ -185,7 +253,12 @@ impl Server {
                 });
             }
         });
-        Self { address, shared, listener: Some((listener, accept)), openssl: None }
+        Self {
+            address,
+            shared,
+            listener: Some((listener, accept)),
+            openssl: None,
+        }
     }
 
     /// Changes how it treats new connections, without closing its port.
@@ -220,18 +293,27 @@ impl Shared {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(Duration::from_secs(120)))?;
         socket.set_write_timeout(Some(Duration::from_secs(120)))?;
-        if serve.greet.as_ref().is_some_and(|greet| !greet(&mut socket)) {
+        if serve
+            .greet
+            .as_ref()
+            .is_some_and(|greet| !greet(&mut socket))
+        {
             return Ok(());
         }
         if serve.plain {
-            return self.exchange(&serve, &mut &socket, &socket, peer).or_else(|_| {
-                // As Go's server does when it gets a TLS handshake.
-                socket.write_all(b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n")
-            });
+            return self
+                .exchange(&serve, &mut &socket, &socket, peer)
+                .or_else(|_| {
+                    // As Go's server does when it gets a TLS handshake.
+                    socket.write_all(b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n")
+                });
         }
         let mut tls = StreamOwned::new(ServerConnection::new(serve.tls(peer)).unwrap(), &socket);
         let outcome = self.exchange(&serve, &mut tls, &socket, peer);
-        if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData) {
+        if outcome
+            .as_ref()
+            .is_err_and(|error| error.kind() == io::ErrorKind::InvalidData)
+        {
             // Closing with bytes unread would send a reset, which can overtake the TLS alert.
             socket.shutdown(Shutdown::Write)?;
             io::copy(&mut &socket, &mut io::sink())?;
@@ -241,7 +323,13 @@ impl Shared {
         tls.flush()
     }
 
-    fn exchange(&self, serve: &Serve, link: &mut dyn Link, socket: &TcpStream, peer: SocketAddr) -> io::Result<()> {
+    fn exchange(
+        &self,
+        serve: &Serve,
+        link: &mut dyn Link,
+        socket: &TcpStream,
+        peer: SocketAddr,
+    ) -> io::Result<()> {
         let request = Request::read(&mut BufReader::new(&mut *link), peer)?;
         self.traffic.lock().unwrap().requests.push(request.clone());
         serve.reply(&request).send(link, Some(socket))
@@ -257,10 +345,26 @@ fn start_openssl(
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, format!("{}{}", cert.key, cert.pem)).unwrap();
     let mut command = Command::new("openssl");
-    command.args(["s_server", "-quiet", "-cipher", "DEFAULT:@SECLEVEL=0", "-accept", &address.to_string(), "-cert"]);
-    command.arg(file.path()).args(flags).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    command.args([
+        "s_server",
+        "-quiet",
+        "-cipher",
+        "DEFAULT:@SECLEVEL=0",
+        "-accept",
+        &address.to_string(),
+        "-cert",
+    ]);
+    command
+        .arg(file.path())
+        .args(flags)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
     let mut process = Process(command.spawn().unwrap());
-    let (mut input, mut output) = (process.0.stdin.take().unwrap(), BufReader::new(process.0.stdout.take().unwrap()));
+    let (mut input, mut output) = (
+        process.0.stdin.take().unwrap(),
+        BufReader::new(process.0.stdout.take().unwrap()),
+    );
     thread::spawn(move || -> io::Result<()> {
         while let Ok(request) = Request::read(&mut output, (NODE, 0).into()) {
             state.traffic.lock().unwrap().requests.push(request.clone());
@@ -270,6 +374,8 @@ fn start_openssl(
         }
         Ok(())
     });
-    eventually("openssl s_server listens", || TcpStream::connect(address).is_ok());
+    eventually("openssl s_server listens", || {
+        TcpStream::connect(address).is_ok()
+    });
     (process, file)
 }

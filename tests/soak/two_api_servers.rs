@@ -16,27 +16,42 @@ const WEBHOOK_TIMEOUT_SECONDS: u32 = 2;
 fn how_often_the_gate_opens() {
     let blind = ApiServer::start(&[]);
     let mut rig = Rig::new("two-servers");
-    rig.pod().service().hook(json!({"timeoutSeconds": WEBHOOK_TIMEOUT_SECONDS})).until_called();
+    rig.pod()
+        .service()
+        .hook(json!({"timeoutSeconds": WEBHOOK_TIMEOUT_SECONDS}))
+        .until_called();
     let servers = [address_of(&rig.api), blind.address];
     // Each gate has a balancer of its own, so that round-robin is strict.
     let run = |turns: &[usize], stable_for: &str| {
         let balancer = Balancer::start(turns.iter().map(|turn| servers[*turn]).collect());
         let config = kubeconfig(&balancer.url, &rig.admin().token);
-        rig.wait().env("KUBECONFIG", config).args(&["--timeout", TIMEOUT, "--stable-for", stable_for]).run()
+        rig.wait()
+            .env("KUBECONFIG", config)
+            .args(&["--timeout", TIMEOUT, "--stable-for", stable_for])
+            .run()
     };
     run(&[0, 1], "5s").assert_proof("called");
     let _cut = Fault::cut(&[blind.network], rig.pods[0].address);
     run(&[0], "0s").assert_proof("called");
     run(&[1], "0s").assert_cause("api-server-blocked");
 
-    println!("seed {}, --timeout {TIMEOUT}, timeoutSeconds {WEBHOOK_TIMEOUT_SECONDS}", seed());
-    let round_robin = (0..TRIALS).map(|trial| vec![trial % 2, 1 - trial % 2]).collect();
+    println!(
+        "seed {}, --timeout {TIMEOUT}, timeoutSeconds {WEBHOOK_TIMEOUT_SECONDS}",
+        seed()
+    );
+    let round_robin = (0..TRIALS)
+        .map(|trial| vec![trial % 2, 1 - trial % 2])
+        .collect();
     let random = generate(0, TRIALS, vec(0..2_usize, 2000));
     for (balancing, trials) in [("round-robin", round_robin), ("random", random)] {
         for stable_for in ["0s", "5s"] {
             let gates = in_parallel(AT_ONCE, &trials, |turns| run(turns, stable_for));
-            let (opened, shut): (Vec<_>, Vec<_>) = gates.iter().partition(|gate| gate.code == Some(0));
-            println!("{balancing}, --stable-for {stable_for}: {} of {TRIALS} opened", opened.len());
+            let (opened, shut): (Vec<_>, Vec<_>) =
+                gates.iter().partition(|gate| gate.code == Some(0));
+            println!(
+                "{balancing}, --stable-for {stable_for}: {} of {TRIALS} opened",
+                opened.len()
+            );
             for gate in shut {
                 gate.assert_cause("api-server-blocked");
             }

@@ -34,8 +34,14 @@ fn response(name: &'static str, expected: Expected, changes: Value) -> Row {
 /// A body in which ENVELOPE stands for the right apiVersion and kind, and UID for the right uid.
 fn text(name: &'static str, expected: Expected, body: &'static str) -> Row {
     answer(name, expected, move |request| {
-        let body = body.replace("ENVELOPE", r#""apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview""#);
-        Reply::new(200, body.replace("UID", &request.review["request"]["uid"].to_string()))
+        let body = body.replace(
+            "ENVELOPE",
+            r#""apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview""#,
+        );
+        Reply::new(
+            200,
+            body.replace("UID", &request.review["request"]["uid"].to_string()),
+        )
     })
 }
 
@@ -46,15 +52,25 @@ fn typed(name: &'static str, expected: Expected, content_type: &'static str) -> 
 }
 
 fn patch(name: &'static str, expected: Expected, patch: &str) -> Row {
-    mutating(response(name, expected, json!({"patch": b64(patch), "patchType": "JSONPatch"})))
+    mutating(response(
+        name,
+        expected,
+        json!({"patch": b64(patch), "patchType": "JSONPatch"}),
+    ))
 }
 
 fn mutating(row: Row) -> Row {
-    Row { collection: MUTATING, ..row }
+    Row {
+        collection: MUTATING,
+        ..row
+    }
 }
 
 fn configured(row: Row, changes: Value) -> Row {
-    Row { build: Box::new(move |rig| (row.build)(rig).with(changes.clone())), ..row }
+    Row {
+        build: Box::new(move |rig| (row.build)(rig).with(changes.clone())),
+        ..row
+    }
 }
 
 fn beta(row: Row) -> Row {
@@ -72,11 +88,20 @@ fn redirect(name: &'static str, expected: Expected, status: u16) -> Row {
     })
 }
 
-fn only_at(name: &'static str, expected: Expected, served: &'static str, configured_path: Value) -> Row {
+fn only_at(
+    name: &'static str,
+    expected: Expected,
+    served: &'static str,
+    configured_path: Value,
+) -> Row {
     row(name, expected, move |rig| {
-        rig.pod_with(
-            serve().answer(move |request| if request.path == served { request.allow() } else { Reply::new(404, "") }),
-        );
+        rig.pod_with(serve().answer(move |request| {
+            if request.path == served {
+                request.allow()
+            } else {
+                Reply::new(404, "")
+            }
+        }));
         json!({"clientConfig": {"service": {"path": configured_path}}})
     })
 }

@@ -17,7 +17,10 @@ fn other() -> String {
 }
 
 fn body(ca: &Cert) -> String {
-    ca.pem.lines().filter(|line| !line.starts_with('-')).collect()
+    ca.pem
+        .lines()
+        .filter(|line| !line.starts_with('-'))
+        .collect()
 }
 
 fn block(label: &str, body: &str) -> String {

@@ -16,18 +16,27 @@ const MISMATCH: Expected = Fails("ca-mismatch");
 const UNFIT_ISSUER: Expected = Fails("cert-invalid|ca-mismatch");
 const CA: &str = "basicConstraints=critical,CA:TRUE";
 
-fn chain(name: &'static str, expected: Expected, build: impl Fn(&mut Rig) -> Cert + Sync + 'static) -> Row {
+fn chain(
+    name: &'static str,
+    expected: Expected,
+    build: impl Fn(&mut Rig) -> Cert + Sync + 'static,
+) -> Row {
     served(name, expected, move |rig| serve().cert(build(rig)))
 }
 
 fn leaf(name: &'static str, expected: Expected, change: fn(Draft) -> Draft) -> Row {
-    chain(name, expected, move |rig| change(Draft::leaf(&[&rig.host])).signed_by(&rig.ca))
+    chain(name, expected, move |rig| {
+        change(Draft::leaf(&[&rig.host])).signed_by(&rig.ca)
+    })
 }
 
 /// In `names`, NS stands for the namespace.
 fn named(name: &'static str, expected: Expected, names: &'static [&str]) -> Row {
     chain(name, expected, move |rig| {
-        let names: Vec<_> = names.iter().map(|name| name.replace("NS", &rig.name)).collect();
+        let names: Vec<_> = names
+            .iter()
+            .map(|name| name.replace("NS", &rig.name))
+            .collect();
         Draft::leaf(&names.iter().map(String::as_str).collect::<Vec<_>>()).signed_by(&rig.ca)
     })
 }
@@ -40,7 +49,9 @@ fn root(name: &'static str, expected: Expected, change: fn(Draft) -> Draft) -> R
 }
 
 fn intermediate(name: &'static str, expected: Expected, change: fn(Draft) -> Draft) -> Row {
-    chain(name, expected, move |rig| below(rig, &change(Draft::ca("intermediate")).signed_by(&rig.ca)))
+    chain(name, expected, move |rig| {
+        below(rig, &change(Draft::ca("intermediate")).signed_by(&rig.ca))
+    })
 }
 
 /// The leaf is the whole bundle.
@@ -51,9 +62,20 @@ fn pinned(name: &'static str, expected: Expected, build: fn(&Rig) -> Cert) -> Ro
     })
 }
 
-fn openssl_leaf(name: &'static str, expected: Expected, more: &'static [&str], flags: &'static [&str]) -> Row {
+fn openssl_leaf(
+    name: &'static str,
+    expected: Expected,
+    more: &'static [&str],
+    flags: &'static [&str],
+) -> Row {
     chain(name, expected, move |rig| {
-        Cert::openssl("leaf", Some(&rig.ca), "P-256", &[&[&*san(rig)], more].concat(), flags)
+        Cert::openssl(
+            "leaf",
+            Some(&rig.ca),
+            "P-256",
+            &[&[&*san(rig)], more].concat(),
+            flags,
+        )
     })
 }
 
@@ -77,13 +99,23 @@ pub fn san(rig: &Rig) -> String {
 
 /// A good leaf from `issuer`, served with it and its chain.
 fn below(rig: &Rig, issuer: &Cert) -> Cert {
-    Draft::leaf(&[&rig.host]).signed_by(issuer).followed_by(&issuer.pem).followed_by(&issuer.chain)
+    Draft::leaf(&[&rig.host])
+        .signed_by(issuer)
+        .followed_by(&issuer.pem)
+        .followed_by(&issuer.chain)
 }
 
 fn intermediates(rig: &Rig, count: usize) -> Cert {
-    let next =
-        |up: Cert, n| Draft::ca(&format!("level-{n}")).signed_by(&up).followed_by(&up.pem).followed_by(&up.chain);
-    below(rig, &(1..count).fold(Draft::ca("level-0").signed_by(&rig.ca), next))
+    let next = |up: Cert, n| {
+        Draft::ca(&format!("level-{n}"))
+            .signed_by(&up)
+            .followed_by(&up.pem)
+            .followed_by(&up.chain)
+    };
+    below(
+        rig,
+        &(1..count).fold(Draft::ca("level-0").signed_by(&rig.ca), next),
+    )
 }
 
 fn usage(draft: Draft, purposes: &[ExtendedKeyUsagePurpose]) -> Draft {
@@ -95,14 +127,23 @@ fn is_ca(draft: Draft, is_ca: IsCa) -> Draft {
 }
 
 fn unknown_extension(draft: Draft, critical: bool) -> Draft {
-    let mut extension = CustomExtension::from_oid_content(&[1, 3, 6, 1, 4, 1, 32473, 1], vec![5, 0]);
+    let mut extension =
+        CustomExtension::from_oid_content(&[1, 3, 6, 1, 4, 1, 32473, 1], vec![5, 0]);
     extension.set_criticality(critical);
     draft.edit(|params| params.custom_extensions.push(extension))
 }
 
 fn constrained(draft: Draft, permitted: &[&str], excluded: &[&str]) -> Draft {
-    let trees = |names: &[&str]| names.iter().map(|name| GeneralSubtree::DnsName(name.to_string())).collect();
-    let constraints = NameConstraints { permitted_subtrees: trees(permitted), excluded_subtrees: trees(excluded) };
+    let trees = |names: &[&str]| {
+        names
+            .iter()
+            .map(|name| GeneralSubtree::DnsName(name.to_string()))
+            .collect()
+    };
+    let constraints = NameConstraints {
+        permitted_subtrees: trees(permitted),
+        excluded_subtrees: trees(excluded),
+    };
     draft.edit(|params| params.name_constraints = Some(constraints))
 }
 
@@ -155,7 +196,10 @@ fn by_url(name: &'static str, expected: Expected, certified: fn(&Rig) -> String)
     row(name, expected, move |rig| {
         rig.targets = vec![format!("vwc/{}", rig.name)];
         let cert = Draft::leaf(&[&certified(rig)]).signed_by(&rig.ca);
-        at_url(&format!("https://{}/admit", rig.pod_with(serve().cert(cert)).pods[0].address))
+        at_url(&format!(
+            "https://{}/admit",
+            rig.pod_with(serve().cert(cert)).pods[0].address
+        ))
     })
 }
 

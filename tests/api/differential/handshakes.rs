@@ -9,9 +9,16 @@ use super::chains::san;
 use super::{Row, assert_agreement, row, served};
 use crate::lab::*;
 
-fn openssl(name: &'static str, expected: Expected, key: &'static str, flags: &'static [&str]) -> Row {
+fn openssl(
+    name: &'static str,
+    expected: Expected,
+    key: &'static str,
+    flags: &'static [&str],
+) -> Row {
     served(name, expected, move |rig| {
-        serve().cert(Cert::openssl("leaf", Some(&rig.ca), key, &[&san(rig)], &[])).openssl(flags)
+        serve()
+            .cert(Cert::openssl("leaf", Some(&rig.ca), key, &[&san(rig)], &[]))
+            .openssl(flags)
     })
 }
 

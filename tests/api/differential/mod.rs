@@ -33,12 +33,25 @@ struct Row {
     build: Build,
 }
 
-fn row(name: &'static str, expected: Expected, build: impl Fn(&mut Rig) -> Value + Sync + 'static) -> Row {
-    Row { name, expected, collection: VALIDATING, build: Box::new(build) }
+fn row(
+    name: &'static str,
+    expected: Expected,
+    build: impl Fn(&mut Rig) -> Value + Sync + 'static,
+) -> Row {
+    Row {
+        name,
+        expected,
+        collection: VALIDATING,
+        build: Box::new(build),
+    }
 }
 
 /// A row about one pod's server, under a good configuration whose bundle is the rig's CA as `build` leaves it.
-fn served(name: &'static str, expected: Expected, build: impl Fn(&mut Rig) -> Serve + Sync + 'static) -> Row {
+fn served(
+    name: &'static str,
+    expected: Expected,
+    build: impl Fn(&mut Rig) -> Serve + Sync + 'static,
+) -> Row {
     row(name, expected, move |rig| {
         let serve = build(rig);
         rig.pod_with(serve);
@@ -58,7 +71,9 @@ fn api_server_error(rig: &Rig) -> Option<String> {
     eventually("the API server uses the configuration", || {
         let before = rig.requests().len();
         let message = rig.ask().message();
-        error = message.contains("Internal error occurred").then_some(message);
+        error = message
+            .contains("Internal error occurred")
+            .then_some(message);
         error.is_some() || rig.requests().len() > before
     });
     error
@@ -71,24 +86,39 @@ fn compare(row: &Row) -> Result<Outcome, String> {
     rig.service().hooks(row.collection, &[entry]);
     let error = api_server_error(&rig);
     let expected = match row.expected {
-        Expected::FailsFrom(version, cause) if rig.cluster.minor_version() >= version => Expected::Fails(cause),
+        Expected::FailsFrom(version, cause) if rig.cluster.minor_version() >= version => {
+            Expected::Fails(cause)
+        }
         Expected::FailsFrom(..) if error.is_some() => Expected::FailsUnseen,
         Expected::FailsFrom(..) => Expected::WorksUnseen,
         other => other,
     };
     let works = error.is_none();
     if works != matches!(expected, Expected::Works | Expected::WorksUnseen) {
-        return Err(format!("the table is wrong: the API server's error is {error:?}"));
+        return Err(format!(
+            "the table is wrong: the API server's error is {error:?}"
+        ));
     }
-    let agrees = |gate: &Finished| gate.code == Some(i32::from(!works)) && gate.report["ready"] == works;
-    let differs = |who: &str, gate: &Finished| Err(format!("the API server's error is {error:?}; as {who}: {gate}"));
+    let agrees =
+        |gate: &Finished| gate.code == Some(i32::from(!works)) && gate.report["ready"] == works;
+    let differs = |who: &str, gate: &Finished| {
+        Err(format!(
+            "the API server's error is {error:?}; as {who}: {gate}"
+        ))
+    };
     let reader = rig.check().account(&rig.reader(&[])).run();
     match expected {
-        Expected::Works if agrees(&reader) && reader.each("proof") == ["direct"] => Ok(Outcome::Agrees),
-        Expected::Fails(causes) if agrees(&reader) && causes.split('|').any(|c| reader.each("cause") == [c]) => {
+        Expected::Works if agrees(&reader) && reader.each("proof") == ["direct"] => {
             Ok(Outcome::Agrees)
         }
-        Expected::WorksUnseen | Expected::FailsUnseen if agrees(&reader) || reader.code == Some(1) => {
+        Expected::Fails(causes)
+            if agrees(&reader) && causes.split('|').any(|c| reader.each("cause") == [c]) =>
+        {
+            Ok(Outcome::Agrees)
+        }
+        Expected::WorksUnseen | Expected::FailsUnseen
+            if agrees(&reader) || reader.code == Some(1) =>
+        {
             match rig.check().run() {
                 admin if !agrees(&admin) => differs("an administrator", &admin),
                 _ if agrees(&reader) => Ok(Outcome::Agrees),
@@ -110,6 +140,15 @@ fn assert_agreement(table: &str, rows: &[Row]) {
         }
     }
     let agreed = rows.len() - inconclusive.len() - wrong.len();
-    println!("{table}: {agreed} of {} rows agree; {} need a dry run: {inconclusive:?}", rows.len(), inconclusive.len());
-    assert!(wrong.is_empty(), "{} rows differ:\n\n{}", wrong.len(), wrong.join("\n\n"));
+    println!(
+        "{table}: {agreed} of {} rows agree; {} need a dry run: {inconclusive:?}",
+        rows.len(),
+        inconclusive.len()
+    );
+    assert!(
+        wrong.is_empty(),
+        "{} rows differ:\n\n{}",
+        wrong.len(),
+        wrong.join("\n\n")
+    );
 }
