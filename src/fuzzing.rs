@@ -5,12 +5,14 @@ use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use serde_json::json;
 
+use crate::admission::{answer, metrics, reply};
+use crate::manifest;
 use crate::model::objects::Status;
 use crate::model::observation::Response;
 use crate::model::webhook::Kind;
 use crate::model::{duration, selector, target, text};
-use crate::rules::bundle::{self, Trust};
-use crate::rules::{answer, manifest, metrics, reply, x509};
+use crate::pki::bundle::{self, Trust};
+use crate::pki::x509;
 use crate::sample::schema::Definition;
 
 /// Gives the bytes to one parser, chosen by the first of them. None may panic.

@@ -22,7 +22,11 @@
 // Each module imports only from those above it; docs/architecture.md is the map.
 mod model;
 
-mod rules;
+mod manifest;
+
+mod pki;
+
+mod admission;
 
 mod sample;
 
@@ -30,15 +34,15 @@ mod resolve;
 
 mod evidence;
 
-mod assess;
-
-mod plan;
-
-mod verdict;
-
-mod report;
+mod judge;
 
 mod pace;
+
+mod schedule;
+
+mod render;
+
+mod install;
 
 mod cluster;
 

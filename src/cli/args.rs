@@ -1,45 +1,16 @@
-//! The command line and its variables.
+//! The options that several subcommands share, and their variables.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use clap::{Args, Command, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{Args, ValueEnum};
 
-use crate::model::duration;
+use super::files;
+use crate::gate::{Builder, Gate};
 use crate::model::options::{Dial, Expect};
 use crate::model::report::Proof;
-
-const TARGETS: &str = "\
-Targets:
-  service/[NS/]NAME   everything that calls this Service
-  vwc/NAME, mwc/NAME  a Validating- or MutatingWebhookConfiguration
-  crd/NAME            a CRD and its conversion webhook
-  apiservice/NAME     an aggregated API
-
-Exit status: 0 ready, 1 not ready, 2 bad usage or input, 3 could not find out.";
-
-/// Blocks until a Kubernetes webhook works for the API server, and otherwise says why
-#[derive(Parser)]
-#[command(name = "webhook-await", version, after_help = TARGETS, args_override_self = true, max_term_width = 110)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Action,
-}
-
-#[derive(Subcommand)]
-pub enum Action {
-    /// Block until the webhooks work
-    #[command(after_help = TARGETS)]
-    Wait(Common),
-    /// Look once, and name each cause; with no target, at the whole cluster
-    #[command(after_help = TARGETS)]
-    Check(Common),
-    /// Print the least RBAC for the targets; needs no cluster
-    Rbac(Rbac),
-    /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
-}
+use crate::model::{Error, duration};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -69,6 +40,29 @@ fn one_of<T: Copy + Send + Sync + 'static>(
 
 #[derive(Args)]
 pub struct Common {
+    #[command(flatten)]
+    pub targets: Targets,
+    #[command(flatten)]
+    pub cluster: Cluster,
+    #[command(flatten)]
+    pub readiness: Readiness,
+    /// With continue, exit 0 even if not ready
+    #[arg(
+        long,
+        value_name = "ACTION",
+        default_value = "fail",
+        env = "WEBHOOK_AWAIT_ON_TIMEOUT",
+        help_heading = "Readiness"
+    )]
+    pub on_timeout: OnTimeout,
+    #[command(flatten)]
+    pub probes: Probes,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Targets {
     /// What to look at, as KIND/NAME or KIND NAME
     #[arg(value_name = "TARGET")]
     pub targets: Vec<String>,
@@ -105,7 +99,10 @@ pub struct Common {
         help_heading = "More targets"
     )]
     pub webhook: Vec<String>,
+}
 
+#[derive(Args)]
+pub struct Cluster {
     /// The namespace of targets and manifests that name none
     #[arg(short, long, env = "WEBHOOK_AWAIT_NAMESPACE", help_heading = "Cluster")]
     pub namespace: Option<String>,
@@ -124,7 +121,10 @@ pub struct Common {
     #[arg(long, default_value = "auto", env = "WEBHOOK_AWAIT_DIAL", help_heading = "Cluster",
           value_parser = one_of(&[("auto", Dial::Auto), ("direct", Dial::Direct), ("port-forward", Dial::PortForward), ("none", Dial::None)]))]
     pub dial: Dial,
+}
 
+#[derive(Args)]
+pub struct Readiness {
     /// Give up after this long; 0 waits for ever
     #[arg(long, value_name = "DURATION", default_value = "4m", env = "WEBHOOK_AWAIT_TIMEOUT", value_parser = duration::parse, allow_hyphen_values = true, help_heading = "Readiness")]
     pub timeout: Duration,
@@ -147,16 +147,10 @@ pub struct Common {
     #[arg(long, value_name = "PROOF", default_value = "direct", env = "WEBHOOK_AWAIT_REQUIRE", help_heading = "Readiness",
           value_parser = one_of(&[("called", Proof::Called), ("routed", Proof::Routed), ("direct", Proof::Direct)]))]
     pub require: Proof,
-    /// With continue, exit 0 even if not ready
-    #[arg(
-        long,
-        value_name = "ACTION",
-        default_value = "fail",
-        env = "WEBHOOK_AWAIT_ON_TIMEOUT",
-        help_heading = "Readiness"
-    )]
-    pub on_timeout: OnTimeout,
+}
 
+#[derive(Args)]
+pub struct Probes {
     /// Send these objects in place of a made-up one
     #[arg(
         long,
@@ -185,7 +179,10 @@ pub struct Common {
         help_heading = "Probes"
     )]
     pub probe_namespace: Option<String>,
+}
 
+#[derive(Args)]
+pub struct Output {
     /// The format of the report
     #[arg(
         short,
@@ -212,44 +209,97 @@ pub struct Common {
     pub termination_log: Option<PathBuf>,
 }
 
-#[derive(Args)]
-pub struct Rbac {
-    /// The ServiceAccount to create in the namespace of -n
-    #[arg(long, value_name = "NAME", default_value = "webhook-await")]
-    pub service_account: String,
-    /// The Service port that the webhooks call
-    #[arg(long, value_name = "PORT", default_value = "443", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
-    pub service_port: Vec<u16>,
-    /// Grant /metrics too, which proves a call to a webhook that fails open
-    #[arg(long)]
-    pub metrics: bool,
-    /// Leave out the policy that confines the account to dry runs, which needs Kubernetes 1.30
-    #[arg(long)]
-    pub no_policy: bool,
-    #[command(flatten)]
-    pub common: Common,
+// Each struct is taken apart with no `..`, so that a flag that is never passed on does not compile.
+
+impl Common {
+    /// Reads the files that the flags name, so it can block.
+    pub fn builder(&self) -> Result<Builder, Error> {
+        let Targets {
+            targets,
+            selector,
+            all,
+            filename,
+            recursive,
+            webhook,
+        } = &self.targets;
+        let Probes {
+            probe,
+            expect,
+            probe_resource,
+            probe_namespace,
+        } = &self.probes;
+        let paths = filename.iter().chain(probe);
+        if paths.filter(|path| path.as_os_str() == "-").count() > 1 {
+            return Err(Error::option("-", "standard input can be read only once"));
+        }
+        let mut builder = self.cluster.configure(Gate::builder().expect(*expect));
+        builder = self.readiness.configure(builder);
+        for target in targets {
+            builder = builder.target(target);
+        }
+        if let Some(selector) = selector {
+            builder = builder.selector(selector);
+        }
+        if *all {
+            builder = builder.all();
+        }
+        for name in webhook {
+            builder = builder.webhook(name);
+        }
+        if let Some(resource) = probe_resource {
+            builder = builder.probe_resource(resource);
+        }
+        if let Some(namespace) = probe_namespace {
+            builder = builder.probe_namespace(namespace);
+        }
+        if !filename.is_empty() {
+            builder = builder.parsed_manifests(files::manifests(filename, *recursive)?);
+        }
+        Ok(builder.parsed_probes(files::manifests(probe, *recursive)?))
+    }
 }
 
-/// The parser, under the name that the program was started by.
-pub fn command(program: &str) -> Command {
-    // A template that renders an empty variable means to leave it unset.
-    let is_empty = |arg: &clap::Arg| {
-        arg.get_env()
-            .and_then(std::env::var_os)
-            .is_some_and(|value| value.is_empty())
-    };
-    let command = Cli::command().mut_subcommands(|action| {
-        action.mut_args(|arg| {
-            if is_empty(&arg) {
-                arg.env(None)
-            } else {
-                arg.hide_env_values(true)
-            }
-        })
-    });
-    if program.starts_with("kubectl-") {
-        command.bin_name("kubectl webhook-await")
-    } else {
-        command
+impl Targets {
+    pub fn is_empty(&self) -> bool {
+        self.targets.is_empty() && self.selector.is_none() && self.filename.is_empty() && !self.all
+    }
+}
+
+impl Cluster {
+    pub fn configure(&self, mut builder: Builder) -> Builder {
+        let Self {
+            namespace,
+            kubeconfig,
+            context,
+            dial,
+        } = self;
+        if let Some(namespace) = namespace {
+            builder = builder.namespace(namespace);
+        }
+        if let Some(path) = kubeconfig {
+            builder = builder.kubeconfig(path);
+        }
+        if let Some(name) = context {
+            builder = builder.context(name);
+        }
+        builder.dial(*dial)
+    }
+}
+
+impl Readiness {
+    pub fn configure(&self, builder: Builder) -> Builder {
+        let Self {
+            timeout,
+            stable_for,
+            min_ready,
+            ignore_rollout,
+            require,
+        } = *self;
+        builder
+            .timeout(timeout)
+            .stable_for(stable_for)
+            .min_ready(min_ready)
+            .ignore_rollout(ignore_rollout)
+            .require(require)
     }
 }

@@ -9,8 +9,8 @@ use terminal_size::{Height, Width, terminal_size_of};
 use tokio::sync::oneshot;
 
 use crate::model::report::Report;
-use crate::report::Style;
-use crate::report::progress::{self, Narrator};
+use crate::render::Style;
+use crate::render::progress::{self, Narrator};
 
 pub struct Stream {
     pub style: Style,

@@ -4,14 +4,39 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use crate::manifest::{self, LARGEST};
 use crate::model::Error;
-use crate::rules::manifest::LARGEST;
+use crate::model::subject::Manifest;
+
+/// The objects in all of these files, in order.
+pub fn manifests(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>, Error> {
+    let mut all = Vec::new();
+    for path in paths {
+        let before = all.len();
+        read(
+            std::slice::from_ref(path),
+            recursive,
+            &mut |name, content| {
+                all.extend(manifest::parse(name, content)?);
+                Ok(())
+            },
+        )?;
+        if all.len() == before {
+            return Err(Error::file(
+                &path.to_string_lossy(),
+                None,
+                "it holds no object",
+            ));
+        }
+    }
+    Ok(all)
+}
 
 /// Gives each file's name and content to `each`, one at a time.
-pub fn read(
+fn read(
     paths: &[PathBuf],
     recursive: bool,
-    each: &mut dyn FnMut(&str, &[u8]),
+    each: &mut dyn FnMut(&str, &[u8]) -> Result<(), Error>,
 ) -> Result<(), Error> {
     for path in paths {
         let name = path.to_string_lossy();
@@ -33,7 +58,7 @@ pub fn read(
             if content.trim_ascii().is_empty() {
                 return Err(Error::file(name, None, "it is empty"));
             }
-            each(name, &content);
+            each(name, &content)?;
             continue;
         }
         let files = manifests_in(path, recursive)?;
@@ -49,7 +74,7 @@ pub fn read(
             let name = file.to_string_lossy();
             let content = content_of(&file).map_err(|error| Error::file(&name, None, error))?;
             all_empty &= content.trim_ascii().is_empty();
-            each(&name, &content);
+            each(&name, &content)?;
         }
         if all_empty {
             return Err(Error::file(&name, None, "its files are all empty"));

@@ -9,7 +9,7 @@ use kube::Config;
 use kube::config::{Kubeconfig, KubeconfigError};
 
 use crate::model::Error;
-use crate::model::options::Vantage;
+use crate::model::options::Location;
 
 #[derive(Clone, Debug, Default)]
 pub struct Source {
@@ -19,7 +19,7 @@ pub struct Source {
 
 impl Source {
     /// `None` if nothing names a cluster.
-    pub fn load(&self) -> Result<Option<(Config, Vantage)>, Error> {
+    pub fn load(&self) -> Result<Option<(Config, Location)>, Error> {
         let mut merged = Kubeconfig::default();
         let paths = self.paths();
         for path in &paths {
@@ -55,12 +55,12 @@ impl Source {
         let pod = ["POD_NAME", "HOSTNAME"]
             .into_iter()
             .find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()));
-        let vantage = Vantage {
+        let location = Location {
             namespace: config.default_namespace.clone(),
             in_pod,
             pod: pod.filter(|_| in_pod),
         };
-        Ok(Some((config, vantage)))
+        Ok(Some((config, location)))
     }
 
     /// Only a file that is named by the flag has to exist.

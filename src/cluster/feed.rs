@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::Sender;
 use tokio::time::sleep;
 
-use super::api::{Api, Harmless, Input, garbled};
+use super::reader::{Harmless, Input, Reader, garbled};
 use crate::model::objects::*;
 use crate::model::snapshot::{ApiError, Filter, Object, Query, Update, Watched};
 use crate::model::subject::api_path;
@@ -33,7 +33,7 @@ const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 const LONGEST_EVENT: usize = 16 << 20;
 
 pub struct Feed {
-    pub api: Api,
+    pub reader: Reader,
     pub query: Query,
     /// Tells its updates from those of an earlier feed for the same query.
     pub serial: u64,
@@ -196,7 +196,7 @@ impl Feed {
         parser: fn(Input) -> io::Result<T>,
     ) -> Result<(T, Option<jiff::Timestamp>), ApiError> {
         let opened = self
-            .api
+            .reader
             .pooled()
             .await?
             .open(Harmless::Get {
@@ -274,7 +274,12 @@ impl Feed {
         let path = format!(
             "{path}&watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={from}"
         );
-        let mut stream = self.api.pooled().await?.open(Harmless::get(&path)).await?;
+        let mut stream = self
+            .reader
+            .pooled()
+            .await?
+            .open(Harmless::get(&path))
+            .await?;
         let mut line = Vec::new();
         while let Some(chunk) = stream
             .chunk(Duration::from_secs(WATCH_SECONDS + 10))

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::Gate;
 use crate::cluster::config::Source;
+use crate::manifest;
 use crate::model::options::{Dial, Expect, Options};
 use crate::model::report::Proof;
 use crate::model::subject::{Manifest, is_sensitive};
 use crate::model::target::{self, Target, is_dns_label, is_dns_name};
 use crate::model::{Error, duration, selector};
-use crate::rules::manifest;
 
 /// Configures a [`Gate`]. Each method matches the command-line option of the same name.
 #[derive(Clone, Debug, Default)]
@@ -59,37 +59,37 @@ impl Builder {
 
     /// Adds what these YAML or JSON manifests need. `name` is what messages call them.
     pub fn manifests(self, name: &str, content: &[u8]) -> Self {
-        self.with(|Self { options, .. }| {
-            options.manifests.extend(manifest::parse(name, content)?);
+        match manifest::parse(name, content) {
+            Ok(manifests) => self.parsed_manifests(manifests),
+            Err(error) => self.with(|_| Err(error)),
+        }
+    }
+
+    pub(crate) fn parsed_manifests(self, manifests: Vec<Manifest>) -> Self {
+        self.set(|options| {
+            options.manifests.extend(manifests);
             if !options.targets.contains(&Target::Manifests) {
                 options.targets.push(Target::Manifests);
             }
-            Ok(())
         })
     }
 
     /// Adds objects to send in place of a made-up one. `name` is what messages call them.
     pub fn probe(self, name: &str, content: &[u8]) -> Self {
+        let error = match manifest::parse(name, content) {
+            Ok(probes) if !probes.is_empty() => return self.parsed_probes(probes),
+            Ok(_) => Error::file(name, None, "it holds no object to use as a probe"),
+            Err(error) => error,
+        };
+        self.with(|_| Err(error))
+    }
+
+    pub(crate) fn parsed_probes(self, probes: Vec<Manifest>) -> Self {
         self.with(|builder| {
-            let probes = manifest::parse(name, content)?;
-            if let Some(Manifest { place, kind, .. }) = probes
-                .iter()
-                .find(|probe| is_sensitive(&probe.group, &probe.kind))
-            {
-                return Err(Error::file(
-                    place,
-                    None,
-                    format_args!(
-                        "a {kind} cannot be a probe: the gate sends no Secret, token or RBAC object"
-                    ),
-                ));
-            }
-            if probes.is_empty() {
-                return Err(Error::file(
-                    name,
-                    None,
-                    "it holds no object to use as a probe",
-                ));
+            let sensitive = |probe: &&Manifest| is_sensitive(&probe.group, &probe.kind);
+            if let Some(Manifest { place, kind, .. }) = probes.iter().find(sensitive) {
+                let reason = "cannot be a probe: the gate sends no Secret, token or RBAC object";
+                return Err(Error::file(place, None, format_args!("a {kind} {reason}")));
             }
             builder.options.probes.extend(probes);
             Ok(())
@@ -184,11 +184,11 @@ impl Builder {
     pub fn build(self) -> Result<Gate, Error> {
         let source = self.source.clone();
         let options = self.into_options()?;
-        let vantage = source.load()?.map(|(_, vantage)| vantage);
+        let location = source.load()?.map(|(_, location)| location);
         Ok(Gate {
             options,
             source,
-            vantage,
+            location,
         })
     }
 

@@ -15,13 +15,13 @@ use state::State;
 use tasks::Tasks;
 use tokio::time::sleep_until;
 
-use crate::cluster::api::Api;
 use crate::cluster::config::Source;
+use crate::cluster::reader::Reader;
+use crate::judge::verdict;
 use crate::model::cause::{Cause, Finding};
-use crate::model::options::{Options, Vantage};
+use crate::model::options::{Location, Options};
 use crate::model::report::{Report, WebhookReport};
 use crate::resolve::Entry;
-use crate::verdict;
 
 /// How long `check` waits for its diagnosis, which begins only once the cause is known.
 const DIAGNOSIS_TIME: Duration = Duration::from_secs(5);
@@ -37,7 +37,7 @@ pub struct Gate {
     pub(crate) options: Options,
     source: Source,
     /// `None` if nothing names a cluster.
-    vantage: Option<Vantage>,
+    location: Option<Location>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,12 +77,12 @@ impl Gate {
             elapsed_seconds: started.elapsed().as_millis() as f64 / 1000.0,
             webhooks,
         };
-        let Some(vantage) = &self.vantage else {
+        let Some(location) = &self.location else {
             return report(false, self.without_a_cluster());
         };
         let deadline = self.options.timeout.map(|timeout| started + timeout);
-        let mut state = State::new(&self.options, vantage);
-        let mut tasks = Tasks::new(Api::new(self.source.clone()));
+        let mut state = State::new(&self.options, location);
+        let mut tasks = Tasks::new(Reader::new(self.source.clone()));
         let (mut stop, mut stopped, mut over_since) = (pin!(stop), false, None);
         loop {
             let now = Instant::now();
@@ -142,5 +142,13 @@ impl Gate {
             line
         };
         self.options.targets.iter().map(line).collect()
+    }
+}
+
+/// Resolves at the deadline, or never if there is none.
+pub(crate) async fn until(deadline: Option<tokio::time::Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => std::future::pending().await,
     }
 }

@@ -9,16 +9,16 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::state::State;
-use crate::assess::Job;
 use crate::evidence::Ticket;
 use crate::fuzzing::tests::seeded;
+use crate::judge::Job;
 use crate::model::objects::*;
 use crate::model::observation::{Answer, Call, Direct, Link, Observation, Response};
-use crate::model::options::{Options, Vantage};
+use crate::model::options::{Location, Options};
 use crate::model::snapshot::{ApiError, Object, Query, Update, Watched};
 use crate::model::target::Target;
 use crate::model::webhook::Kind;
-use crate::plan::FRESH;
+use crate::schedule::FRESH;
 
 #[derive(Clone, Debug)]
 enum Action {
@@ -152,12 +152,12 @@ fn play(actions: &[Action], bundle: &str) {
         targets: vec![Target::Named(Kind::Validating, "hook".into())],
         ..Options::default()
     };
-    let vantage = Vantage {
+    let location = Location {
         namespace: "ns".into(),
         in_pod: true,
         pod: None,
     };
-    let mut state = State::new(&options, &vantage);
+    let mut state = State::new(&options, &location);
     let mut world = World {
         replicas: 2,
         bundle: bundle.into(),

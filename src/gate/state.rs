@@ -5,21 +5,21 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use crate::assess::assess;
 use crate::evidence::Evidence;
+use crate::judge::assess;
+use crate::judge::verdict::verdict;
 use crate::model::Id;
 use crate::model::cause::{Cause, Finding, Stage, Standing};
 use crate::model::duration::spoken;
-use crate::model::options::{Options, Vantage};
+use crate::model::options::{Location, Options};
 use crate::model::report::WebhookReport;
 use crate::model::snapshot::{Query, Snapshot, Update};
-use crate::plan::{Backlog, FRESH, Launch, plan};
 use crate::resolve::{Reads, Resolution, resolve};
-use crate::verdict::verdict;
+use crate::schedule::{Backlog, FRESH, Launch, plan};
 
 pub struct State<'a> {
     options: &'a Options,
-    vantage: &'a Vantage,
+    location: &'a Location,
     snapshot: Snapshot,
     /// Whether the snapshot has changed since it was resolved.
     outdated: bool,
@@ -44,10 +44,10 @@ pub struct Step {
 }
 
 impl<'a> State<'a> {
-    pub fn new(options: &'a Options, vantage: &'a Vantage) -> Self {
+    pub fn new(options: &'a Options, location: &'a Location) -> Self {
         Self {
             options,
-            vantage,
+            location,
             snapshot: Snapshot::default(),
             outdated: true,
             resolution: Resolution::default(),
@@ -88,7 +88,7 @@ impl<'a> State<'a> {
                 .map(|backend| backend.id)
                 .collect::<Vec<_>>()
         };
-        let resolution = resolve(self.options, self.vantage, &self.snapshot);
+        let resolution = resolve(self.options, self.location, &self.snapshot);
         if ids(&resolution) != ids(&self.resolution) {
             self.ready_since = None;
         }
@@ -104,7 +104,7 @@ impl<'a> State<'a> {
             &self.resolution,
             &self.evidence,
             self.options,
-            self.vantage,
+            self.location,
             now,
         );
         let verdict = verdict(

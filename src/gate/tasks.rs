@@ -9,15 +9,15 @@ use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::state::State;
-use crate::cluster::api::Api;
 use crate::cluster::feed::Feed;
+use crate::cluster::reader::Reader;
 use crate::evidence::{Probe, Ticket};
 use crate::model::observation::Observation;
 use crate::model::snapshot::{Query, Update};
 use crate::pace::Schedule;
-use crate::plan::{Backlog, Launch, Pace};
 use crate::probe;
 use crate::resolve::Refetch;
+use crate::schedule::{Backlog, Launch, Pace};
 
 struct RunningFeed {
     serial: u64,
@@ -26,7 +26,7 @@ struct RunningFeed {
 }
 
 pub struct Tasks {
-    api: Api,
+    reader: Reader,
     serial: u64,
     feeds: BTreeMap<Query, RunningFeed>,
     feed_tasks: JoinSet<()>,
@@ -38,11 +38,11 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn new(api: Api) -> Self {
+    pub fn new(reader: Reader) -> Self {
         let (sender, updates) = mpsc::channel(64);
         let (feed_tasks, probe_tasks) = (JoinSet::new(), JoinSet::new());
         Self {
-            api,
+            reader,
             serial: 0,
             feeds: BTreeMap::new(),
             feed_tasks,
@@ -80,7 +80,7 @@ impl Tasks {
                 self.serial += 1;
                 let (serial, refetch) = (self.serial, Arc::<AtomicBool>::default());
                 let feed = Feed {
-                    api: self.api.clone(),
+                    reader: self.reader.clone(),
                     query: query.clone(),
                     serial,
                     refetch: refetch.clone(),
@@ -120,7 +120,7 @@ impl Tasks {
         let ticket = state
             .evidence
             .start(backend.id, job.probe(), pause(pace, runs), now);
-        let probing = probe::run(&self.api, backend, job);
+        let probing = probe::run(&self.reader, backend, job);
         self.probes.insert(
             ticket,
             self.probe_tasks

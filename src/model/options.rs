@@ -78,7 +78,7 @@ impl Default for Options {
 
 /// Where the gate runs.
 #[derive(Clone, Debug, Default)]
-pub struct Vantage {
+pub struct Location {
     /// The namespace of the kubeconfig's context, or of the pod.
     pub namespace: String,
     /// Whether it is a pod of the cluster that it looks at.
@@ -105,7 +105,7 @@ impl Options {
     }
 
     /// The namespace of whatever names none.
-    pub fn namespace<'a>(&'a self, vantage: &'a Vantage) -> &'a str {
-        self.namespace.as_deref().unwrap_or(&vantage.namespace)
+    pub fn namespace<'a>(&'a self, location: &'a Location) -> &'a str {
+        self.namespace.as_deref().unwrap_or(&location.namespace)
     }
 }

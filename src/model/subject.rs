@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
 
 use super::Id;
 use super::permission::Permission;
@@ -13,23 +14,31 @@ use super::text::url_encoded;
 /// The name of every made-up object.
 pub const PROBE_NAME: &str = "webhook-await-probe";
 
-/// An object's content, shared by every subject that is made from it.
+/// An object's content, shared by every subject that is made from it. It is kept as JSON text, which
+/// takes a fraction of the memory of a tree.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {
     id: Id,
-    value: Arc<Value>,
+    json: Arc<str>,
 }
 
 impl Template {
     pub fn new(value: Value) -> Self {
+        let json = value.to_string();
         Self {
-            id: Id::of(&value),
-            value: Arc::new(value),
+            id: Id::of(&json),
+            json: json.into(),
         }
     }
 
-    pub fn value(&self) -> &Value {
-        &self.value
+    /// Parses the text again on each call.
+    pub fn value(&self) -> Value {
+        self.decode().unwrap_or_default()
+    }
+
+    /// The fields that `T` names, without building the rest.
+    pub fn decode<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(&self.json).ok()
     }
 }
 
@@ -218,9 +227,7 @@ impl Subject {
     pub fn object(&self) -> Value {
         let mut object = self
             .template
-            .value()
-            .as_object()
-            .cloned()
+            .decode::<Map<String, Value>>()
             .unwrap_or_default();
         let mut metadata = object
             .get("metadata")

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::cluster::api::{Api, Connection, Harmless};
+use crate::admission::metrics::Scrape;
+use crate::cluster::reader::{Connection, Harmless, Reader};
 use crate::model::observation::{Call, Counters, Reply};
 use crate::model::snapshot::ApiError;
 use crate::model::subject::{Request, Subject, api_path};
 use crate::model::text::url_encoded;
 use crate::model::webhook::Destination;
-use crate::rules::metrics::Scrape;
 
 /// The API server gives a write 34 s.
 const DRY_RUN_TIMEOUT: Duration = Duration::from_secs(40);
@@ -36,15 +36,16 @@ pub fn proxy_path(destination: &Destination, scheme: &str) -> String {
     }
 }
 
-pub async fn get(api: &Api, path: &str) -> Reply {
-    api.fresh()
+pub async fn get(reader: &Reader, path: &str) -> Reply {
+    reader
+        .fresh()
         .await?
         .reply(Harmless::get(path), GET_TIMEOUT)
         .await
 }
 
-pub async fn call(api: &Api, subject: &Subject, counted: bool) -> Call {
-    let connection = match api.fresh().await {
+pub async fn call(reader: &Reader, subject: &Subject, counted: bool) -> Call {
+    let connection = match reader.fresh().await {
         Ok(connection) => connection,
         Err(error) => {
             return Call {

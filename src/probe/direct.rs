@@ -14,15 +14,15 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use url::Url;
 
 use super::forward::Bridge;
-use super::witness::Witness;
-use crate::cluster::api::{Api, causes, root_cause};
+use super::verifier::Verifier;
+use crate::admission::review;
+use crate::admission::{answer, endpoints};
+use crate::cluster::reader::{Reader, causes, root_cause};
 use crate::model::observation::{Answer, BadAnswer, CertFault, Direct, Link, Skip};
 use crate::model::text::quoted;
 use crate::model::webhook::{Destination, Webhook};
-use crate::plan::review;
+use crate::pki::bundle::Trust;
 use crate::resolve::{Replica, Review};
-use crate::rules::bundle::Trust;
-use crate::rules::{answer, endpoints};
 
 /// Go's client gives up on redirects, and client-go on `Retry-After`, after as many.
 const MOST_REQUESTS: usize = 10;
@@ -33,7 +33,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(2500);
 const LINGER: Duration = Duration::from_millis(50);
 
 struct Exchange<'a> {
-    api: &'a Api,
+    reader: &'a Reader,
     replica: &'a Replica,
     trust: Arc<Trust>,
     webhook: &'a Webhook,
@@ -49,14 +49,19 @@ struct Received {
     expires: Option<Timestamp>,
 }
 
-pub async fn probe(api: &Api, replica: &Replica, trust: Arc<Trust>, review: &Review) -> Direct {
+pub async fn probe(
+    reader: &Reader,
+    replica: &Replica,
+    trust: Arc<Trust>,
+    review: &Review,
+) -> Direct {
     let (webhook, uid) = (&*review.webhook, uuid::Uuid::new_v4().to_string());
     let review = review
         .subject
         .as_ref()
         .map(|(_, subject)| review::write(webhook, subject, &uid, Timestamp::now()));
     let mut exchange = Exchange {
-        api,
+        reader,
         replica,
         trust,
         webhook,
@@ -169,7 +174,7 @@ impl Exchange<'_> {
             }
             Replica::Forwarded(endpoint) => {
                 let opening = Instant::now();
-                let bridge = Bridge::open(self.api, endpoint).await?;
+                let bridge = Bridge::open(self.reader, endpoint).await?;
                 // The detour is no part of the webhook's time. A handshake and a request take about as long again.
                 self.deadline += opening.elapsed() * 2;
                 let address = [bridge.address];
@@ -218,8 +223,8 @@ impl Exchange<'_> {
         posting: bool,
         distance: u32,
     ) -> Result<Received, Direct> {
-        let witness = Witness::new(self.trust.clone(), self.webhook.destination.host());
-        let tls = witness
+        let verifier = Verifier::new(self.trust.clone(), self.webhook.destination.host());
+        let tls = verifier
             .client_config()
             .map_err(|error| skipped(&error.to_string()))?;
         let host = url.host_str().unwrap_or_default();
@@ -264,15 +269,15 @@ impl Exchange<'_> {
         let no_handshake = || Link::Abandoned("does not answer the TLS handshake".into());
         let stalled = async {
             sleep(CONNECT_TIMEOUT * distance).await;
-            if witness.notes().connected {
+            if verifier.notes().connected {
                 sleep((HANDSHAKE_TIMEOUT - CONNECT_TIMEOUT) * distance).await;
             }
-            if witness.notes().verified {
+            if verifier.notes().verified {
                 std::future::pending().await
             }
         };
         let enough = async {
-            witness.verified.notified().await;
+            verifier.verified.notified().await;
             sleep(LINGER).await;
         };
         let outcome = tokio::select! {
@@ -280,7 +285,7 @@ impl Exchange<'_> {
             () = stalled => None,
             () = enough, if self.review.is_none() => None,
         };
-        let notes = witness.notes().clone();
+        let notes = verifier.notes().clone();
         if let Some(fault) = notes.fault {
             return Err(Direct::Failed(Link::Certificate(fault)));
         }

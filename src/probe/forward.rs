@@ -9,7 +9,7 @@ use tokio::io::copy_bidirectional;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use crate::cluster::api::{Api, failure};
+use crate::cluster::reader::{Reader, failure};
 use crate::model::observation::{Direct, Link, Skip};
 use crate::model::snapshot::ApiError;
 use crate::model::text::quoted;
@@ -34,14 +34,14 @@ fn skipped(why: impl std::fmt::Display) -> Direct {
 }
 
 impl Bridge {
-    pub async fn open(api: &Api, endpoint: &Endpoint) -> Result<Self, Direct> {
+    pub async fn open(reader: &Reader, endpoint: &Endpoint) -> Result<Self, Direct> {
         let pod = endpoint
             .pod
             .as_ref()
             .ok_or_else(|| skipped("an endpoint is not a pod"))?;
         let port = endpoint.address.port();
         let opening = async {
-            let pods = kube::Api::<Pod>::namespaced(api.pooled().await?.client, &pod.namespace);
+            let pods = kube::Api::<Pod>::namespaced(reader.pooled().await?.client, &pod.namespace);
             pods.portforward(&pod.name, &[port])
                 .await
                 .map_err(|error| failure(&error))

@@ -3,21 +3,21 @@
 mod call;
 mod direct;
 mod forward;
-mod witness;
+mod verifier;
 
 use futures::future::{BoxFuture, join_all};
 
-use crate::assess::Job;
-use crate::cluster::api::Api;
+use crate::cluster::reader::Reader;
+use crate::judge::Job;
 use crate::model::observation::Observation;
 use crate::resolve::Backend;
 
 /// The probe owns all that it needs, since the state that it was planned in may end while it runs.
-pub fn run(api: &Api, backend: &Backend, job: Job) -> BoxFuture<'static, Observation> {
-    let (api, destination) = (api.clone(), backend.destination.clone());
-    let gets = |api: Api, path: String, asks: usize| -> BoxFuture<'static, Observation> {
+pub fn run(reader: &Reader, backend: &Backend, job: Job) -> BoxFuture<'static, Observation> {
+    let (reader, destination) = (reader.clone(), backend.destination.clone());
+    let gets = |reader: Reader, path: String, asks: usize| -> BoxFuture<'static, Observation> {
         Box::pin(async move {
-            Observation::Gets(join_all((0..asks).map(|_| call::get(&api, &path))).await)
+            Observation::Gets(join_all((0..asks).map(|_| call::get(&reader, &path))).await)
         })
     };
     match job {
@@ -27,7 +27,7 @@ pub fn run(api: &Api, backend: &Backend, job: Job) -> BoxFuture<'static, Observa
                 backend.trust.clone(),
             );
             Box::pin(async move {
-                Observation::Direct(direct::probe(&api, &replica, trust, &review).await)
+                Observation::Direct(direct::probe(&reader, &replica, trust, &review).await)
             })
         }
         Job::Call {
@@ -37,11 +37,11 @@ pub fn run(api: &Api, backend: &Backend, job: Job) -> BoxFuture<'static, Observa
             ..
         } => Box::pin(async move {
             Observation::Calls(
-                join_all((0..asks).map(|_| call::call(&api, &subject, counted))).await,
+                join_all((0..asks).map(|_| call::call(&reader, &subject, counted))).await,
             )
         }),
-        Job::Route { asks } => gets(api, call::proxy_path(&destination, "https"), asks),
-        Job::PlainRoute => gets(api, call::proxy_path(&destination, "http"), 1),
-        Job::Pulse => gets(api, "/version".into(), 1),
+        Job::Route { asks } => gets(reader, call::proxy_path(&destination, "https"), asks),
+        Job::PlainRoute => gets(reader, call::proxy_path(&destination, "http"), 1),
+        Job::Pulse => gets(reader, "/version".into(), 1),
     }
 }

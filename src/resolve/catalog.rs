@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use super::Reader;
+use super::Lookup;
+use crate::admission::matching::lists;
 use crate::model::objects::{GroupList, Namespace, ResourceList, ServedResource};
-use crate::model::options::{Options, Vantage};
+use crate::model::options::{Location, Options};
 use crate::model::selector::{Labels, Selector};
 use crate::model::snapshot::{ApiError, Filter, Query, Samples, Watched};
 use crate::model::subject::{Operation, Resource};
 use crate::model::webhook::Rule;
-use crate::rules::matching::lists;
 use crate::sample::builtin::BUILTINS;
 
 /// Discovery has not answered, or cannot.
@@ -20,11 +20,11 @@ pub struct Undiscovered;
 /// The served group versions that a rule names, the preferred version of each group first.
 pub fn versions(
     rule: &Rule,
-    reader: &mut Reader<'_>,
+    lookup: &mut Lookup<'_>,
 ) -> Result<Vec<(String, String)>, Undiscovered> {
     let mut found = vec![(String::new(), "v1".to_owned())];
     if rule.api_groups.iter().any(|group| !group.is_empty()) {
-        let list: &GroupList = reader
+        let list: &GroupList = lookup
             .one(&Query::Groups)
             .ok()
             .flatten()
@@ -44,16 +44,16 @@ pub fn versions(
 pub fn resources(
     group: &str,
     version: &str,
-    reader: &mut Reader<'_>,
+    lookup: &mut Lookup<'_>,
 ) -> Result<Vec<Resource>, Undiscovered> {
     let query = Query::Resources(group.into(), version.into());
-    match reader.one::<ResourceList>(&query) {
+    match lookup.one::<ResourceList>(&query) {
         Ok(list) => Ok(list
             .iter()
             .flat_map(|list| &list.resources)
             .map(|served| resource(group, version, served))
             .collect()),
-        Err(_) if reader.error(&query) == Some(&ApiError::NotFound) => Ok(Vec::new()),
+        Err(_) if lookup.error(&query) == Some(&ApiError::NotFound) => Ok(Vec::new()),
         Err(_) => Err(Undiscovered),
     }
 }
@@ -89,7 +89,7 @@ pub fn by_kind(
     group: &str,
     version: &str,
     kind: &str,
-    reader: &mut Reader<'_>,
+    lookup: &mut Lookup<'_>,
 ) -> Result<Option<Arc<Resource>>, Undiscovered> {
     let is_it = |r: &Resource| {
         r.group == group && r.version == version && r.kind == kind && r.subresource.is_empty()
@@ -97,16 +97,16 @@ pub fn by_kind(
     if let Some(builtin) = BUILTINS.iter().find(|builtin| is_it(&builtin.resource)) {
         return Ok(Some(builtin.resource.clone()));
     }
-    let found = resources(group, version, reader)?.into_iter().find(is_it);
+    let found = resources(group, version, lookup)?.into_iter().find(is_it);
     if found.is_none() {
-        reader.refetch(Query::Resources(group.into(), version.into()));
+        lookup.refetch(Query::Resources(group.into(), version.into()));
     }
     Ok(found.map(Arc::new))
 }
 
 /// Whether kube-apiserver itself is known to serve a resource. An aggregated API may ignore `dryRun` and store the
 /// object, and its admission says nothing of kube-apiserver's path.
-pub fn is_local(resource: &Resource, reader: &mut Reader<'_>) -> bool {
+pub fn is_local(resource: &Resource, lookup: &mut Lookup<'_>) -> bool {
     const BUILT_IN: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \
         events flowcontrol.apiserver networking node resource scheduling storage";
     let group = &resource.group;
@@ -116,12 +116,12 @@ pub fn is_local(resource: &Resource, reader: &mut Reader<'_>) -> bool {
     ) || group
         .strip_suffix(".k8s.io")
         .is_some_and(|name| BUILT_IN.split(' ').any(|own| own == name))
-        || samples(resource, reader).is_some()
+        || samples(resource, lookup).is_some()
 }
 
 /// Objects made from the schemas of a resource's CRD. `None` if it has none that the gate can read.
-pub fn samples<'a>(resource: &Resource, reader: &mut Reader<'a>) -> Option<&'a Samples> {
-    reader
+pub fn samples<'a>(resource: &Resource, lookup: &mut Lookup<'a>) -> Option<&'a Samples> {
+    lookup
         .one(&Query::Samples(format!(
             "{}.{}",
             resource.plural, resource.group
@@ -133,16 +133,16 @@ pub fn samples<'a>(resource: &Resource, reader: &mut Reader<'a>) -> Option<&'a S
 /// A namespace, with its labels if the gate may read them.
 pub type Place = (String, Option<Arc<Labels>>);
 
-pub fn namespaces<'a>(reader: &mut Reader<'a>) -> Option<Vec<&'a Namespace>> {
-    reader
+pub fn namespaces<'a>(lookup: &mut Lookup<'a>) -> Option<Vec<&'a Namespace>> {
+    lookup
         .list(&Query::cluster(Watched::Namespaces, Filter::All))
         .ok()
 }
 
 /// The labels of a namespace: `Some(None)` if it does not exist, `None` if the gate cannot tell.
-pub fn namespace_labels<'a>(name: &str, reader: &mut Reader<'a>) -> Option<Option<&'a Labels>> {
+pub fn namespace_labels<'a>(name: &str, lookup: &mut Lookup<'a>) -> Option<Option<&'a Labels>> {
     Some(
-        namespaces(reader)?
+        namespaces(lookup)?
             .into_iter()
             .find(|ns| ns.metadata.name == name)
             .map(|ns| &ns.metadata.labels),
@@ -153,15 +153,15 @@ pub fn namespace_labels<'a>(name: &str, reader: &mut Reader<'a>) -> Option<Optio
 pub fn admitted(
     selector: &Selector,
     options: &Options,
-    vantage: &Vantage,
-    reader: &mut Reader<'_>,
+    location: &Location,
+    lookup: &mut Lookup<'_>,
 ) -> Vec<Place> {
     const ENOUGH: usize = 4;
     let own = options.probe_namespace.iter().map(String::as_str);
     let mut preferred: Vec<&str> = own
-        .chain([options.namespace(vantage), &vantage.namespace, "default"])
+        .chain([options.namespace(location), &location.namespace, "default"])
         .collect();
-    let Some(mut all) = namespaces(reader) else {
+    let Some(mut all) = namespaces(lookup) else {
         preferred.dedup();
         preferred.retain(|name| selector.matches_name(name) != Some(false));
         return preferred

@@ -3,21 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::Deserialize;
-
 use super::catalog::{self, Place, Undiscovered};
 use super::select::Selected;
-use super::{Entry, Reader};
+use super::{Entry, Lookup};
+use crate::admission::matching::{Match, covers, equivalent_groups, reaches};
+use crate::admission::workload::pod_of;
 use crate::model::cause::{Cause, Finding};
 use crate::model::objects::Crd;
-use crate::model::options::{Options, Vantage};
+use crate::model::options::{Location, Options};
 use crate::model::selector::{Labels, NAMESPACE_NAME, Selector};
 use crate::model::snapshot::Query;
 use crate::model::subject::{
     Manifest, Operation, Origin, PROBE_NAME, Request, Resource, Subject, api_version,
 };
 use crate::model::webhook::{Kind, Rule, Webhook};
-use crate::rules::matching::{Match, covers, equivalent_groups, reaches};
 use crate::sample::builtin::BUILTINS;
 
 /// What must be in place before the manifests of `-f` can be applied.
@@ -31,7 +30,7 @@ pub struct Needs {
     defined: Vec<Crd>,
 }
 
-pub fn needs(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> Needs {
+pub fn needs(options: &Options, location: &Location, lookup: &mut Lookup<'_>) -> Needs {
     let of_kind = |kind: &'static str| {
         options
             .manifests
@@ -39,7 +38,7 @@ pub fn needs(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> N
             .filter(move |manifest| manifest.kind == kind)
     };
     let defined: Vec<Crd> = of_kind("CustomResourceDefinition")
-        .filter_map(|m| Crd::deserialize(m.template.value()).ok())
+        .filter_map(|m| m.template.decode())
         .collect();
     let mut needs = Needs {
         defined,
@@ -47,7 +46,8 @@ pub fn needs(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> N
     };
     let mut kinds = BTreeMap::new();
     let mut places: BTreeMap<&str, Place> = BTreeMap::new();
-    for manifest in &options.manifests {
+    let pods: Vec<Manifest> = options.manifests.iter().filter_map(pod_of).collect();
+    for manifest in options.manifests.iter().chain(&pods) {
         let Manifest {
             group,
             version,
@@ -56,19 +56,19 @@ pub fn needs(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> N
         } = manifest;
         let resource = kinds
             .entry((group, version, kind))
-            .or_insert_with(|| needs.resource(manifest, reader));
+            .or_insert_with(|| needs.resource(manifest, lookup));
         let Some(resource) = resource else { continue };
         let namespace = manifest
             .namespace
             .as_deref()
-            .unwrap_or(options.namespace(vantage));
+            .unwrap_or(options.namespace(location));
         let place = places.entry(namespace).or_insert_with(|| {
             // A namespace that the manifests bring along gains its labels before their objects arrive.
             let brought = of_kind("Namespace").filter(|own| own.name.as_deref() == Some(namespace));
             place(
                 namespace,
                 brought.flat_map(|own| own.labels.clone()).collect(),
-                reader,
+                lookup,
             )
         });
         needs.subjects.push(Arc::new(subject(
@@ -83,7 +83,7 @@ pub fn needs(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> N
 
 impl Needs {
     /// Whether `kubectl apply` of the manifests could make the API server call a webhook.
-    pub fn intercepted_by(&self, webhook: &Webhook, reader: &mut Reader<'_>) -> bool {
+    pub fn intercepted_by(&self, webhook: &Webhook, lookup: &mut Lookup<'_>) -> bool {
         let rules = webhook
             .coverage()
             .map_or(&[][..], |coverage| &coverage.rules);
@@ -101,7 +101,7 @@ impl Needs {
                 // `matchPolicy: Equivalent` counts only through a version that is served.
                 covered(&subject.resource)
                     || self
-                        .equivalents(&subject.resource, reader)
+                        .equivalents(&subject.resource, lookup)
                         .map_or(true, |all| all.iter().any(covered))
             })
     }
@@ -109,7 +109,7 @@ impl Needs {
     fn equivalents(
         &self,
         resource: &Resource,
-        reader: &mut Reader<'_>,
+        lookup: &mut Lookup<'_>,
     ) -> Result<Vec<Resource>, Undiscovered> {
         if let Some(crd) = self.defined.iter().find(|crd| {
             crd.spec.group == resource.group && crd.spec.names.plural == resource.plural
@@ -133,10 +133,10 @@ impl Needs {
                 api_versions: vec!["*".into()],
                 ..Rule::default()
             },
-            reader,
+            lookup,
         )? {
             found.extend(
-                catalog::resources(&group, &version, reader)?
+                catalog::resources(&group, &version, lookup)?
                     .into_iter()
                     .filter(|own| own.full_name() == resource.plural),
             );
@@ -144,7 +144,7 @@ impl Needs {
         Ok(found)
     }
 
-    fn resource(&mut self, manifest: &Manifest, reader: &mut Reader<'_>) -> Option<Arc<Resource>> {
+    fn resource(&mut self, manifest: &Manifest, lookup: &mut Lookup<'_>) -> Option<Arc<Resource>> {
         let Manifest {
             group,
             version,
@@ -167,7 +167,7 @@ impl Needs {
                 .into(),
             );
         }
-        match catalog::by_kind(group, version, kind, reader) {
+        match catalog::by_kind(group, version, kind, lookup) {
             Ok(Some(resource)) => {
                 if group.contains('.') && !BUILTINS.iter().any(|own| own.resource.group == *group) {
                     self.providers
@@ -178,7 +178,7 @@ impl Needs {
             Ok(None) => self.unserved.push(unserved(manifest)),
             Err(Undiscovered) => {
                 let query = Query::Resources(group.clone(), version.clone());
-                if let Some(error) = reader.error(&query) {
+                if let Some(error) = lookup.error(&query) {
                     self.providers
                         .insert((Kind::ApiService, format!("{version}.{group}")));
                     self.unserved.push(
@@ -209,8 +209,8 @@ fn unserved(manifest: &Manifest) -> Finding {
         .fix("install its CustomResourceDefinition, or correct apiVersion and kind")
 }
 
-fn place(namespace: &str, added: Labels, reader: &mut Reader<'_>) -> Place {
-    let labels = catalog::namespace_labels(namespace, reader).map(|existing| {
+fn place(namespace: &str, added: Labels, lookup: &mut Lookup<'_>) -> Place {
+    let labels = catalog::namespace_labels(namespace, lookup).map(|existing| {
         let mut labels = existing.cloned().unwrap_or_default();
         labels.extend(
             added
@@ -263,9 +263,9 @@ pub struct Probes {
 
 pub fn probes(
     options: &Options,
-    vantage: &Vantage,
+    location: &Location,
     targeted: &[Selected],
-    reader: &mut Reader<'_>,
+    lookup: &mut Lookup<'_>,
 ) -> Probes {
     let mut probes = Probes::default();
     for manifest in &options.probes {
@@ -275,8 +275,8 @@ pub fn probes(
             kind,
             ..
         } = manifest;
-        let finding = match catalog::by_kind(group, version, kind, reader) {
-            Ok(Some(resource)) => match placed(manifest, &resource, options, vantage, targeted, reader) {
+        let finding = match catalog::by_kind(group, version, kind, lookup) {
+            Ok(Some(resource)) => match placed(manifest, &resource, options, location, targeted, lookup) {
                 Some(subject) => {
                     probes.subjects.push(subject);
                     continue;
@@ -289,7 +289,7 @@ pub fn probes(
             },
             Ok(None) | Err(Undiscovered) => unserved(manifest),
         };
-        let finding = Some(reader.gap.clone().unwrap_or(finding));
+        let finding = Some(lookup.gap.clone().unwrap_or(finding));
         probes.unmatched.push(Entry {
             target: format!("--probe {}", manifest.place),
             finding,
@@ -304,19 +304,19 @@ fn placed(
     manifest: &Manifest,
     resource: &Arc<Resource>,
     options: &Options,
-    vantage: &Vantage,
+    location: &Location,
     targeted: &[Selected],
-    reader: &mut Reader<'_>,
+    lookup: &mut Lookup<'_>,
 ) -> Option<Arc<Subject>> {
     targeted.iter().find_map(|Selected { webhook, .. }| {
         let places = match &manifest.namespace {
-            Some(namespace) => vec![place(namespace, Labels::new(), reader)],
+            Some(namespace) => vec![place(namespace, Labels::new(), lookup)],
             None if !resource.namespaced => vec![Place::default()],
             None => {
                 let selector = webhook
                     .coverage()
                     .map_or_else(Selector::default, |c| c.namespace_selector.clone());
-                catalog::admitted(&selector, options, vantage, reader)
+                catalog::admitted(&selector, options, location, lookup)
             }
         };
         let mut subjects = places

@@ -1,8 +1,8 @@
 //! From targets and a snapshot to backends: who is called, where, and with which objects.
 
 mod catalog;
+mod lookup;
 mod manifests;
-mod reader;
 mod select;
 mod serving;
 mod subjects;
@@ -11,18 +11,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use catalog::namespace_labels;
-pub use reader::{Reader, Reads, Refetch};
+pub use lookup::{Lookup, Reads, Refetch};
 pub use select::Registration;
 use select::Selected;
 pub use serving::{Replica, Routing, Serving};
 
 use crate::model::Id;
 use crate::model::cause::{Cause, Finding};
-use crate::model::options::{Options, Vantage};
+use crate::model::options::{Location, Options};
 use crate::model::snapshot::Snapshot;
 use crate::model::subject::Subject;
 use crate::model::webhook::{Destination, Kind, Webhook};
-use crate::rules::bundle::{self, Trust};
+use crate::pki::bundle::{self, Trust};
 
 #[derive(Default)]
 pub struct Resolution {
@@ -30,7 +30,7 @@ pub struct Resolution {
     pub entries: Vec<Entry>,
     pub backends: Vec<Backend>,
     /// Every admission webhook in the cluster, if the gate may list them.
-    pub everyone: Option<Vec<Arc<Webhook>>>,
+    pub all_webhooks: Option<Vec<Arc<Webhook>>>,
     /// The objects that register the targeted webhooks.
     pub registrations: Vec<Arc<Registration>>,
     pub reads: Reads,
@@ -87,10 +87,10 @@ fn address(webhook: &Webhook) -> (&Destination, Option<&str>) {
     (&webhook.destination, webhook.ca_bundle.as_deref())
 }
 
-pub fn resolve(options: &Options, vantage: &Vantage, snapshot: &Snapshot) -> Resolution {
-    let mut reader = Reader::new(snapshot);
-    let selection = select::select(options, vantage, &mut reader);
-    let awaited = reader.awaited;
+pub fn resolve(options: &Options, location: &Location, snapshot: &Snapshot) -> Resolution {
+    let mut lookup = Lookup::new(snapshot);
+    let selection = select::select(options, location, &mut lookup);
+    let awaited = lookup.awaited;
     let mut resolution = Resolution {
         registrations: selection.registrations,
         ..Resolution::default()
@@ -99,12 +99,12 @@ pub fn resolve(options: &Options, vantage: &Vantage, snapshot: &Snapshot) -> Res
         .webhooks
         .iter()
         .any(|selected| selected.webhook.coverage().is_some());
-    resolution.everyone = any_admission
-        .then(|| select::everyone(&mut reader))
+    resolution.all_webhooks = any_admission
+        .then(|| select::all_webhooks(&mut lookup))
         .flatten();
-    let probes = manifests::probes(options, vantage, &selection.webhooks, &mut reader);
+    let probes = manifests::probes(options, location, &selection.webhooks, &mut lookup);
     let mut chooser =
-        subjects::Chooser::new(options, vantage, probes.subjects, selection.manifests);
+        subjects::Chooser::new(options, location, probes.subjects, selection.manifests);
     let any_rules = selection
         .webhooks
         .iter()
@@ -125,7 +125,7 @@ pub fn resolve(options: &Options, vantage: &Vantage, snapshot: &Snapshot) -> Res
                     id: Id::default(),
                     destination: webhook.destination.clone(),
                     trust: bundle::read(webhook.ca_bundle.as_deref())?.into(),
-                    serving: serving::resolve(&webhook.destination, options, vantage, &mut reader),
+                    serving: serving::resolve(&webhook.destination, options, location, &mut lookup),
                     hooks: Vec::new(),
                     reviews: Vec::new(),
                     calls: Vec::new(),
@@ -133,7 +133,7 @@ pub fn resolve(options: &Options, vantage: &Vantage, snapshot: &Snapshot) -> Res
                 choices.push(Vec::new());
                 Ok(resolution.backends.len() - 1)
             });
-        let choice = chooser.choose(&webhook, &mut reader);
+        let choice = chooser.choose(&webhook, &mut lookup);
         let ruleless = webhook
             .coverage()
             .is_some_and(|coverage| coverage.rules.is_empty());
@@ -170,10 +170,10 @@ pub fn resolve(options: &Options, vantage: &Vantage, snapshot: &Snapshot) -> Res
     resolution
         .entries
         .extend(selection.others.into_iter().chain(probes.unmatched));
-    resolution.loading = reader.awaited > awaited;
+    resolution.loading = lookup.awaited > awaited;
     Resolution {
-        reads: reader.reads,
-        gap: reader.gap,
+        reads: lookup.reads,
+        gap: lookup.gap,
         ..resolution
     }
 }

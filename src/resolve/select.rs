@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Entry, Reader, manifests};
+use super::{Entry, Lookup, manifests};
 use crate::model::Id;
 use crate::model::cause::{Cause, Finding};
 use crate::model::objects::{ApiService, Condition, Configuration, Crd, Meta, condition};
-use crate::model::options::{Options, Vantage};
+use crate::model::options::{Location, Options};
 use crate::model::snapshot::{Filter, Query, Watched};
 use crate::model::subject::Subject;
 use crate::model::target::Target;
@@ -121,11 +121,11 @@ impl Registration {
 fn registrations(
     kind: Kind,
     filter: Filter,
-    reader: &mut Reader<'_>,
+    lookup: &mut Lookup<'_>,
 ) -> Result<Vec<Arc<Registration>>, Finding> {
     let named = matches!(filter, Filter::Name(_));
     let query = Query::cluster(Watched::Registrations(kind), filter);
-    let read_at = reader.listed_at(&query);
+    let read_at = lookup.listed_at(&query);
     let new = |meta: &Meta, webhooks: Vec<Webhook>, trouble: Option<String>| {
         (named || !webhooks.is_empty() || Kind::ADMISSION.contains(&kind))
             .then(|| Arc::new(Registration::new(kind, meta, webhooks, trouble, read_at)))
@@ -142,7 +142,7 @@ fn registrations(
                     None,
                 )
             };
-            reader.list(&query)?.into_iter().filter_map(each).collect()
+            lookup.list(&query)?.into_iter().filter_map(each).collect()
         }
         Kind::Conversion => {
             let each = |crd: &Crd| {
@@ -157,7 +157,7 @@ fn registrations(
                     unmet.filter(|_| !established),
                 )
             };
-            reader.list(&query)?.into_iter().filter_map(each).collect()
+            lookup.list(&query)?.into_iter().filter_map(each).collect()
         }
         Kind::ApiService => {
             let each = |api: &ApiService| {
@@ -167,7 +167,7 @@ fn registrations(
                     unmet(&api.status.conditions, "Available"),
                 )
             };
-            reader.list(&query)?.into_iter().filter_map(each).collect()
+            lookup.list(&query)?.into_iter().filter_map(each).collect()
         }
     })
 }
@@ -183,9 +183,9 @@ fn unmet(conditions: &[Condition], name: &str) -> Option<String> {
     }
 }
 
-pub fn everyone(reader: &mut Reader<'_>) -> Option<Vec<Arc<Webhook>>> {
+pub fn all_webhooks(lookup: &mut Lookup<'_>) -> Option<Vec<Arc<Webhook>>> {
     let [mutating, validating] =
-        Kind::ADMISSION.map(|kind| registrations(kind, Filter::All, reader));
+        Kind::ADMISSION.map(|kind| registrations(kind, Filter::All, lookup));
     Some(
         mutating
             .ok()?
@@ -196,18 +196,18 @@ pub fn everyone(reader: &mut Reader<'_>) -> Option<Vec<Arc<Webhook>>> {
     )
 }
 
-pub fn select(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> Selection {
+pub fn select(options: &Options, location: &Location, lookup: &mut Lookup<'_>) -> Selection {
     let mut selection = Selection::default();
     for target in &options.targets {
         let mut search = Search {
             options,
-            reader,
+            lookup,
             selection: &mut selection,
             target: target.to_string(),
         };
         match target {
             Target::Service { namespace, name } => {
-                let namespace = namespace.as_deref().unwrap_or(options.namespace(vantage));
+                let namespace = namespace.as_deref().unwrap_or(options.namespace(location));
                 let calls_it = |webhook: &Webhook| matches!(&webhook.destination, Destination::Service { namespace: ns, name: n, .. } if ns == namespace && n == name);
                 if !search.across(&Kind::ALL, &Filter::All, calls_it) {
                     let message = format!(
@@ -230,7 +230,7 @@ pub fn select(options: &Options, vantage: &Vantage, reader: &mut Reader<'_>) -> 
                     search.nothing("the cluster has no webhooks");
                 }
             }
-            Target::Manifests => search.for_manifests(vantage),
+            Target::Manifests => search.for_manifests(location),
         }
     }
     let unseen: Vec<&String> = options
@@ -260,7 +260,7 @@ enum Need {
 /// The search for one target.
 struct Search<'s, 'a> {
     options: &'s Options,
-    reader: &'s mut Reader<'a>,
+    lookup: &'s mut Lookup<'a>,
     selection: &'s mut Selection,
     target: String,
 }
@@ -308,7 +308,7 @@ impl Search<'_, '_> {
         let first = self.selection.webhooks.len();
         let (mut found, mut unread) = (false, Vec::new());
         for kind in kinds {
-            match registrations(*kind, filter.clone(), self.reader) {
+            match registrations(*kind, filter.clone(), self.lookup) {
                 Ok(all) => all.iter().for_each(|registration| {
                     found |= self.take(registration, *filter != Filter::All, &wanted)
                 }),
@@ -338,7 +338,7 @@ impl Search<'_, '_> {
 
     fn named(&mut self, kind: Kind, name: &str, need: Need) {
         let entry = self.entry_for(kind, name);
-        match registrations(kind, Filter::Name(name.into()), self.reader).as_deref() {
+        match registrations(kind, Filter::Name(name.into()), self.lookup).as_deref() {
             Err(finding) => self.push(entry, finding.clone()),
             Ok([registration, ..]) => _ = self.take(registration, true, &|_| true),
             Ok([]) if need == Need::IfItExists => {}
@@ -425,11 +425,11 @@ impl Search<'_, '_> {
         true
     }
 
-    fn for_manifests(&mut self, vantage: &Vantage) {
+    fn for_manifests(&mut self, location: &Location) {
         let before = self.selection.taken.len() + self.selection.others.len();
-        let needs = manifests::needs(self.options, vantage, self.reader);
-        let mut intercepting = everyone(self.reader).unwrap_or_default();
-        intercepting.retain(|webhook| needs.intercepted_by(webhook, self.reader));
+        let needs = manifests::needs(self.options, location, self.lookup);
+        let mut intercepting = all_webhooks(self.lookup).unwrap_or_default();
+        intercepting.retain(|webhook| needs.intercepted_by(webhook, self.lookup));
         let found = self.across(&Kind::ADMISSION, &Filter::All, |webhook| {
             intercepting.iter().any(|own| **own == *webhook)
         });

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 
 use url::{Host, Url};
 
-use super::Reader;
+use super::Lookup;
+use crate::admission::endpoints;
+use crate::admission::rollout::{self, Controller, Member, Rollout};
 use crate::model::Id;
 use crate::model::cause::{Cause, Finding, Stage};
 use crate::model::objects::{EndpointSlice, Pod, Service, ServicePort, Workload};
-use crate::model::options::{Dial, Options, Vantage};
+use crate::model::options::{Dial, Location, Options};
 use crate::model::selector::Selector;
 use crate::model::snapshot::{Filter, Query, Watched};
 use crate::model::target::is_dns_label;
 use crate::model::text::{counted, listed, quoted};
 use crate::model::webhook::{Destination, Endpoint, PodName};
-use crate::rules::endpoints;
-use crate::rules::rollout::{self, Controller, Member, Rollout};
 
 #[derive(Default)]
 pub struct Serving {
@@ -84,10 +84,10 @@ impl Replica {
 pub fn resolve(
     destination: &Destination,
     options: &Options,
-    vantage: &Vantage,
-    reader: &mut Reader<'_>,
+    location: &Location,
+    lookup: &mut Lookup<'_>,
 ) -> Serving {
-    let inside = options.dial == Dial::Direct || (options.dial == Dial::Auto && vantage.in_pod);
+    let inside = options.dial == Dial::Direct || (options.dial == Dial::Auto && location.in_pod);
     let mut serving = Serving::default();
     match destination {
         Destination::Url(url) => match Url::parse(url) {
@@ -111,9 +111,9 @@ pub fn resolve(
                 name,
                 port: *port,
                 options,
-                vantage,
+                location,
             };
-            serving.finding = place.examine(&mut serving, reader).err();
+            serving.finding = place.examine(&mut serving, lookup).err();
             let ready = serving.ready().cloned();
             serving.replicas = ready
                 .map(if inside {
@@ -157,7 +157,7 @@ struct Place<'a> {
     name: &'a str,
     port: u16,
     options: &'a Options,
-    vantage: &'a Vantage,
+    location: &'a Location,
 }
 
 impl Place<'_> {
@@ -165,7 +165,7 @@ impl Place<'_> {
         Query::within(self.namespace, what, filter)
     }
 
-    fn examine(&self, serving: &mut Serving, reader: &mut Reader<'_>) -> Result<(), Finding> {
+    fn examine(&self, serving: &mut Serving, lookup: &mut Lookup<'_>) -> Result<(), Finding> {
         let Self {
             namespace,
             name,
@@ -182,10 +182,10 @@ impl Place<'_> {
             );
         }
         let service =
-            reader.one::<Service>(&self.query(Watched::Services, Filter::Name(name.into())));
+            lookup.one::<Service>(&self.query(Watched::Services, Filter::Name(name.into())));
         let owned = Filter::Labels(format!("kubernetes.io/service-name={name}"));
         let slices_query = self.query(Watched::EndpointSlices, owned);
-        let slices = reader.list::<EndpointSlice>(&slices_query);
+        let slices = lookup.list::<EndpointSlice>(&slices_query);
         let service = service.map_err(|unread| unread.at(Stage::Endpoints))?;
         let service = service.ok_or_else(|| {
             Finding::new(
@@ -207,7 +207,7 @@ impl Place<'_> {
         };
         let mut pods_awaited = None;
         if !service.spec.selector.is_empty() {
-            match reader.list::<Pod>(&self.query(Watched::Pods, selected_by(service))) {
+            match lookup.list::<Pod>(&self.query(Watched::Pods, selected_by(service))) {
                 Ok(pods) => serving.pods = pods.into_iter().cloned().collect(),
                 Err(unread) if unread.cause == Cause::PermissionMissing => {
                     self.cannot_see_rollouts(&unread, serving)
@@ -224,14 +224,14 @@ impl Place<'_> {
             id: Id::of((&service.metadata.uid, ready)),
             young: slices
                 .iter()
-                .any(|slice| slice.metadata.is_young(2, reader.listed_at(&slices_query))),
+                .any(|slice| slice.metadata.is_young(2, lookup.listed_at(&slices_query))),
         });
 
         let own_name = self
-            .vantage
+            .location
             .pod
             .as_ref()
-            .filter(|_| self.vantage.namespace == namespace);
+            .filter(|_| self.location.namespace == namespace);
         let is_own =
             |pod: &Option<PodName>| pod.as_ref().is_some_and(|pod| Some(&pod.name) == own_name);
         let own_pod = serving
@@ -246,7 +246,7 @@ impl Place<'_> {
                 .any(|endpoint| is_own(&endpoint.pod));
         serving.endpoints.retain(|endpoint| !is_own(&endpoint.pod));
         // Asked even while no endpoint is ready, so that the answer is there when one is.
-        let rollout = self.check_rollouts(service, own_pod.as_ref(), serving, reader);
+        let rollout = self.check_rollouts(service, own_pod.as_ref(), serving, lookup);
         self.check_count(service, service_port, selects_us, serving)
             .and(rollout)
     }
@@ -340,14 +340,14 @@ impl Place<'_> {
         service: &Service,
         own: Option<&Pod>,
         serving: &mut Serving,
-        reader: &mut Reader<'_>,
+        lookup: &mut Lookup<'_>,
     ) -> Result<(), Finding> {
         if self.options.ignore_rollout {
             return Ok(());
         }
         let mut unread = Vec::new();
         let mut find = |what: Watched, filter: Filter, name: &str| {
-            let all = reader
+            let all = lookup
                 .list::<Workload>(&self.query(what, filter))
                 .map_err(|finding| unread.push(finding));
             all.ok()?

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::catalog::{self, Place, Undiscovered};
-use super::{Reader, manifests};
+use super::{Lookup, manifests};
+use crate::admission::matching::{self, covers};
 use crate::model::Id;
-use crate::model::options::{Options, Vantage};
+use crate::model::options::{Location, Options};
 use crate::model::selector::{Labels, NAMESPACE_NAME, Selector};
 use crate::model::snapshot::Query;
 use crate::model::subject::{
     Operation, Origin, PROBE_NAME, Request, Resource, Subject, Template, is_sensitive,
 };
 use crate::model::webhook::{Coverage, Role, Rule, Webhook};
-use crate::rules::matching::{self, covers};
 use crate::sample::builtin::BUILTINS;
 
 /// How many discovered resources, patches and kinds of manifest to try for one webhook.
@@ -35,7 +35,7 @@ pub struct Choice {
 
 pub struct Chooser<'a> {
     options: &'a Options,
-    vantage: &'a Vantage,
+    location: &'a Location,
     probes: Vec<Arc<Subject>>,
     manifests: Vec<Arc<Subject>>,
     by_coverage: BTreeMap<Id, Choice>,
@@ -44,21 +44,21 @@ pub struct Chooser<'a> {
 impl<'a> Chooser<'a> {
     pub fn new(
         options: &'a Options,
-        vantage: &'a Vantage,
+        location: &'a Location,
         probes: Vec<Arc<Subject>>,
         mut manifests: Vec<Arc<Subject>>,
     ) -> Self {
         manifests.retain(|subject| !is_sensitive(&subject.resource.group, &subject.resource.kind));
         Self {
             options,
-            vantage,
+            location,
             probes,
             manifests,
             by_coverage: BTreeMap::new(),
         }
     }
 
-    pub fn choose(&mut self, webhook: &Webhook, reader: &mut Reader<'_>) -> Choice {
+    pub fn choose(&mut self, webhook: &Webhook, lookup: &mut Lookup<'_>) -> Choice {
         match &webhook.role {
             Role::Aggregated { group, version, .. } => {
                 let resource = Resource::new(group, version, "", "", false).into();
@@ -80,14 +80,14 @@ impl<'a> Chooser<'a> {
                 others,
             } => {
                 let places =
-                    catalog::admitted(&Selector::default(), self.options, self.vantage, reader);
+                    catalog::admitted(&Selector::default(), self.options, self.location, lookup);
                 let mut built = Vec::new();
                 // Only a create in a version that is not stored makes the API server convert.
                 for version in others.iter().take(FEW) {
                     let resource =
                         Arc::new(Resource::new(group, version, plural, kind, *namespaced));
                     let templates =
-                        templates(&resource, reader).unwrap_or_else(|| vec![skeleton()]);
+                        templates(&resource, lookup).unwrap_or_else(|| vec![skeleton()]);
                     built.extend(
                         templates
                             .into_iter()
@@ -117,7 +117,7 @@ impl<'a> Chooser<'a> {
                     .by_coverage
                     .get(&key)
                     .cloned()
-                    .unwrap_or_else(|| self.admission(webhook, coverage, reader));
+                    .unwrap_or_else(|| self.admission(webhook, coverage, lookup));
                 self.by_coverage
                     .entry(key)
                     .or_insert_with(|| choice.clone());
@@ -151,14 +151,14 @@ impl<'a> Chooser<'a> {
             .collect()
     }
 
-    fn admission(&self, webhook: &Webhook, coverage: &Coverage, reader: &mut Reader<'_>) -> Choice {
+    fn admission(&self, webhook: &Webhook, coverage: &Coverage, lookup: &mut Lookup<'_>) -> Choice {
         let places = catalog::admitted(
             &coverage.namespace_selector,
             self.options,
-            self.vantage,
-            reader,
+            self.location,
+            lookup,
         );
-        let (resources, all_discovered) = self.covered(coverage, reader);
+        let (resources, all_discovered) = self.covered(coverage, lookup);
         let (mut creates, mut rest, mut unbuilt) = (Vec::new(), Vec::new(), Vec::new());
         for resource in resources
             .iter()
@@ -171,12 +171,12 @@ impl<'a> Chooser<'a> {
                     .any(|rule| covers(rule, resource, **op))
             });
             let selector = matching::own_selector(coverage, resource);
-            let templates = templates(resource, reader).unwrap_or_else(|| {
+            let templates = templates(resource, lookup).unwrap_or_else(|| {
                 unbuilt.push(resource.kind.clone());
                 vec![skeleton()]
             });
             let harmless = !is_sensitive(&resource.group, &resource.kind)
-                && catalog::is_local(resource, reader);
+                && catalog::is_local(resource, lookup);
             let labelled = |template: &Template, place| {
                 labelled(
                     made_up(resource.clone(), template.clone(), place),
@@ -227,7 +227,7 @@ impl<'a> Chooser<'a> {
         let mut given = self.given(webhook);
         for subject in given
             .iter_mut()
-            .filter(|subject| !catalog::is_local(&subject.resource, reader))
+            .filter(|subject| !catalog::is_local(&subject.resource, lookup))
         {
             Arc::make_mut(subject).request = None;
         }
@@ -247,7 +247,7 @@ impl<'a> Chooser<'a> {
         } else if resources.is_empty() {
             Some("the cluster serves none of its resources")
         } else {
-            catalog::namespaces(reader).map(|_| "its selectors admit no namespace or object")
+            catalog::namespaces(lookup).map(|_| "its selectors admit no namespace or object")
         };
         let warning = match built.first() {
             None if idle.is_none() && given.is_empty() => {
@@ -271,7 +271,7 @@ impl<'a> Chooser<'a> {
     }
 
     /// The served resources that the rules cover, the best first, and whether discovery answered for all of them.
-    fn covered(&self, coverage: &Coverage, reader: &mut Reader<'_>) -> (Vec<Arc<Resource>>, bool) {
+    fn covered(&self, coverage: &Coverage, lookup: &mut Lookup<'_>) -> (Vec<Arc<Resource>>, bool) {
         let by = |rule: &Rule, resource: &Resource| {
             resource
                 .operations
@@ -316,12 +316,12 @@ impl<'a> Chooser<'a> {
             (Vec::<Resource>::new(), true, vec![Query::Groups]);
         for rule in &searches {
             let versions =
-                catalog::versions(rule, reader).inspect_err(|Undiscovered| complete = false);
+                catalog::versions(rule, lookup).inspect_err(|Undiscovered| complete = false);
             for (group, version) in versions.unwrap_or_default() {
                 if discovered.len() >= FEW {
                     break;
                 }
-                let served = catalog::resources(&group, &version, reader)
+                let served = catalog::resources(&group, &version, lookup)
                     .inspect_err(|Undiscovered| complete = false);
                 for resource in served
                     .unwrap_or_default()
@@ -339,7 +339,7 @@ impl<'a> Chooser<'a> {
         }
         if found.is_empty() && discovered.is_empty() && !searches.is_empty() {
             // Its CRDs may be on their way.
-            asked.into_iter().for_each(|query| reader.refetch(query));
+            asked.into_iter().for_each(|query| lookup.refetch(query));
         }
         discovered.sort_by_key(|r| {
             (
@@ -356,7 +356,7 @@ impl<'a> Chooser<'a> {
 }
 
 /// `None` if the resource has a schema that no object could be built for.
-fn templates(resource: &Resource, reader: &mut Reader<'_>) -> Option<Vec<Template>> {
+fn templates(resource: &Resource, lookup: &mut Lookup<'_>) -> Option<Vec<Template>> {
     let same_kind = |own: &Resource| {
         (&own.group, &own.version, &own.kind)
             == (&resource.group, &resource.version, &resource.kind)
@@ -369,7 +369,7 @@ fn templates(resource: &Resource, reader: &mut Reader<'_>) -> Option<Vec<Templat
         && !is_sensitive(&resource.group, &resource.kind);
 
     match is_custom
-        .then(|| catalog::samples(resource, reader))
+        .then(|| catalog::samples(resource, lookup))
         .flatten()
         .and_then(|all| all.0.get(&resource.version))
     {

@@ -34,7 +34,7 @@ const RELOAD_AFTER: Duration = Duration::from_secs(1);
 const LARGEST_ERROR: usize = 256 << 10;
 
 #[derive(Clone)]
-pub struct Api {
+pub struct Reader {
     source: Arc<Source>,
     session: Arc<Mutex<Option<Attempt>>>,
 }
@@ -55,14 +55,14 @@ struct Session {
 /// A client with its own pool of connections.
 #[derive(Clone)]
 pub struct Connection {
-    api: Api,
+    reader: Reader,
     pub client: Client,
 }
 
 /// A body as a stream, decompressed.
 pub type Input = BufReader<Box<dyn Read>>;
 
-impl Api {
+impl Reader {
     pub fn new(source: Source) -> Self {
         Self {
             source: source.into(),
@@ -91,7 +91,7 @@ impl Api {
 
     pub async fn pooled(&self) -> Result<Connection, ApiError> {
         Ok(Connection {
-            api: self.clone(),
+            reader: self.clone(),
             client: self.session().await?.pooled.clone(),
         })
     }
@@ -99,7 +99,7 @@ impl Api {
     /// Behind a load balancer, a new connection may reach another API server.
     pub async fn fresh(&self) -> Result<Connection, ApiError> {
         Ok(Connection {
-            api: self.clone(),
+            reader: self.clone(),
             client: self.session().await?.transport.client(),
         })
     }
@@ -251,7 +251,7 @@ impl Connection {
             .map_err(|_| ApiError::TimedOut)?
             .map_err(|error| failure(&error))?;
         if response.status() == StatusCode::UNAUTHORIZED
-            && let Some(attempt) = self.api.session.lock().await.as_mut()
+            && let Some(attempt) = self.reader.session.lock().await.as_mut()
         {
             attempt.refused = true;
         }

@@ -3,10 +3,13 @@
 //! `plan` and `verdict` both start from this, so that they cannot disagree about what is still missing.
 
 mod calls;
+mod diagnose;
 mod direct;
 mod explain;
+mod pods;
 mod reading;
 mod route;
+pub mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,7 +25,7 @@ use crate::evidence::{Evidence, Ledger, Probe};
 use crate::model::Id;
 use crate::model::cause::{Cause, Finding, Stage};
 use crate::model::observation::Skip;
-use crate::model::options::{Expect, Options, Vantage};
+use crate::model::options::{Expect, Location, Options};
 use crate::model::permission::Permission;
 use crate::model::report::Proof;
 use crate::model::subject::Subject;
@@ -118,9 +121,9 @@ impl Job {
 struct Case<'a> {
     backend: &'a Backend,
     ledger: &'a Ledger,
-    everyone: Option<&'a [Arc<Webhook>]>,
+    all_webhooks: Option<&'a [Arc<Webhook>]>,
     options: &'a Options,
-    vantage: &'a Vantage,
+    location: &'a Location,
     /// For each subject, the backends and reviews that some replica has denied it in.
     denials: &'a BTreeMap<Id, BTreeSet<(Id, Id)>>,
     settled: bool,
@@ -141,7 +144,7 @@ pub fn assess(
     resolution: &Resolution,
     evidence: &Evidence,
     options: &Options,
-    vantage: &Vantage,
+    location: &Location,
     now: Instant,
 ) -> Vec<Assessment> {
     let denials = if options.expect == Expect::Deny {
@@ -149,14 +152,14 @@ pub fn assess(
     } else {
         BTreeMap::new()
     };
-    let (everyone, settled) = (resolution.everyone.as_deref(), evidence.is_settled(now));
+    let (all_webhooks, settled) = (resolution.all_webhooks.as_deref(), evidence.is_settled(now));
     let each = |backend: &Backend| {
         Case {
             backend,
             ledger: evidence.ledger(backend.id),
-            everyone,
+            all_webhooks,
             options,
-            vantage,
+            location,
             denials: &denials,
             rerouted: evidence.is_rerouted(&backend.destination, now),
             settled,

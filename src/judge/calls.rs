@@ -213,7 +213,7 @@ pub(super) fn pursue<'a>(
         let worthwhile = question.hooks().any(|hook| pursuit.needs(hook))
             && !pursuit.forbidden.contains(&Permission::url("/metrics"));
         if worthwhile
-            && case.everyone.is_some()
+            && case.all_webhooks.is_some()
             && pursuit.ask(question, *id, subject, true) == Next::Stop
         {
             break;

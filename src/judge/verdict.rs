@@ -1,18 +1,17 @@
 //! From the assessments to one line of the report for each webhook, with its diagnosis.
 
-mod diagnose;
-mod pods;
+use super::{diagnose, pods};
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::assess::{Assessment, HookState};
+use crate::judge::{Assessment, HookState};
 use crate::model::cause::{Cause, Finding, Stage, Standing};
 use crate::model::options::Options;
 use crate::model::report::{EndpointReport, Mark, Proof, WebhookReport};
 use crate::model::snapshot::Snapshot;
 use crate::model::target::Target;
 use crate::model::text::printable;
-use crate::resolve::{Backend, Entry, Hook, Reader, Reads, Resolution};
+use crate::resolve::{Backend, Entry, Hook, Lookup, Reads, Resolution};
 
 const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 
@@ -31,7 +30,7 @@ pub fn verdict(
     options: &Options,
     now: Timestamp,
 ) -> Verdict {
-    let mut reader = Reader::new(snapshot);
+    let mut lookup = Lookup::new(snapshot);
     let shared: Vec<Vec<String>> = resolution
         .backends
         .iter()
@@ -50,7 +49,7 @@ pub fn verdict(
             finding = state
                 .finding
                 .clone()
-                .map(|finding| diagnose::sharpen(finding, backend, hook, &mut reader, now));
+                .map(|finding| diagnose::sharpen(finding, backend, hook, &mut lookup, now));
             // Nobody asked for this one, and its cloud provider may never let it be proved.
             let unprovable = backend.serving.undialable.is_some()
                 && [Target::All, Target::Manifests]
@@ -84,8 +83,8 @@ pub fn verdict(
     }
     Verdict {
         webhooks,
-        diagnosing: reader.awaited > 0,
-        reads: reader.reads,
+        diagnosing: lookup.awaited > 0,
+        reads: lookup.reads,
     }
 }
 

@@ -16,9 +16,9 @@ use rustls::{
 use tokio::sync::Notify;
 
 use crate::model::observation::CertFault;
-use crate::rules::bundle::Trust;
-use crate::rules::signature::{self, Failure, Hash, Scheme};
-use crate::rules::x509::{self, Certificate};
+use crate::pki::bundle::Trust;
+use crate::pki::signature::{self, Failure, Hash, Scheme};
+use crate::pki::x509::{self, Certificate};
 
 /// What Go's client offers, less SHA-1.
 const SCHEMES: [(SignatureScheme, Scheme); 10] = [
@@ -53,7 +53,7 @@ const SCHEMES: [(SignatureScheme, Scheme); 10] = [
 ];
 
 #[derive(Debug)]
-pub struct Witness {
+pub struct Verifier {
     trust: Arc<Trust>,
     host: String,
     notes: Mutex<Notes>,
@@ -70,7 +70,7 @@ pub struct Notes {
     pub client_certificate_requested: bool,
 }
 
-impl Witness {
+impl Verifier {
     pub fn new(trust: Arc<Trust>, host: String) -> Arc<Self> {
         Arc::new(Self {
             trust,
@@ -131,7 +131,7 @@ impl Witness {
     }
 }
 
-impl ServerCertVerifier for Witness {
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -170,7 +170,7 @@ impl ServerCertVerifier for Witness {
     }
 }
 
-impl ResolvesClientCert for Witness {
+impl ResolvesClientCert for Verifier {
     fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         self.notes().client_certificate_requested = true;
         None
@@ -183,7 +183,7 @@ impl ResolvesClientCert for Witness {
 
 /// It stores nothing, so that every connection shows its certificate. But rustls consults it as it writes its first
 /// message, which is the only sign through reqwest that the TCP connection was accepted.
-impl ClientSessionStore for Witness {
+impl ClientSessionStore for Verifier {
     fn take_tls13_ticket(&self, _: &ServerName<'static>) -> Option<Tls13ClientSessionValue> {
         self.notes().connected = true;
         None

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::yaml;
+use crate::manifest::yaml;
 use crate::model::observation::{Answer, BadAnswer};
 use crate::model::text::quoted;
 use crate::model::webhook::Kind;

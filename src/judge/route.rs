@@ -6,6 +6,7 @@ use super::calls::Calls;
 use super::direct::{Sight, Sights};
 use super::reading::Failure;
 use super::{ASKS, Case, HANG, Job, PATIENCE, Wanted, When};
+use crate::admission::reply::{self, Proxied};
 use crate::evidence::{Probe, Record, Seen};
 use crate::model::cause::{Cause, Finding};
 use crate::model::observation::{Observation, Reply};
@@ -13,7 +14,6 @@ use crate::model::permission::Permission;
 use crate::model::snapshot::ApiError;
 use crate::model::text::quoted;
 use crate::model::webhook::Destination;
-use crate::rules::reply::{self, Proxied};
 
 /// How long a request may be out before the gate checks that the API server itself answers.
 const PULSE_AFTER: Duration = Duration::from_millis(1500);

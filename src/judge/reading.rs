@@ -3,6 +3,8 @@
 use std::time::Instant;
 
 use super::Case;
+use crate::admission::matching::{Match, reaches};
+use crate::admission::reply::{self, Progress};
 use crate::model::Id;
 use crate::model::cause::{Cause, Finding};
 use crate::model::observation::{Call, Counters};
@@ -12,8 +14,6 @@ use crate::model::snapshot::ApiError;
 use crate::model::subject::{Request, Subject};
 use crate::model::text::quoted;
 use crate::model::webhook::{Destination, Kind, Role, Webhook};
-use crate::rules::matching::{Match, reaches};
-use crate::rules::reply::{self, Progress};
 
 #[derive(Clone, Debug)]
 pub enum Reading {
@@ -113,7 +113,7 @@ impl<'a> Question<'a> {
     pub fn namesakes(&self, name: &str) -> Option<Vec<&'a Webhook>> {
         let named = self
             .case
-            .everyone?
+            .all_webhooks?
             .iter()
             .filter(|other| other.name == name);
         Some(
@@ -146,7 +146,7 @@ impl<'a> Question<'a> {
     /// a webhook that fails closed, so its admission is proof.
     pub fn read_after_an_error(&self, call: &Call) -> Reading {
         let certain =
-            self.case.everyone.is_some() && reply::progress(&call.reply) == Progress::Admitted;
+            self.case.all_webhooks.is_some() && reply::progress(&call.reply) == Progress::Admitted;
         match self.read(call) {
             Reading::Reached(_) if certain => Reading::Proves(Vec::new()),
             reading => reading,
@@ -257,7 +257,7 @@ impl<'a> Question<'a> {
             Progress::PatchFailed(message) => {
                 let patchers = self
                     .case
-                    .everyone
+                    .all_webhooks
                     .into_iter()
                     .flatten()
                     .filter(|w| w.kind == Kind::Mutating && reaches(subject, w) != Match::No);
@@ -326,7 +326,7 @@ impl<'a> Question<'a> {
             };
             let namesakes: Vec<_> = self
                 .case
-                .everyone
+                .all_webhooks
                 .into_iter()
                 .flatten()
                 .filter(|w| w.kind == hook.kind && w.name == hook.name)

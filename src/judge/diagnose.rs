@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::pods;
+use crate::admission::matching::covers;
 use crate::model::cause::{Cause, Finding, Standing};
 use crate::model::duration::spoken;
 use crate::model::objects::{Event, IngressRule, NetworkPolicy, Pod, Workload, condition};
@@ -15,14 +16,13 @@ use crate::model::snapshot::{Filter, Query, Watched};
 use crate::model::subject::{Operation, Resource};
 use crate::model::text::{listed, quoted, shell_word};
 use crate::model::webhook::{Destination, Kind, Role, Rule, Webhook};
-use crate::resolve::{Backend, Hook, Reader, namespace_labels};
-use crate::rules::matching::covers;
+use crate::resolve::{Backend, Hook, Lookup, namespace_labels};
 
 pub fn sharpen(
     finding: Finding,
     backend: &Backend,
     hook: &Hook,
-    reader: &mut Reader<'_>,
+    lookup: &mut Lookup<'_>,
     now: Timestamp,
 ) -> Finding {
     let Destination::Service { namespace, .. } = &backend.destination else {
@@ -30,18 +30,18 @@ pub fn sharpen(
     };
     match finding.cause {
         _ if finding.standing != Standing::Fault => finding,
-        Cause::ServiceMissing => left_over(finding, namespace, hook, reader, now),
-        Cause::NoPods => no_pods(finding, namespace, backend, reader),
-        Cause::PodsNotReady => not_ready(finding, namespace, &backend.serving.pods, reader),
+        Cause::ServiceMissing => left_over(finding, namespace, hook, lookup, now),
+        Cause::NoPods => no_pods(finding, namespace, backend, lookup),
+        Cause::PodsNotReady => not_ready(finding, namespace, &backend.serving.pods, lookup),
         Cause::Unreachable | Cause::ApiServerBlocked => {
-            policies(finding, namespace, backend, reader)
+            policies(finding, namespace, backend, lookup)
         }
         _ => finding,
     }
 }
 
-fn events<'a>(namespace: &str, reader: &mut Reader<'a>) -> Vec<&'a Event> {
-    reader
+fn events<'a>(namespace: &str, lookup: &mut Lookup<'a>) -> Vec<&'a Event> {
+    lookup
         .list(&Query::within(namespace, Watched::Events, Filter::Warnings))
         .unwrap_or_default()
 }
@@ -50,11 +50,11 @@ fn left_over(
     mut finding: Finding,
     namespace: &str,
     hook: &Hook,
-    reader: &mut Reader<'_>,
+    lookup: &mut Lookup<'_>,
     now: Timestamp,
 ) -> Finding {
     let registration = &hook.registration;
-    if namespace_labels(namespace, reader) == Some(None) {
+    if namespace_labels(namespace, lookup) == Some(None) {
         finding = finding.and("its namespace is gone too");
     }
     let age = match registration.created.map_or(0, |created| {
@@ -123,9 +123,9 @@ fn not_ready(
     mut finding: Finding,
     namespace: &str,
     pods: &[Pod],
-    reader: &mut Reader<'_>,
+    lookup: &mut Lookup<'_>,
 ) -> Finding {
-    let events = events(namespace, reader);
+    let events = events(namespace, lookup);
     let mut troubles: Vec<_> = pods
         .iter()
         .filter_map(|pod| pods::trouble(pod, &events))
@@ -145,7 +145,7 @@ fn no_pods(
     finding: Finding,
     namespace: &str,
     backend: &Backend,
-    reader: &mut Reader<'_>,
+    lookup: &mut Lookup<'_>,
 ) -> Finding {
     let Some(service) = backend
         .serving
@@ -156,7 +156,7 @@ fn no_pods(
         return finding;
     };
     let selector = Selector::exactly(&service.spec.selector);
-    let events = events(namespace, reader);
+    let events = events(namespace, lookup);
     let kinds = [
         ("Deployment", Watched::Deployments),
         ("StatefulSet", Watched::StatefulSets),
@@ -165,7 +165,7 @@ fn no_pods(
     let all = kinds.map(|(kind, what)| {
         (
             kind,
-            reader
+            lookup
                 .list::<Workload>(&Query::within(namespace, what, Filter::All))
                 .unwrap_or_default(),
         )
@@ -192,7 +192,7 @@ fn no_pods(
     let refusal = refusal.or(failed
         .max_by_key(|event| event.last_timestamp)
         .map(|event| &event.message));
-    let labels = namespace_labels(namespace, reader).flatten();
+    let labels = namespace_labels(namespace, lookup).flatten();
     let blocker = backend
         .hooks
         .iter()
@@ -245,9 +245,9 @@ fn policies(
     finding: Finding,
     namespace: &str,
     backend: &Backend,
-    reader: &mut Reader<'_>,
+    lookup: &mut Lookup<'_>,
 ) -> Finding {
-    let all = reader
+    let all = lookup
         .list::<NetworkPolicy>(&Query::within(
             namespace,
             Watched::NetworkPolicies,

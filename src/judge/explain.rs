@@ -9,6 +9,7 @@ use super::direct::Sights;
 use super::reading::Failure;
 use super::route::Route;
 use super::{Case, HANG};
+use crate::admission::reply;
 use crate::model::cause::{Cause, Finding, Stage};
 use crate::model::duration::spoken;
 use crate::model::observation::{BadAnswer, CertFault, Link};
@@ -17,7 +18,6 @@ use crate::model::snapshot::ApiError;
 use crate::model::text::{listed, quoted};
 use crate::model::webhook::Destination;
 use crate::resolve::{Replica, Review};
-use crate::rules::reply;
 
 /// Names the replicas with these indices.
 pub(super) fn who(case: &Case<'_>, indices: &[usize]) -> String {
@@ -310,7 +310,7 @@ fn contrast(case: &Case<'_>, sights: &Sights) -> String {
     let us = match replicas.first() {
         _ if !sights.verified => return String::new(),
         Some(Replica::Forwarded(_)) => "by port-forward",
-        _ if case.vantage.in_pod => "this pod",
+        _ if case.location.in_pod => "this pod",
         _ => "the gate",
     };
     let all = who(case, &(0..replicas.len()).collect::<Vec<_>>());

@@ -1,7 +1,6 @@
-//! Renders reports, progress and RBAC. Everything here returns text; `cli` writes it.
+//! Renders reports and progress. Everything here returns text; `cli` writes it.
 
 pub mod progress;
-pub mod rbac;
 pub mod table;
 pub mod text;
 

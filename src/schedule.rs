@@ -1,12 +1,10 @@
 //! Decides which of the wanted probes are due now, and when to look again.
 
-pub mod review;
-
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use crate::assess::{Assessment, Job, Wanted, When};
 use crate::evidence::{Evidence, Ledger, Probe, Record};
+use crate::judge::{Assessment, Job, Wanted, When};
 use crate::model::observation::{Direct, Link, Observation};
 use crate::resolve::{Backend, Replica, Resolution};
 

@@ -17,7 +17,7 @@ pub enum Refetch {
 
 pub type Reads = BTreeMap<Query, Refetch>;
 
-pub struct Reader<'a> {
+pub struct Lookup<'a> {
     snapshot: &'a Snapshot,
     pub reads: Reads,
     /// Why the snapshot cannot be trusted to be whole and current. The gate stays shut while there is one.
@@ -26,7 +26,7 @@ pub struct Reader<'a> {
     pub awaited: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Lookup<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         Self {
             snapshot,

@@ -1,0 +1,11 @@
+//! What kube-apiserver does when it calls a webhook, as pure functions. The tests hold them against
+//! the real one.
+
+pub mod answer;
+pub mod endpoints;
+pub mod matching;
+pub mod metrics;
+pub mod reply;
+pub mod review;
+pub mod rollout;
+pub mod workload;

@@ -1,0 +1,3 @@
+//! The Kubernetes objects that put a gate into a cluster.
+
+pub mod rbac;

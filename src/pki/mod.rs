@@ -1,0 +1,5 @@
+//! Certificate verification by the rules of Go's TLS client, which the API server uses.
+
+pub mod bundle;
+pub mod signature;
+pub mod x509;
