@@ -50,6 +50,8 @@ mod probe;
 
 mod gate;
 
+mod apply;
+
 /// The program's entry point. It is public only for `main`, and is no part of the library's interface.
 #[doc(hidden)]
 pub mod cli;

@@ -62,6 +62,11 @@ The least RBAC for the targets, as JSON: lists of rules by namespace, with "" fo
     (list $namespace $read "networking.k8s.io" (list "networkpolicies") list)) -}}
 {{- end -}}
 
+{{- /* The API servers' own addresses, so that each can be asked. */ -}}
+{{- if not (or $anywhere (hasKey $backends "default")) -}}
+  {{- $grants = append $grants (list "default" $read "discovery.k8s.io" (list "endpointslices") list) -}}
+{{- end -}}
+
 {{- if .Values.probe.resource -}}
   {{- $probe := include "helm-hook.probeResource" . | fromJson -}}
   {{- $grants = append $grants (list (tpl .Values.probe.namespace .) (list "create") $probe.group (list $probe.plural) list) -}}

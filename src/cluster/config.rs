@@ -55,7 +55,17 @@ impl Source {
         let pod = ["POD_NAME", "HOSTNAME"]
             .into_iter()
             .find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()));
+        let url = &config.cluster_url;
+        let port = url
+            .port()
+            .map(|port| format!(":{port}"))
+            .unwrap_or_default();
         let location = Location {
+            server: format!(
+                "{}://{}{port}",
+                url.scheme_str().unwrap_or("https"),
+                url.host().unwrap_or_default()
+            ),
             namespace: config.default_namespace.clone(),
             in_pod,
             pod: pod.filter(|_| in_pod),

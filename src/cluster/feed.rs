@@ -12,7 +12,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::Sender;
 use tokio::time::sleep;
 
-use super::reader::{Harmless, Input, Reader, garbled};
+use super::error::decode_error;
+use super::reader::{Harmless, Input, Reader};
 use crate::model::objects::*;
 use crate::model::snapshot::{ApiError, Filter, Object, Query, Update, Watched};
 use crate::model::subject::api_path;
@@ -288,7 +289,7 @@ impl Feed {
             for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 line.extend(piece);
                 if line.len() > LONGEST_EVENT {
-                    return Err(garbled("a watch event is too long"));
+                    return Err(decode_error("a watch event is too long"));
                 }
                 if piece.ends_with(b"\n") {
                     self.handle(std::mem::take(&mut line), decoder, position)
@@ -305,7 +306,7 @@ impl Feed {
         decoder: Decoder,
         position: &mut String,
     ) -> Result<(), ApiError> {
-        let event: WatchEvent<Envelope> = serde_json::from_slice(&line).map_err(garbled)?;
+        let event: WatchEvent<Envelope> = serde_json::from_slice(&line).map_err(decode_error)?;
         let update: fn(Object) -> Update = match event.r#type.as_str() {
             "ERROR" => {
                 return Err(ApiError::Status(
@@ -321,7 +322,7 @@ impl Feed {
             }
         };
         let object =
-            (decoder.event)(BufReader::new(Box::new(Cursor::new(line)))).map_err(garbled)?;
+            (decoder.event)(BufReader::new(Box::new(Cursor::new(line)))).map_err(decode_error)?;
         *position = event.object.metadata.resource_version;
         self.tell(update(object)).await;
         Ok(())

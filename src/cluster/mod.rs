@@ -1,6 +1,9 @@
-//! I/O with the API server: the client, and the watches that keep a snapshot current.
+//! I/O with the API server: credentials, requests, and the watches that keep a snapshot current.
 
 pub mod config;
+pub mod error;
 pub mod feed;
 pub mod reader;
+pub mod session;
 mod transport;
+pub mod writer;

@@ -1,9 +1,7 @@
 //! Requests to the API server, each one bounded. There is no way to send DELETE, or a write that is not a dry run.
 
-use std::error::Error;
 use std::io::{self, BufReader, Read};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use flate2::read::MultiGzDecoder;
@@ -11,176 +9,66 @@ use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, DATE
 use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
-use kube::client::{AuthError, Body};
+use kube::api::Portforwarder;
+use kube::client::Body;
 use serde_json::Value;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::config::Source;
-use super::transport::Transport;
+use super::error::{connect_error, decode_error, from_kube, status_error};
+use super::session::Session;
 use crate::model::objects::Status;
 use crate::model::observation::{Reply, Response};
-use crate::model::snapshot::ApiError;
+use crate::model::snapshot::{ApiError, Server};
 use crate::model::text::quoted;
+use crate::model::webhook::PodName;
 
 const AGENT: &str = concat!("webhook-await/", env!("CARGO_PKG_VERSION"));
 /// For the first byte of a read, and between its bytes.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
-/// Credentials are loaded again after a 401, but not more often than this.
-const RELOAD_AFTER: Duration = Duration::from_secs(1);
 /// How much of an error's body is read.
 const LARGEST_ERROR: usize = 256 << 10;
 
 #[derive(Clone)]
-pub struct Reader {
-    source: Arc<Source>,
-    session: Arc<Mutex<Option<Attempt>>>,
-}
-
-struct Attempt {
-    at: Instant,
-    session: Result<Arc<Session>, ApiError>,
-    /// The API server has refused its credentials.
-    refused: bool,
-}
-
-/// One set of credentials. An exec plugin runs once for it, however many connections there are.
-struct Session {
-    transport: Transport,
-    pooled: Client,
-}
+pub struct Reader(Session);
 
 /// A client with its own pool of connections.
 #[derive(Clone)]
 pub struct Connection {
-    reader: Reader,
-    pub client: Client,
+    session: Session,
+    client: Client,
 }
 
 /// A body as a stream, decompressed.
 pub type Input = BufReader<Box<dyn Read>>;
 
 impl Reader {
-    pub fn new(source: Source) -> Self {
-        Self {
-            source: source.into(),
-            session: Arc::default(),
-        }
-    }
-
-    async fn session(&self) -> Result<Arc<Session>, ApiError> {
-        let mut current = self.session.lock().await;
-        if let Some(last) = current.as_ref().filter(|last| {
-            (last.session.is_ok() && !last.refused) || last.at.elapsed() < RELOAD_AFTER
-        }) {
-            return last.session.clone();
-        }
-        let source = self.source.clone();
-        // Off the gate's thread, since a plugin may hang.
-        let opened = spawn_blocking(move || Session::open(&source).map(Arc::new)).await;
-        let session = opened.unwrap_or_else(|error| Err(unreachable(&error)));
-        *current = Some(Attempt {
-            at: Instant::now(),
-            session: session.clone(),
-            refused: false,
-        });
-        session
+    pub fn new(session: Session) -> Self {
+        Self(session)
     }
 
     pub async fn pooled(&self) -> Result<Connection, ApiError> {
         Ok(Connection {
-            reader: self.clone(),
-            client: self.session().await?.pooled.clone(),
+            session: self.0.clone(),
+            client: self.0.pooled().await?,
         })
     }
 
-    /// Behind a load balancer, a new connection may reach another API server.
-    pub async fn fresh(&self) -> Result<Connection, ApiError> {
+    pub async fn fresh(&self, server: Server) -> Result<Connection, ApiError> {
         Ok(Connection {
-            reader: self.clone(),
-            client: self.session().await?.transport.client(),
+            session: self.0.clone(),
+            client: self.0.fresh(server).await?,
         })
     }
-}
 
-impl Session {
-    fn open(source: &Source) -> Result<Self, ApiError> {
-        let loaded = source.load().map_err(|error| unreachable(&error))?;
-        let (mut config, _) =
-            loaded.ok_or_else(|| ApiError::Unreachable("the kubeconfig is gone".into()))?;
-        // kube would keep a token file's final newline, and would not read the file again after a 401.
-        if let Some(path) = config.auth_info.token_file.take() {
-            let token = std::fs::read_to_string(&path)
-                .map_err(|error| ApiError::Unreachable(quoted(&format!("{path}: {error}"))))?;
-            config.auth_info.token = Some(token.trim().into());
-        }
-        let transport = Transport::new(config).map_err(|error| failure(&error))?;
-        Ok(Self {
-            pooled: transport.client(),
-            transport,
-        })
-    }
-}
-
-/// kube's own messages can hold a plugin's output or a proxy's password.
-pub fn failure(error: &kube::Error) -> ApiError {
-    let said = |text: String| ApiError::Unreachable(quoted(&text));
-    let auth = causes(error).find_map(|cause| cause.downcast_ref::<AuthError>());
-    match (error, auth) {
-        (_, Some(AuthError::AuthExecRun { cmd, out })) => said(format!(
-            "the credential plugin {cmd} failed ({})",
-            out.status
-        )),
-        (_, Some(AuthError::AuthExecStart(error))) => {
-            said(format!("the credential plugin does not start: {error}"))
-        }
-        (_, Some(_)) => {
-            said("the kubeconfig's credentials are unusable, or its plugin's output is".into())
-        }
-        (kube::Error::ProxyProtocolUnsupported { .. }, _) => {
-            said("the proxy's URL is not http, https or socks5".into())
-        }
-        (kube::Error::Api(status), _) => status_error(status.code, &status.message),
-        _ => unreachable(error),
-    }
-}
-
-pub fn causes<'a>(
-    error: &'a (dyn Error + 'static),
-) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |error| {
-        match error
-            .downcast_ref::<io::Error>()
-            .and_then(io::Error::get_ref)
-        {
-            // An I/O error's `source` skips the error that it wraps.
-            Some(inner) => Some(inner as &(dyn Error + 'static)),
-            None => (*error).source(),
-        }
-    })
-}
-
-/// The innermost error, which is the one that says what happened.
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    quoted(
-        &causes(error)
-            .last()
-            .map(ToString::to_string)
-            .unwrap_or_default(),
-    )
-}
-
-fn unreachable(error: &(dyn Error + 'static)) -> ApiError {
-    ApiError::Unreachable(root_cause(error))
-}
-
-fn status_error(code: u16, message: &str) -> ApiError {
-    match code {
-        403 => ApiError::Forbidden,
-        404 => ApiError::NotFound,
-        _ => ApiError::Status(code, quoted(message)),
+    pub async fn port_forward(&self, pod: &PodName, port: u16) -> Result<Portforwarder, ApiError> {
+        let pods = kube::Api::<Pod>::namespaced(self.0.pooled().await?, &pod.namespace);
+        pods.portforward(&pod.name, &[port])
+            .await
+            .map_err(|error| from_kube(&error))
     }
 }
 
@@ -245,15 +133,13 @@ impl Connection {
         };
         let sending = self
             .client
-            .send(request.map_err(|error| unreachable(&error))?);
+            .send(request.map_err(|error| connect_error(&error))?);
         let response = timeout(patience, sending)
             .await
             .map_err(|_| ApiError::TimedOut)?
-            .map_err(|error| failure(&error))?;
-        if response.status() == StatusCode::UNAUTHORIZED
-            && let Some(attempt) = self.reader.session.lock().await.as_mut()
-        {
-            attempt.refused = true;
+            .map_err(|error| from_kube(&error))?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            self.session.refused().await;
         }
         Ok(response)
     }
@@ -349,7 +235,7 @@ impl Opened {
             .await
             .map_err(|_| ApiError::TimedOut)?
         {
-            if let Ok(bytes) = frame.map_err(|error| failure(&error))?.into_data() {
+            if let Ok(bytes) = frame.map_err(|error| from_kube(&error))?.into_data() {
                 return Ok(Some(bytes));
             }
         }
@@ -385,13 +271,9 @@ impl Opened {
         drop(sender);
         parsing
             .await
-            .map_err(|error| unreachable(&error))?
-            .map_err(garbled)
+            .map_err(|error| connect_error(&error))?
+            .map_err(decode_error)
     }
-}
-
-pub fn garbled(error: impl std::fmt::Display) -> ApiError {
-    ApiError::Unreachable(quoted(&format!("its answer cannot be read: {error}")))
 }
 
 struct Chunks {

@@ -20,13 +20,20 @@ use tower::timeout::Timeout;
 use tower::util::{BoxCloneService, BoxCloneSyncService};
 use tower::{BoxError, Layer, ServiceExt};
 
+use super::error::{connect_error, from_kube};
+use crate::model::snapshot::{ApiError, Server};
+
 /// For TCP, a proxy and TLS together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Opens a stream to the API server, through a proxy or not.
 type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
 
+/// The name that every API server's certificate has, whichever address it is dialled at.
+const API_SERVER_NAME: &str = "kubernetes.default.svc";
+
 pub struct Transport {
+    config: Config,
     connector: HttpsConnector<Dialer>,
     auth: Option<AuthLayer>,
     base: BaseUriLayer,
@@ -52,20 +59,48 @@ impl Transport {
             auth,
             base: config.base_uri_layer(),
             impersonation: config.extra_headers_layer()?,
+            config,
         })
     }
 
     /// A client with its own pool of connections. It never retries: the gate bounds and paces each attempt.
     pub fn client(&self) -> Client {
+        self.assemble(self.connector.clone(), &self.base)
+    }
+
+    /// As `client`. A request to a named server, and the credentials with it, is sent only once the
+    /// kubeconfig's CA has verified that server, so a kubeconfig without a CA reaches none.
+    pub fn client_of(&self, server: Server) -> Result<Client, ApiError> {
+        let Server::At(address) = server else {
+            return Ok(self.client());
+        };
+        if self.config.accept_invalid_certs || self.config.root_cert.is_none() {
+            return Err(ApiError::Connect(
+                "the kubeconfig has no CA to verify it with".into(),
+            ));
+        }
+        let mut config = self.config.clone();
+        config.cluster_url = format!("https://{address}")
+            .parse()
+            .map_err(|error| connect_error(&error))?;
+        config.tls_server_name = Some(API_SERVER_NAME.into());
+        let connector =
+            dialer(&config).and_then(|dialer| config.rustls_https_connector_with_connector(dialer));
+        Ok(self.assemble(
+            connector.map_err(|error| from_kube(&error))?,
+            &config.base_uri_layer(),
+        ))
+    }
+
+    fn assemble(&self, connector: HttpsConnector<Dialer>, base: &BaseUriLayer) -> Client {
         let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .build(BoxCloneSyncService::new(Timeout::new(
-                self.connector.clone(),
+                connector,
                 CONNECT_TIMEOUT,
             )));
         let anonymous = BoxCloneService::new(
-            self.base
-                .layer(self.impersonation.layer(pool))
+            base.layer(self.impersonation.layer(pool))
                 .map_err(BoxError::from),
         );
         let service = match &self.auth {

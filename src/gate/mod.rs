@@ -82,7 +82,9 @@ impl Gate {
         };
         let deadline = self.options.timeout.map(|timeout| started + timeout);
         let mut state = State::new(&self.options, location);
-        let mut tasks = Tasks::new(Reader::new(self.source.clone()));
+        let mut tasks = Tasks::new(Reader::new(crate::cluster::session::Session::new(
+            self.source.clone(),
+        )));
         let (mut stop, mut stopped, mut over_since) = (pin!(stop), false, None);
         loop {
             let now = Instant::now();

@@ -153,6 +153,7 @@ fn play(actions: &[Action], bundle: &str) {
         ..Options::default()
     };
     let location = Location {
+        server: String::new(),
         namespace: "ns".into(),
         in_pod: true,
         pod: None,

@@ -107,6 +107,10 @@ impl Grant<'_> {
                 (options.dial == Dial::PortForward).then(|| Permission::port_forward(namespace)),
             );
         }
+        if only_services {
+            // The API servers' own addresses.
+            all.insert(Watched::EndpointSlices.permission(Some("default")));
+        }
         for (namespace, name) in services {
             all.extend(
                 self.service_ports

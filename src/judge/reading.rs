@@ -136,7 +136,7 @@ impl<'a> Question<'a> {
             }
             (
                 Reading::Reached(_),
-                Some(Err(error @ (ApiError::Status(401 | 429, _) | ApiError::Unreachable(_)))),
+                Some(Err(error @ (ApiError::Status(401 | 429, _) | ApiError::Connect(_)))),
             ) => Reading::Busy(error.finding(&Permission::url("/metrics"))),
             _ => reading,
         }

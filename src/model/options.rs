@@ -79,6 +79,8 @@ impl Default for Options {
 /// Where the gate runs.
 #[derive(Clone, Debug, Default)]
 pub struct Location {
+    /// The API server's URL, without any user name or password.
+    pub server: String,
     /// The namespace of the kubeconfig's context, or of the pod.
     pub namespace: String,
     /// Whether it is a pod of the cluster that it looks at.

@@ -1,6 +1,7 @@
 //! What the gate has read from the cluster, query by query.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use jiff::Timestamp;
 
@@ -9,6 +10,15 @@ use super::objects::*;
 use super::permission::Permission;
 use super::subject::{Template, api_path};
 use super::webhook::Kind;
+
+/// Which API server a request goes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Server {
+    /// Whichever answers at the kubeconfig's address.
+    Any,
+    /// One of those behind the Service `default/kubernetes`.
+    At(SocketAddr),
+}
 
 /// A resource that the gate watches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -192,8 +202,12 @@ pub enum ApiError {
     NotFound,
     /// It answered with another error.
     Status(u16, String),
+    /// The kubeconfig or its plugin gave nothing to send.
+    Credentials(String),
     /// The connection failed.
-    Unreachable(String),
+    Connect(String),
+    /// Its answer cannot be read.
+    Decode(String),
     TimedOut,
 }
 
@@ -224,8 +238,12 @@ impl ApiError {
             Self::Status(code, message) => {
                 unreachable(format!("the API server answers {code}: {message}"))
             }
-            Self::Unreachable(error) => {
-                unreachable(format!("cannot reach the API server: {error}"))
+            Self::Credentials(why) => unreachable(format!(
+                "there are no credentials for the API server: {why}"
+            )),
+            Self::Connect(why) => unreachable(format!("cannot reach the API server: {why}")),
+            Self::Decode(why) => {
+                unreachable(format!("the API server's answer cannot be read: {why}"))
             }
             Self::TimedOut => unreachable("the API server does not answer".into()),
         }

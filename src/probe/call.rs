@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::admission::metrics::Scrape;
 use crate::cluster::reader::{Connection, Harmless, Reader};
 use crate::model::observation::{Call, Counters, Reply};
-use crate::model::snapshot::ApiError;
+use crate::model::snapshot::{ApiError, Server};
 use crate::model::subject::{Request, Subject, api_path};
 use crate::model::text::url_encoded;
 use crate::model::webhook::Destination;
@@ -38,14 +38,14 @@ pub fn proxy_path(destination: &Destination, scheme: &str) -> String {
 
 pub async fn get(reader: &Reader, path: &str) -> Reply {
     reader
-        .fresh()
+        .fresh(Server::Any)
         .await?
         .reply(Harmless::get(path), GET_TIMEOUT)
         .await
 }
 
 pub async fn call(reader: &Reader, subject: &Subject, counted: bool) -> Call {
-    let connection = match reader.fresh().await {
+    let connection = match reader.fresh(Server::Any).await {
         Ok(connection) => connection,
         Err(error) => {
             return Call {

@@ -3,13 +3,12 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::Portforwarder;
 use tokio::io::copy_bidirectional;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use crate::cluster::reader::{Reader, failure};
+use crate::cluster::reader::Reader;
 use crate::model::observation::{Direct, Link, Skip};
 use crate::model::snapshot::ApiError;
 use crate::model::text::quoted;
@@ -40,12 +39,7 @@ impl Bridge {
             .as_ref()
             .ok_or_else(|| skipped("an endpoint is not a pod"))?;
         let port = endpoint.address.port();
-        let opening = async {
-            let pods = kube::Api::<Pod>::namespaced(reader.pooled().await?.client, &pod.namespace);
-            pods.portforward(&pod.name, &[port])
-                .await
-                .map_err(|error| failure(&error))
-        };
+        let opening = reader.port_forward(pod, port);
         let forwarder = timeout(OPEN_TIMEOUT, opening)
             .await
             .unwrap_or(Err(ApiError::TimedOut))
@@ -53,7 +47,10 @@ impl Bridge {
                 ApiError::Forbidden => Direct::Skipped(Skip::PortForwardForbidden),
                 ApiError::NotFound => skipped("the pod or its node is gone"),
                 ApiError::TimedOut => skipped("the kubelet does not answer"),
-                ApiError::Status(_, why) | ApiError::Unreachable(why) => skipped(why),
+                ApiError::Status(_, why)
+                | ApiError::Credentials(why)
+                | ApiError::Connect(why)
+                | ApiError::Decode(why) => skipped(why),
             })?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .await

@@ -1,0 +1,1 @@
+//! Applies a bundle in its planned order, each object once its webhooks work.

@@ -1,0 +1,1 @@
+//! Real writes, for `apply` and `run` alone.
