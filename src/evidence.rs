@@ -1,216 +1,360 @@
-//! What the probes have seen, kept only for as long as the state that it was seen in lasts.
+//! What the probes have seen of each backend, whoever asked, and which of them are still out.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::model::Id;
-use crate::model::observation::{Direct, Observation};
-use crate::model::webhook::{Destination, Kind};
-use crate::resolve::{Backend, Resolution, Routing};
+use crate::model::observation::{Call, Direct, Observation, Observed, Reply};
+use crate::model::snapshot::Server;
+use crate::model::subject::Subject;
+use crate::resolve::{Backend, Exchange, Review};
+use crate::timing::{FORGET, LINGER};
 
-/// After a configuration appears or changes what it matches: the API servers' caches lag, and its siblings may follow.
-const SETTLE: Duration = Duration::from_secs(1);
-/// After a Service's ready endpoints change. kube-proxy waits up to a second between writes, and a write takes time.
-const REROUTE: Duration = Duration::from_millis(1500);
-/// How many rounds of one request through the API server are remembered.
-const ROUNDS: usize = 32;
+/// How many replies to one request through the API server are remembered.
+const HISTORY: usize = 64;
 
-/// One thing that is asked again and again about a backend.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// One request about a backend.
+#[derive(Clone)]
 pub enum Probe {
+    /// To the replica with this index.
     Direct {
         replica: usize,
-        review: Id,
+        review: Arc<Review>,
     },
     /// `counted` reads the API server's counters before and after.
     Call {
-        subject: Id,
+        id: Id,
+        subject: Arc<Subject>,
         counted: bool,
+        via: Server,
     },
-    /// A GET through the Service proxy, over HTTPS.
-    Route,
-    /// The same over plain HTTP, which needs only small packets.
-    PlainRoute,
-    /// A GET that the API server answers by itself, to tell a hanging webhook from a hanging API server.
-    Pulse,
+    Get(Get, Server),
 }
 
-/// Identifies one run of a probe. Its observation counts only while the run is still on record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Get {
+    /// Through the Service proxy, over HTTPS.
+    ServiceProxy,
+    /// The same over plain HTTP, which needs only small packets.
+    PlainServiceProxy,
+    /// The API server answers it by itself, which tells a hanging webhook from a hanging API server.
+    Version,
+}
+
+/// The probes of one queue run one at a time, so that a webhook with one worker keeps up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Queue {
+    Replica(usize),
+    Calls,
+    Get(Get, Server),
+}
+
+impl Probe {
+    pub fn queue(&self) -> Queue {
+        match *self {
+            Self::Direct { replica, .. } => Queue::Replica(replica),
+            Self::Call { .. } => Queue::Calls,
+            Self::Get(get, via) => Queue::Get(get, via),
+        }
+    }
+}
+
+/// Probes of one queue, to be run in turn.
+#[derive(Clone)]
+pub struct Round {
+    pub backend: Arc<Backend>,
+    pub queue: Queue,
+    pub probes: Vec<Probe>,
+}
+
+/// Identifies a round. Its observations count only while it is still on record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket {
     pub backend: Id,
-    pub probe: Probe,
+    queue: Queue,
     serial: u64,
 }
 
-#[derive(Debug)]
-pub struct Seen {
-    pub observation: Observation,
+/// The latest observations of one probe.
+pub struct Record<T> {
+    /// Oldest first, and never empty.
+    pub history: VecDeque<Observed<T>>,
+    pub runs: u32,
+}
+
+/// When a probe last ran.
+#[derive(Clone, Copy)]
+pub struct LastRun {
     pub started: Instant,
     pub finished: Instant,
+    /// How many runs came before it.
+    pub earlier: u32,
 }
 
-#[derive(Debug, Default)]
-pub struct Record {
-    /// Oldest first.
-    pub seen: VecDeque<Seen>,
-    pub runs: u32,
-    /// How long after the last run a retry is due.
-    pub pause: Duration,
-    running: Option<(u64, Instant)>,
-}
-
-impl Record {
-    pub fn last(&self) -> Option<&Seen> {
-        self.seen.back()
+impl<T> Record<T> {
+    pub fn last(&self) -> Option<&Observed<T>> {
+        self.history.back()
     }
 
-    pub fn running_since(&self) -> Option<Instant> {
-        self.running.map(|(_, since)| since)
+    fn last_run(&self) -> Option<LastRun> {
+        let Observed {
+            started, finished, ..
+        } = *self.last()?;
+        Some(LastRun {
+            started,
+            finished,
+            earlier: self.runs.saturating_sub(1),
+        })
+    }
+
+    fn add<K: Ord>(records: &mut BTreeMap<K, Self>, key: K, observed: Observed<T>, kept: usize) {
+        let record = records.entry(key).or_insert(Self {
+            history: VecDeque::new(),
+            runs: 0,
+        });
+        record.runs = record.runs.saturating_add(1);
+        record.history.push_back(observed);
+        if record.history.len() > kept {
+            record.history.pop_front();
+        }
+    }
+
+    fn is_recent(&self, now: Instant) -> bool {
+        self.last().is_some_and(|last| now < last.finished + FORGET)
     }
 }
 
-/// The records of one backend in one state.
-pub type Ledger = BTreeMap<Probe, Record>;
+struct Running {
+    serial: u64,
+    /// The first is out, since this time.
+    probes: VecDeque<Probe>,
+    since: Instant,
+}
 
-#[derive(Debug, Default)]
+/// The evidence about one backend.
+#[derive(Default)]
+pub struct Ledger {
+    /// By replica and review.
+    direct: BTreeMap<(usize, Id), Record<Direct>>,
+    /// By dry run, whether it was counted, and API server.
+    calls: BTreeMap<(Id, bool, Server), Record<Call>>,
+    gets: BTreeMap<(Get, Server), Record<Reply>>,
+    running: BTreeMap<Queue, Running>,
+    unneeded_since: Option<Instant>,
+}
+
+impl Ledger {
+    pub fn direct(&self, replica: usize, review: &Review) -> Option<&Observed<Direct>> {
+        self.direct.get(&(replica, review.id))?.last()
+    }
+
+    pub fn calls(&self, id: Id, counted: bool, via: Server) -> Option<&Record<Call>> {
+        self.calls.get(&(id, counted, via))
+    }
+
+    pub fn gets(&self, get: Get, via: Server) -> Option<&Record<Reply>> {
+        self.gets.get(&(get, via))
+    }
+
+    pub fn last_get(&self, get: Get, via: Server) -> Option<&Observed<Reply>> {
+        self.gets(get, via)?.last()
+    }
+
+    pub fn last_run(&self, probe: &Probe) -> Option<LastRun> {
+        match probe {
+            Probe::Direct { replica, review } => {
+                self.direct.get(&(*replica, review.id))?.last_run()
+            }
+            Probe::Call {
+                id, counted, via, ..
+            } => self.calls(*id, *counted, *via)?.last_run(),
+            Probe::Get(get, via) => self.gets(*get, *via)?.last_run(),
+        }
+    }
+
+    /// The probe of a queue that is out, and since when.
+    pub fn out(&self, queue: Queue) -> Option<(&Probe, Instant)> {
+        let running = self.running.get(&queue)?;
+        Some((running.probes.front()?, running.since))
+    }
+
+    pub fn busy_queues(&self) -> impl Iterator<Item = Queue> {
+        self.running.keys().copied()
+    }
+
+    /// The latest observation of each review at one replica.
+    pub fn of_replica(&self, replica: usize) -> impl Iterator<Item = &Observed<Direct>> {
+        let from = self.direct.range((replica, Id::default())..);
+        from.take_while(move |((own, _), _)| *own == replica)
+            .filter_map(|(_, record)| record.last())
+    }
+
+    /// The latest reply from an API server to a call or a proxied GET.
+    pub fn last_reply(&self, via: Server) -> Option<(&Reply, Instant)> {
+        let calls = self.calls.iter().filter(|((.., own), _)| *own == via);
+        let calls = calls
+            .filter_map(|(_, record)| record.last())
+            .map(|last| (&last.seen.reply, last.finished));
+        let proxied = self
+            .last_get(Get::ServiceProxy, via)
+            .map(|last| (&last.seen, last.finished));
+        calls.chain(proxied).max_by_key(|(_, finished)| *finished)
+    }
+
+    /// How long one round of all reviews takes at a replica.
+    pub fn round_time(&self, replica: usize) -> Duration {
+        self.of_replica(replica).map(Observed::took).sum()
+    }
+
+    fn add(&mut self, probe: Probe, observed: Observed<Observation>) {
+        let Observed {
+            seen,
+            started,
+            finished,
+        } = observed;
+        match (probe, seen) {
+            (Probe::Direct { replica, review }, Observation::Direct(seen)) => {
+                let was_healthy = self
+                    .direct(replica, &review)
+                    .map(|last| last.seen.is_healthy());
+                // A replica that starts or stops answering is a change with no event, so what the
+                // API server met before is past.
+                if was_healthy == Some(!seen.is_healthy())
+                    && !matches!(review.exchange, Exchange::Get)
+                {
+                    self.calls.clear();
+                    self.gets.clear();
+                    self.running
+                        .retain(|queue, _| matches!(queue, Queue::Replica(_)));
+                }
+                Record::add(
+                    &mut self.direct,
+                    (replica, review.id),
+                    Observed {
+                        seen,
+                        started,
+                        finished,
+                    },
+                    1,
+                );
+            }
+            (
+                Probe::Call {
+                    id, counted, via, ..
+                },
+                Observation::Call(seen),
+            ) => {
+                Record::add(
+                    &mut self.calls,
+                    (id, counted, via),
+                    Observed {
+                        seen,
+                        started,
+                        finished,
+                    },
+                    HISTORY,
+                );
+            }
+            (Probe::Get(get, via), Observation::Get(seen)) => {
+                Record::add(
+                    &mut self.gets,
+                    (get, via),
+                    Observed {
+                        seen,
+                        started,
+                        finished,
+                    },
+                    HISTORY,
+                );
+            }
+            _ => debug_assert!(false, "an observation of another kind than its probe"),
+        }
+    }
+}
+
+#[derive(Default)]
 pub struct Evidence {
     ledgers: BTreeMap<Id, Ledger>,
-    shapes: BTreeMap<(Kind, String), Id>,
-    /// Until when the configurations are too new to trust.
-    settles_at: Option<Instant>,
-    /// For each Service port, where it leads, and until when its ClusterIP may still lead elsewhere.
-    routes: BTreeMap<Id, (Id, Option<Instant>)>,
+    empty: Ledger,
     serial: u64,
 }
 
 impl Evidence {
     pub fn ledger(&self, backend: Id) -> &Ledger {
-        static EMPTY: Ledger = Ledger::new();
-        self.ledgers.get(&backend).unwrap_or(&EMPTY)
+        self.ledgers.get(&backend).unwrap_or(&self.empty)
     }
 
-    pub fn is_settled(&self, now: Instant) -> bool {
-        self.settles_at.is_none_or(|at| now >= at)
-    }
-
-    pub fn is_rerouted(&self, destination: &Destination, now: Instant) -> bool {
-        self.routes
-            .get(&Id::of(destination))
-            .and_then(|(_, at)| *at)
-            .is_none_or(|at| now >= at)
-    }
-
-    /// The moments at which `is_settled` or `is_rerouted` turns true.
-    pub fn turning_points(&self) -> impl Iterator<Item = Instant> {
-        self.routes
-            .values()
-            .filter_map(|(_, at)| *at)
-            .chain(self.settles_at)
-    }
-
-    /// Forgets all that was learned about a state that has ended, even if the same state returns later.
-    pub fn follow(&mut self, resolution: &Resolution, now: Instant) {
-        self.ledgers
-            .retain(|id, _| resolution.backends.iter().any(|backend| backend.id == *id));
-        let mut shapes = BTreeMap::new();
-        for registration in &resolution.registrations {
-            let key = (registration.kind, registration.name.clone());
-            if self
-                .shapes
-                .get(&key)
-                .map_or(registration.young, |known| *known != registration.shape)
-            {
-                self.settles_at = Some(now + SETTLE);
-            }
-            shapes.insert(key, registration.shape);
-        }
-        self.shapes = shapes;
-        let route = |backend: &Backend| {
-            let (key, Routing { id, young }) =
-                (Id::of(&backend.destination), backend.serving.routing?);
-            let until = match self.routes.get(&key) {
-                Some((known, until)) if *known == id => *until,
-                known => (young || known.is_some()).then(|| now + REROUTE),
-            };
-            Some((key, (id, until)))
-        };
-        self.routes = resolution.backends.iter().filter_map(route).collect();
-    }
-
-    pub fn start(&mut self, backend: Id, probe: Probe, pause: Duration, now: Instant) -> Ticket {
+    pub fn start(&mut self, round: &Round, now: Instant) -> Ticket {
         self.serial += 1;
-        let record = self
-            .ledgers
+        let (backend, queue, serial) = (round.backend.id, round.queue, self.serial);
+        let running = Running {
+            serial,
+            probes: round.probes.clone().into(),
+            since: now,
+        };
+        self.ledgers
             .entry(backend)
             .or_default()
-            .entry(probe)
-            .or_default();
-        (record.running, record.pause, record.runs) = (
-            Some((self.serial, now)),
-            pause,
-            record.runs.saturating_add(1),
-        );
+            .running
+            .insert(queue, running);
         Ticket {
             backend,
-            probe,
-            serial: self.serial,
+            queue,
+            serial,
         }
     }
 
     pub fn awaits(&self, ticket: Ticket) -> bool {
-        self.ledger(ticket.backend)
-            .get(&ticket.probe)
-            .and_then(|record| record.running)
-            .is_some_and(|(serial, _)| serial == ticket.serial)
+        let running = self.ledger(ticket.backend).running.get(&ticket.queue);
+        running.is_some_and(|running| running.serial == ticket.serial)
     }
 
-    pub fn record(&mut self, ticket: Ticket, observation: Observation, finished: Instant) {
+    /// Files what the round's next probe saw. A failed connection ends the round.
+    pub fn record(&mut self, ticket: Ticket, observed: Observed<Observation>) {
         let Some(ledger) = self.ledgers.get_mut(&ticket.backend) else {
             return;
         };
-        let Some(record) = ledger.get_mut(&ticket.probe) else {
-            return;
-        };
-        let Some((_, started)) = record
+        let Some(running) = ledger
             .running
-            .take_if(|(serial, _)| *serial == ticket.serial)
+            .get_mut(&ticket.queue)
+            .filter(|own| own.serial == ticket.serial)
         else {
             return;
         };
-        let was_healthy = record.last().and_then(|seen| is_healthy(&seen.observation));
-        let turned = was_healthy
-            .zip(is_healthy(&observation))
-            .is_some_and(|(was, is)| was != is);
-        let kept = if matches!(observation, Observation::Direct(_)) {
-            1
-        } else {
-            ROUNDS
+        let Some(probe) = running.probes.pop_front() else {
+            return;
         };
-        record
-            .seen
-            .drain(..(record.seen.len() + 1).saturating_sub(kept));
-        record.seen.push_back(Seen {
-            observation,
-            started,
-            finished,
-        });
-        // A replica that starts or stops answering is a change with no event: what the API server met before is past.
-        if turned {
-            ledger.retain(|probe, _| matches!(probe, Probe::Direct { .. }));
+        running.since = observed.finished;
+        if running.probes.is_empty() || observed.seen.ends_the_round() {
+            ledger.running.remove(&ticket.queue);
         }
+        ledger.add(probe, observed);
     }
-}
 
-fn is_healthy(observation: &Observation) -> Option<bool> {
-    let Observation::Direct(direct) = observation else {
-        return None;
-    };
-    Some(matches!(
-        direct,
-        Direct::Verified {
-            answer: None | Some(Ok(_)),
-            ..
-        }
-    ))
+    /// Gives up the probes of backends that no question needs, and forgets what is too old to matter.
+    pub fn keep(&mut self, needed: &BTreeSet<Id>, now: Instant) {
+        self.ledgers.retain(|id, ledger| {
+            ledger.direct.retain(|_, record| record.is_recent(now));
+            ledger.calls.retain(|_, record| record.is_recent(now));
+            ledger.gets.retain(|_, record| record.is_recent(now));
+            if needed.contains(id) {
+                ledger.unneeded_since = None;
+                return true;
+            }
+            ledger.running.clear();
+            now < *ledger.unneeded_since.get_or_insert(now) + LINGER
+        });
+    }
+
+    pub fn rounds_out(&self) -> usize {
+        self.ledgers
+            .values()
+            .map(|ledger| ledger.running.len())
+            .sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ledgers.is_empty()
+    }
 }

@@ -5,6 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use serde_json::json;
 
+use crate::admission::call_error::CallError;
 use crate::admission::{answer, metrics, reply};
 use crate::manifest;
 use crate::model::objects::Status;
@@ -13,7 +14,7 @@ use crate::model::webhook::Kind;
 use crate::model::{duration, selector, target, text};
 use crate::pki::bundle::{self, Trust};
 use crate::pki::x509;
-use crate::sample::schema::Definition;
+use crate::sample::schema;
 
 /// Gives the bytes to one parser, chosen by the first of them. None may panic.
 pub fn parse_anything(bytes: &[u8]) {
@@ -39,16 +40,15 @@ pub fn parse_anything(bytes: &[u8]) {
                     ..Response::default()
                 });
                 let _ = (
-                    reply::progress(&reply),
+                    reply::admission(&reply),
                     reply::proxied(&reply),
-                    reply::cause(&words),
+                    CallError::parse(&words),
                 );
             }
         }
         2 => {
-            let mut scrape = metrics::Scrape::default();
-            words.lines().for_each(|line| scrape.read(line));
-            let _ = scrape.since(&metrics::Scrape::default());
+            let _ = metrics::Scrape::read(bytes)
+                .map(|scrape| scrape.since(&metrics::Scrape::default()));
         }
         3 | 4 => {
             let object = json!({"kind": "Pod", "metadata": {"name": "a"}, "list": [1]});
@@ -91,7 +91,7 @@ pub fn parse_anything(bytes: &[u8]) {
             let _ = bundle::read(Some(&STANDARD.encode(bytes)));
         }
         6 => _ = manifest::parse("file", bytes),
-        _ => _ = serde_json::from_slice::<Definition>(bytes).map(|definition| definition.samples()),
+        _ => _ = schema::samples(bytes),
     }
 }
 

@@ -22,6 +22,8 @@
 // Each module imports only from those above it; docs/architecture.md is the map.
 mod model;
 
+mod timing;
+
 mod manifest;
 
 mod pki;
@@ -36,8 +38,6 @@ mod evidence;
 
 mod judge;
 
-mod pace;
-
 mod schedule;
 
 mod render;
@@ -47,6 +47,8 @@ mod install;
 mod cluster;
 
 mod probe;
+
+mod engine;
 
 mod gate;
 

@@ -1,187 +1,191 @@
-//! Decides which of the wanted probes are due now, and when to look again.
+//! Decides when each wanted probe is due, and which of the due ones may start.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::evidence::{Evidence, Ledger, Probe, Record};
-use crate::judge::{Assessment, Job, Wanted, When};
-use crate::model::observation::{Direct, Link, Observation};
-use crate::resolve::{Backend, Replica, Resolution};
+use crate::evidence::{Evidence, Get, LastRun, Ledger, Probe, Queue, Round};
+use crate::judge::{Assessment, Wanted, When};
+use crate::model::Id;
+use crate::model::observation::{Direct, Link, Reply};
+use crate::model::snapshot::ApiError;
+use crate::resolve::{Backend, Replica};
+use crate::timing::{AFTER_BAD_REVIEW, AFTER_CACHE_LAG, AFTER_REFUSAL, AFTER_REQUEST, FRESH};
 
-/// Evidence older than this is gathered again before the gate opens on it.
-pub const FRESH: Duration = Duration::from_secs(1);
-/// The most direct probes that one replica has to serve at a time.
-const CONNECTIONS_PER_REPLICA: usize = 8;
+/// Each round holds a connection or, by port-forward, four descriptors.
+const MOST_ROUNDS: usize = 32;
 
-/// How soon a probe that did not pass is repeated. Some changes have no event, such as a listener that opens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pace {
-    /// A refused connection costs neither side anything.
-    Knock,
-    /// One of this many failing reviews of a replica.
-    Review(u32),
-    /// Twice more at once, as the API server's cache may only just lag; then as `Request`.
-    Eager,
-    /// It lands in the audit log, as one of this many requests that go together.
-    Request(u32),
+pub struct Due {
+    backend: Arc<Backend>,
+    probe: Probe,
+    pub at: Instant,
+    last_finished: Option<Instant>,
+    /// It passed, so it is repeated only when the gate is about to open.
+    pub is_refresh: bool,
 }
 
-pub struct Launch {
-    pub backend: usize,
-    pub job: Job,
-    pub pace: Pace,
-    /// How often it has run before.
-    pub runs: u32,
-}
-
-/// Direct probes that are due but must wait for a connection, by the index of their backend and of their replica.
-pub type Backlog = BTreeMap<(usize, usize), VecDeque<Launch>>;
-
-#[derive(Default)]
-pub struct Plan {
-    pub launches: Vec<Launch>,
-    pub backlog: Backlog,
-    /// When the next probe falls due.
-    pub wake: Option<Instant>,
-    /// When the oldest of the observations that the verdict rests on was made, plus any `round_time`.
-    pub oldest: Option<Instant>,
-}
-
-/// `holding` says that every webhook looks ready, so that what passed must be kept fresh.
-pub fn plan(
-    resolution: &Resolution,
-    assessments: &[Assessment],
-    evidence: &Evidence,
-    holding: bool,
+/// When each wanted probe of one backend falls due. A probe that passed does so when it goes stale.
+pub fn timetable(
+    backend: &Arc<Backend>,
+    assessment: &Assessment,
+    ledger: &Ledger,
     now: Instant,
-) -> Plan {
-    let mut plan = Plan::default();
-    for (index, (backend, assessment)) in resolution.backends.iter().zip(assessments).enumerate() {
-        let ledger = evidence.ledger(backend.id);
-        let mut busy: BTreeMap<usize, usize> = BTreeMap::new();
-        for (probe, _) in ledger
-            .iter()
-            .filter(|(_, record)| record.running_since().is_some())
-        {
-            if let Probe::Direct { replica, .. } = probe {
-                *busy.entry(*replica).or_default() += 1;
+) -> Vec<Due> {
+    let is_direct_retry =
+        |own: &&Wanted| own.when == When::Retry && matches!(own.probe, Probe::Direct { .. });
+    let retried = assessment.wanted.iter().filter(is_direct_retry).count();
+    let replicas = 0..backend.serving.replicas.len();
+    let round_times: Vec<Duration> = replicas.map(|replica| ledger.round_time(replica)).collect();
+    let due = |Wanted { probe, when }: &Wanted| {
+        let last = ledger.last_run(probe);
+        let at = match (*when, last, probe) {
+            (When::Now, ..) | (_, None, _) => now,
+            (When::InTurn { after, earlier }, ..) => after + AFTER_REQUEST.pause(earlier),
+            // Reviews take turns, so asking again would leave the first answer just as old.
+            (When::Refresh, Some(last), Probe::Direct { replica, .. }) => {
+                last.finished
+                    + FRESH
+                    + round_times[*replica].saturating_sub(last.finished - last.started)
             }
+            (When::Refresh, Some(last), _) => last.finished + FRESH,
+            (When::RetrySoon, Some(last), _) if last.earlier < 2 => {
+                last.finished + AFTER_CACHE_LAG.pause(last.earlier)
+            }
+            (When::Retry | When::RetrySoon, Some(last), _) => {
+                last.finished + pause(backend, probe, last, ledger, retried)
+            }
+        };
+        Due {
+            backend: backend.clone(),
+            probe: probe.clone(),
+            at: throttled_until(probe, ledger).map_or(at, |until| at.max(until)),
+            last_finished: last.map(|last| last.finished),
+            is_refresh: *when == When::Refresh,
         }
-        let retried = assessment
-            .wanted
-            .iter()
-            .filter(|w| {
-                matches!(
-                    w,
-                    Wanted {
-                        job: Job::Direct { .. },
-                        when: When::Retry
-                    }
-                )
-            })
-            .count();
-        let (mut queue, round) = (Vec::new(), round_time(backend, ledger));
-        for wanted in &assessment.wanted {
-            let record = ledger.get(&wanted.job.probe());
-            let finished = record.and_then(Record::last).map(|seen| seen.finished);
-            let allowance = if matches!(wanted.job, Job::Direct { .. }) {
-                round
-            } else {
-                Duration::ZERO
-            };
-            if wanted.when == When::Refresh {
-                plan.oldest = plan
-                    .oldest
-                    .into_iter()
-                    .chain(finished.map(|at| at + allowance))
-                    .min();
-            }
-            let due = match (wanted.when, finished.zip(record)) {
-                _ if resolution.loading
-                    || record.is_some_and(|record| record.running_since().is_some()) =>
-                {
-                    continue;
-                }
-                (When::Now, _) | (_, None) => now,
-                (When::At(at), _) => at,
-                (When::Retry | When::RetrySoon, Some((finished, record))) => {
-                    finished + record.pause
-                }
-                (When::Refresh, Some((finished, _))) if holding => finished + allowance + FRESH,
-                (When::Refresh, _) => continue,
-            };
-            if due > now {
-                plan.wake = Some(plan.wake.map_or(due, |wake| wake.min(due)));
-            } else {
-                queue.push((finished, wanted, record));
-            }
-        }
-        // First attempts go first and then the longest idle, so that none is starved of connections.
-        queue.sort_by_key(|(finished, ..)| *finished);
-        for (_, wanted, record) in queue {
-            let (pace, runs) = (
-                pace(backend, wanted, record, retried),
-                record.map_or(0, |record| record.runs),
-            );
-            let launch = Launch {
-                backend: index,
-                job: wanted.job.clone(),
-                pace,
-                runs,
-            };
-            if let Job::Direct { replica, .. } = wanted.job {
-                let running = busy.entry(replica).or_default();
-                if *running >= CONNECTIONS_PER_REPLICA {
-                    plan.backlog
-                        .entry((index, replica))
-                        .or_default()
-                        .push_back(launch);
-                    continue;
-                }
-                *running += 1;
-            }
-            plan.launches.push(launch);
-        }
-    }
-    // With a backlog, more falls due all the time. Planning for each would make the work quadratic.
-    plan.wake = plan.wake.filter(|_| plan.backlog.is_empty());
-    plan
+    };
+    assessment.wanted.iter().map(due).collect()
 }
 
-/// How long the replicas take to answer all reviews, if those must take turns. Asking again would leave the first
-/// answer just as old, so it does not count towards an answer's age.
-fn round_time(backend: &Backend, ledger: &Ledger) -> Duration {
-    if backend.reviews.len() <= CONNECTIONS_PER_REPLICA {
-        return Duration::ZERO;
-    }
-    let direct = ledger
-        .iter()
-        .filter(|(probe, _)| matches!(probe, Probe::Direct { .. }));
-    let total: Duration = direct
-        .filter_map(|(_, record)| record.last())
-        .map(|seen| seen.finished - seen.started)
-        .sum();
-    total.div_f64((CONNECTIONS_PER_REPLICA * backend.serving.replicas.len().max(1)) as f64)
-}
-
-fn pace(backend: &Backend, wanted: &Wanted, record: Option<&Record>, retried: usize) -> Pace {
-    let count = |n: usize| u32::try_from(n.max(1)).unwrap_or(u32::MAX);
+/// How long after a failure a probe is repeated. Some changes have no event, such as a listener that
+/// opens. The more reviews fail, the longer each waits, so that the load stays about the same.
+fn pause(
+    backend: &Backend,
+    probe: &Probe,
+    last: LastRun,
+    ledger: &Ledger,
+    retried: usize,
+) -> Duration {
+    let times = |count: usize, most: u32| u32::try_from(count).unwrap_or(most).clamp(1, most);
+    let request = || AFTER_REQUEST.pause(last.earlier);
     let replicas = &backend.serving.replicas;
-    let last = record.and_then(Record::last).map(|seen| &seen.observation);
-    match &wanted.job {
-        Job::Direct { replica, .. }
-            if matches!(replicas.get(*replica), Some(Replica::Forwarded(_))) =>
-        {
-            Pace::Request(count(retried))
-        }
-        Job::Direct { .. } => match last {
-            Some(Observation::Direct(Direct::Skipped(_))) => Pace::Request(1),
-            None | Some(Observation::Direct(Direct::Failed(Link::Refused))) => Pace::Knock,
-            _ => Pace::Review(count(retried / replicas.len().max(1))),
+    match probe {
+        Probe::Direct { replica, review } => match (
+            &replicas[*replica],
+            ledger.direct(*replica, review).map(|own| &own.seen),
+        ) {
+            (Replica::Forwarded(_), _) => request() * times(retried, 6),
+            (_, Some(Direct::Skipped(_))) => request(),
+            (_, Some(Direct::Failed(Link::Refused))) => AFTER_REFUSAL.pause(last.earlier),
+            _ => {
+                AFTER_BAD_REVIEW.pause(last.earlier)
+                    * times((retried / replicas.len()).div_ceil(2), 30)
+            }
         },
-        Job::Call { counted: true, .. } => Pace::Request(3),
-        Job::Call { asks, .. } if wanted.when == When::RetrySoon || *asks > 1 => Pace::Eager,
-        Job::PlainRoute => Pace::Request(3),
-        Job::Call { .. } | Job::Route { .. } | Job::Pulse => Pace::Request(1),
+        Probe::Call { counted: true, .. } | Probe::Get(Get::PlainServiceProxy, _) => request() * 3,
+        Probe::Call { .. } | Probe::Get(..) => request(),
+    }
+}
+
+/// Until when an API server has asked to be left alone, with `Retry-After`.
+fn throttled_until(probe: &Probe, ledger: &Ledger) -> Option<Instant> {
+    let (Probe::Call { via, .. } | Probe::Get(_, via)) = probe else {
+        return None;
+    };
+    let (reply, finished): (&Reply, _) = ledger.last_reply(*via)?;
+    match reply {
+        Ok(response) => Some(finished + response.retry_after?),
+        Err(ApiError::Throttled(after)) => Some(finished + *after),
+        Err(_) => None,
+    }
+}
+
+/// The rounds to start now, of all questions' due probes.
+pub fn rounds<'a>(due: impl Iterator<Item = &'a Due>, evidence: &Evidence) -> Vec<Round> {
+    let mut due: Vec<&Due> = due.collect();
+    // First attempts go first and then the longest idle, so that none is starved.
+    due.sort_by_key(|due| due.last_finished);
+    let room = MOST_ROUNDS.saturating_sub(evidence.rounds_out());
+    let mut rounds: BTreeMap<(Id, Queue), Round> = BTreeMap::new();
+    let mut backends: BTreeMap<Id, Claims> = BTreeMap::new();
+    let mut reviews = BTreeSet::new();
+    for Due { backend, probe, .. } in due {
+        let (ledger, queue) = (evidence.ledger(backend.id), probe.queue());
+        if ledger.out(queue).is_some() {
+            continue;
+        }
+        if let Probe::Direct { replica, review } = probe
+            && !reviews.insert((backend.id, *replica, review.id))
+        {
+            continue;
+        }
+        let is_full = rounds.len() >= room;
+        if let Some(round) = rounds.get_mut(&(backend.id, queue)) {
+            if matches!(queue, Queue::Replica(_)) {
+                round.probes.push(probe.clone());
+            }
+            continue;
+        }
+        let claims = backends
+            .entry(backend.id)
+            .or_insert_with(|| Claims::of(ledger));
+        if claims.claim(queue, ledger) && !is_full {
+            rounds.insert(
+                (backend.id, queue),
+                Round {
+                    backend: backend.clone(),
+                    queue,
+                    probes: vec![probe.clone()],
+                },
+            );
+        }
+    }
+    rounds.into_values().collect()
+}
+
+/// Who occupies a backend's handlers, or is next in line for them. The API server's call may land
+/// on any replica, so it does not run beside a direct review.
+#[derive(Default)]
+struct Claims {
+    by_call: bool,
+    by_review: bool,
+}
+
+impl Claims {
+    fn of(ledger: &Ledger) -> Self {
+        let mut claims = Self::default();
+        ledger
+            .busy_queues()
+            .for_each(|queue| _ = claims.claim(queue, ledger));
+        claims
+    }
+
+    /// Returns whether the queue may start now.
+    fn claim(&mut self, queue: Queue, ledger: &Ledger) -> bool {
+        let connects = |replica| {
+            ledger
+                .of_replica(replica)
+                .all(|last| matches!(last.seen, Direct::Verified { .. }))
+        };
+        match queue {
+            Queue::Calls => {
+                self.by_call = true;
+                !self.by_review
+            }
+            Queue::Replica(replica) if connects(replica) => {
+                self.by_review = true;
+                !self.by_call
+            }
+            Queue::Replica(_) | Queue::Get(..) => true,
+        }
     }
 }

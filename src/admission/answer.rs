@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use json_patch::{AddOperation, PatchOperation};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::patch;
 use crate::manifest::yaml;
 use crate::model::observation::{Answer, BadAnswer};
 use crate::model::text::quoted;
@@ -19,31 +19,48 @@ use crate::model::webhook::Kind;
 /// In bytes, after decompression. An answer to one small object is a few kilobytes.
 pub const LARGEST: usize = 1 << 20;
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Review {
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Review<R> {
     api_version: Option<String>,
     kind: Option<String>,
     #[serde(rename = "request")]
     _request: Option<Map<String, Value>>,
-    response: Option<Response>,
+    response: Option<R>,
 }
 
-/// The fields of an admission response and of a conversion response. Unread ones must still have the right type.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Response {
-    uid: Option<String>,
+/// Go ignores an unknown field whatever its type, but a known one that is not read here must still
+/// have the right type.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AdmissionResponse {
     allowed: Option<bool>,
     status: Option<Status>,
-    patch: Option<String>,
+    patch: Option<GoBytes>,
     patch_type: Option<String>,
+    #[serde(rename = "uid")]
+    _uid: Option<String>,
     #[serde(rename = "warnings")]
     _warnings: Option<Vec<Option<String>>>,
     #[serde(rename = "auditAnnotations")]
     _audit_annotations: Option<BTreeMap<String, Option<String>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ConversionResponse {
     result: Option<Status>,
     converted_objects: Option<Vec<Value>>,
+    #[serde(rename = "uid")]
+    _uid: Option<String>,
+}
+
+/// Go fills a `[]byte` from either. kube-rs sends the second.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum GoBytes {
+    Base64(String),
+    Array(Vec<u8>),
 }
 
 #[derive(Default, Deserialize)]
@@ -81,10 +98,14 @@ pub fn check(
     let v1 = sent["apiVersion"]
         .as_str()
         .is_some_and(|version| version.ends_with("/v1"));
-    let checked = open(sent, v1, body).and_then(|response| match kind {
-        Kind::Conversion => conversion(&sent["request"], response),
-        _ => admission(kind, v1, &sent["request"], response),
-    });
+    let request = &sent["request"];
+    let checked = match kind {
+        Kind::Conversion => {
+            open(sent, v1, body, "result").and_then(|response| conversion(request, response))
+        }
+        _ => open(sent, v1, body, "status")
+            .and_then(|response| admission(kind, v1, request, response)),
+    };
     checked.map_err(|why| BadAnswer::Malformed(quoted(&why)))
 }
 
@@ -110,7 +131,7 @@ fn is_media_type(header: &[u8]) -> bool {
 }
 
 /// JSON if it starts like JSON, else YAML. Going through `Value` lets the last of two equal keys win, as in Go.
-fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
+fn decode(body: &[u8]) -> Result<Value, String> {
     let value: Value = match body.trim_ascii_start().first() {
         None => return Err("the body is empty".into()),
         Some(b'{') => serde_json::from_slice(body)
@@ -127,19 +148,23 @@ fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
                 )
             })?,
     };
-    // serde would read a struct from a list too.
-    let response = &value["response"];
-    if [response, &response["status"], &response["result"]]
-        .iter()
-        .any(|part| part.is_array())
-    {
-        return Err("a list stands where an object belongs".into());
-    }
-    serde_json::from_value(value).map_err(|error| format!("a field has the wrong type: {error}"))
+    Ok(value)
 }
 
-fn open(sent: &Value, v1: bool, body: &[u8]) -> Result<Response, String> {
-    let review: Review = decode(body)?;
+/// `status` is the name of the response's field that holds a Status.
+fn open<R: DeserializeOwned>(
+    sent: &Value,
+    v1: bool,
+    body: &[u8],
+    status: &str,
+) -> Result<R, String> {
+    let value = decode(body)?;
+    // serde would read a struct from a list too.
+    if value["response"].is_array() || value["response"][status].is_array() {
+        return Err("a list stands where an object belongs".into());
+    }
+    let review = Review::<R>::deserialize(&value)
+        .map_err(|error| format!("a field has the wrong type: {error}"))?;
     for (field, got) in [("apiVersion", review.api_version), ("kind", review.kind)] {
         let got = got.unwrap_or_default();
         if sent[field] != got && (v1 || !got.is_empty()) {
@@ -147,17 +172,25 @@ fn open(sent: &Value, v1: bool, body: &[u8]) -> Result<Response, String> {
         }
     }
     let response = review.response.ok_or("it has no response field")?;
-    if v1 && response.uid.as_deref() != sent["request"]["uid"].as_str() {
+    if v1 && value["response"]["uid"] != sent["request"]["uid"] {
         return Err("response.uid does not repeat request.uid".into());
     }
     Ok(response)
 }
 
-fn admission(kind: Kind, v1: bool, request: &Value, response: Response) -> Result<Answer, String> {
-    let patch = response.patch.unwrap_or_default().replace(['\r', '\n'], "");
-    let patch = STANDARD
-        .decode(patch)
-        .map_err(|_| "response.patch is not base64")?;
+fn admission(
+    kind: Kind,
+    v1: bool,
+    request: &Value,
+    response: AdmissionResponse,
+) -> Result<Answer, String> {
+    let patch = match response.patch {
+        None => Vec::new(),
+        Some(GoBytes::Array(bytes)) => bytes,
+        Some(GoBytes::Base64(text)) => STANDARD
+            .decode(text.replace(['\r', '\n'], ""))
+            .map_err(|_| "response.patch is not base64")?,
+    };
     match (kind, !patch.is_empty(), response.patch_type.as_deref()) {
         _ if !v1 => {}
         (_, false, None) => {}
@@ -185,53 +218,12 @@ fn admission(kind: Kind, v1: bool, request: &Value, response: Response) -> Resul
             .patch_type
             .filter(|_| v1)
             .unwrap_or_else(|| "JSONPatch".into());
-        apply(&patch, &patch_type, &request["object"])?;
+        patch::apply(&patch, &patch_type, &request["object"])?;
     }
     Ok(Answer::Allowed)
 }
 
-fn apply(patch: &[u8], patch_type: &str, object: &Value) -> Result<(), String> {
-    let steps: Option<Vec<Value>> =
-        serde_json::from_slice(patch).map_err(|_| "the patch is not a JSON Patch list")?;
-    let Some(steps) = steps.filter(|steps| !steps.is_empty()) else {
-        return Ok(());
-    };
-    if object.is_null() {
-        return Err("it patches an object that is being deleted".into());
-    }
-    if patch_type != "JSONPatch" {
-        return Err(format!("patchType is {patch_type:?}, not JSONPatch"));
-    }
-    let mut object = object.clone();
-    for mut step in steps {
-        // Go's library reads a missing value as null.
-        if let Some(fields) = step.as_object_mut() {
-            fields.entry("value").or_insert(Value::Null);
-        }
-        let step = match serde_json::from_value(step)
-            .map_err(|error| format!("the patch is malformed: {error}"))?
-        {
-            // It also lets `replace` create a key.
-            PatchOperation::Replace(replace) if object.pointer(replace.path.as_str()).is_none() => {
-                PatchOperation::Add(AddOperation {
-                    path: replace.path,
-                    value: replace.value,
-                })
-            }
-            step => step,
-        };
-        let copies = matches!(step, PatchOperation::Copy(_));
-        json_patch::patch(&mut object, &[step])
-            .map_err(|error| format!("its patch does not apply: {error}"))?;
-        // Each copy can double the object.
-        if copies && object.to_string().len() > LARGEST / 4 {
-            return Err("its patch copies more than the gate will hold".into());
-        }
-    }
-    Ok(())
-}
-
-fn conversion(request: &Value, response: Response) -> Result<Answer, String> {
+fn conversion(request: &Value, response: ConversionResponse) -> Result<Answer, String> {
     let result = response.result.unwrap_or_default();
     if result.status.as_deref() != Some("Success") {
         return Err(format!(

@@ -1,7 +1,8 @@
 //! Whether the API server sends a request to a webhook.
 
+use crate::model::objects::PartialObject;
 use crate::model::selector::Selector;
-use crate::model::subject::{Operation, Request, Resource, Subject};
+use crate::model::subject::{Operation, Origin, Request, Resource, Subject, Template};
 use crate::model::webhook::{Coverage, Role, Rule, Webhook};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,67 +20,116 @@ impl From<bool> for Match {
 }
 
 pub fn reaches(subject: &Subject, webhook: &Webhook) -> Match {
+    reaches_as(subject, subject.operation, webhook)
+}
+
+pub fn reaches_as(subject: &Subject, operation: Operation, webhook: &Webhook) -> Match {
     let resource = &subject.resource;
-    let discovery = subject.request == Some(Request::Discover);
-    match &webhook.role {
-        Role::Aggregated { group, version, .. } => {
-            (discovery && resource.group == *group && resource.version == *version).into()
+    match (&webhook.role, &subject.request) {
+        (Role::Aggregated { group, version, .. }, Some(Request::Discover)) => {
+            (resource.group == *group && resource.version == *version).into()
         }
-        _ if discovery => Match::No,
-        Role::Conversion {
-            group,
-            plural,
-            storage,
-            ..
-        } => {
-            (resource.group == *group && resource.plural == *plural && resource.version != *storage)
-                .into()
+        (
+            Role::Conversion {
+                group,
+                plural,
+                storage,
+                ..
+            },
+            request,
+        ) => {
+            let converts = resource.version != *storage || *request == Some(Request::List);
+            (resource.group == *group && resource.plural == *plural && converts).into()
         }
-        Role::Admission { coverage, .. } => admits(coverage, subject),
+        (Role::Aggregated { .. }, _) | (_, Some(Request::Discover | Request::List)) => Match::No,
+        (Role::Admission { coverage, .. }, _) => {
+            let mut matched = by_rules(coverage, resource, operation);
+            // The cheapest first, and no further than the first that says no.
+            if matched != Match::No {
+                matched = matched.min(by_namespace(coverage, subject));
+            }
+            if matched != Match::No {
+                matched = matched.min(by_labels(coverage, subject));
+            }
+            if matched != Match::No && !coverage.conditions.is_empty() {
+                matched = Match::Maybe;
+            }
+            matched
+        }
     }
 }
 
-fn admits(coverage: &Coverage, subject: &Subject) -> Match {
-    let by_rules = if coverage
+/// Whether a mutation of the object could change that.
+pub fn looks_at_the_object(webhook: &Webhook, subject: &Subject) -> bool {
+    // On an update, it is enough that the old object matches the selector.
+    let is_create = subject.operation == Operation::Create;
+    webhook.coverage().is_some_and(|coverage| {
+        !coverage.conditions.is_empty()
+            || (is_create && !own_selector(coverage, &subject.resource).is_empty())
+    })
+}
+
+/// As `reaches`, for the object that a dry run came back with.
+pub fn reaches_stored(subject: &Subject, stored: &Template, webhook: &Webhook) -> Match {
+    let Some(PartialObject { metadata }) = stored.decode() else {
+        return Match::Maybe;
+    };
+    reaches(
+        &Subject {
+            labels: metadata.labels,
+            template: stored.clone(),
+            ..subject.clone()
+        },
+        webhook,
+    )
+}
+
+/// Whether any request for the resource could reach the webhook.
+pub fn may_cover(webhook: &Webhook, resource: &Resource) -> bool {
+    use Operation::{Connect, Create, Delete, Update};
+    webhook.coverage().is_none_or(|coverage| {
+        [Create, Update, Delete, Connect]
+            .into_iter()
+            .any(|operation| may_cover_as(coverage, resource, operation))
+    })
+}
+
+pub fn may_cover_as(coverage: &Coverage, resource: &Resource, operation: Operation) -> bool {
+    by_rules(coverage, resource, operation) != Match::No
+}
+
+fn by_rules(coverage: &Coverage, resource: &Resource, operation: Operation) -> Match {
+    let by_rule = |rule: &Rule| {
+        if covers(rule, resource, operation) {
+            return Match::Yes;
+        }
+        let in_another_version = coverage.equivalent
+            && covers_by_name(rule, resource, operation)
+            && equivalent_groups(resource)
+                .iter()
+                .any(|group| lists(&rule.api_groups, group));
+        // `matchPolicy: Equivalent` goes through every version that a CRD lists, served or not.
+        match resource.listed_versions.as_slice() {
+            _ if !in_another_version => Match::No,
+            [] => Match::Maybe,
+            listed => listed
+                .iter()
+                .any(|version| lists(&rule.api_versions, version))
+                .into(),
+        }
+    };
+    coverage
         .rules
         .iter()
-        .any(|rule| covers(rule, &subject.resource, subject.operation))
-    {
-        Match::Yes
-    } else if coverage.equivalent
-        && coverage
-            .rules
-            .iter()
-            .any(|rule| covers_another_version(rule, subject))
-    {
-        // Only if that version is served.
-        Match::Maybe
-    } else {
-        return Match::No;
-    };
-    let by_conditions = if coverage.conditions.is_empty() {
-        Match::Yes
-    } else {
-        Match::Maybe
-    };
-    by_rules
-        .min(by_conditions)
-        .min(by_namespace(coverage, subject))
-        .min(by_labels(coverage, subject))
+        .map(by_rule)
+        .max()
+        .unwrap_or(Match::No)
 }
 
 pub fn covers(rule: &Rule, resource: &Resource, operation: Operation) -> bool {
     lists(&rule.api_groups, &resource.group)
         && lists(&rule.api_versions, &resource.version)
         && covers_by_name(rule, resource, operation)
-}
-
-fn covers_another_version(rule: &Rule, subject: &Subject) -> bool {
-    let resource = &subject.resource;
-    equivalent_groups(resource)
-        .iter()
-        .any(|group| lists(&rule.api_groups, group))
-        && covers_by_name(rule, resource, subject.operation)
 }
 
 /// The groups in which a resource has the same objects. Events are the one resource that two still share.
@@ -132,17 +182,24 @@ fn by_namespace(coverage: &Coverage, subject: &Subject) -> Match {
 }
 
 fn by_labels(coverage: &Coverage, subject: &Subject) -> Match {
-    let selector = own_selector(coverage, &subject.resource);
+    let is_namespace = subject.resource.is_namespace();
+    if coverage.object_selector.is_empty()
+        && (!is_namespace || coverage.namespace_selector.is_empty())
+    {
+        return Match::Yes;
+    }
+    let selector = || own_selector(coverage, &subject.resource);
     match &subject.request {
-        _ if selector == Selector::default() => Match::Yes,
         // All that is known of the patched object is the selector that found it, and a Scale has no labels.
         Some(Request::PatchAny(found_by))
-            if *found_by == selector.to_string() && subject.resource.subresource != "scale" =>
+            if *found_by == selector().to_string() && subject.resource.subresource != "scale" =>
         {
             Match::Yes
         }
         Some(Request::PatchAny(_)) => Match::Maybe,
-        _ => selector.matches(&subject.effective_labels()).into(),
+        _ if subject.origin == Origin::Unseen => Match::Maybe,
+        _ if is_namespace => selector().matches(&subject.effective_labels()).into(),
+        _ => coverage.object_selector.matches(&subject.labels).into(),
     }
 }
 

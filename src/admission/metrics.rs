@@ -1,7 +1,11 @@
 //! Reads the API server's webhook counters out of `/metrics`, a line at a time.
 
+use std::io::{self, BufRead, Read};
+
 use crate::model::observation::{Count, Counters};
 use crate::model::webhook::Kind;
+
+const LONGEST_LINE: u64 = 64 << 10;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Scrape {
@@ -11,7 +15,28 @@ pub struct Scrape {
 }
 
 impl Scrape {
-    pub fn read(&mut self, line: &str) {
+    pub fn read(mut input: impl BufRead) -> io::Result<Self> {
+        let (mut scrape, mut line) = (Self::default(), Vec::new());
+        while input
+            .by_ref()
+            .take(LONGEST_LINE)
+            .read_until(b'\n', &mut line)?
+            > 0
+        {
+            if line.len() as u64 == LONGEST_LINE {
+                let why = format!(
+                    "a line of /metrics is longer than the limit of {} KiB",
+                    LONGEST_LINE >> 10
+                );
+                return Err(io::Error::new(io::ErrorKind::InvalidData, why));
+            }
+            scrape.read_line(&String::from_utf8_lossy(&line));
+            line.clear();
+        }
+        Ok(scrape)
+    }
+
+    fn read_line(&mut self, line: &str) {
         if let Some(time) = line.strip_prefix("process_start_time_seconds ") {
             self.started = time.trim().into();
         } else if let Some(series) = line.strip_prefix("apiserver_admission_webhook_") {
@@ -84,9 +109,13 @@ mod tests {
 apiserver_admission_webhook_request_total{{code="503",name="a.b.c",operation="CREATE",rejected="false",type="validating"}} {bad}
 process_start_time_seconds {started}"#
         );
-        let mut scrape = Scrape::default();
-        text.lines().for_each(|line| scrape.read(line));
-        scrape
+        Scrape::read(text.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn a_line_without_an_end_is_refused() {
+        let error = Scrape::read(io::BufReader::new(io::repeat(b'x'))).unwrap_err();
+        assert!(error.to_string().contains("limit of 64 KiB"), "{error}");
     }
 
     #[test]

@@ -2,9 +2,12 @@
 //! the real one.
 
 pub mod answer;
+pub mod call_error;
+mod defaults;
 pub mod endpoints;
 pub mod matching;
 pub mod metrics;
+mod patch;
 pub mod reply;
 pub mod review;
 pub mod rollout;

@@ -1,14 +1,15 @@
 //! Reads the API server's replies to dry runs and proxied GETs.
 //!
-//! A webhook chooses the code and reason of its own denial, so the message is read first.
+//! A webhook chooses the code and reason of its own denial, so the message is read first. A reply
+//! that is not known here is never taken for a harmless one.
 
-use crate::model::cause::Cause;
+use super::call_error::CallError;
 use crate::model::observation::{Reply, Response};
 use crate::model::snapshot::ApiError;
 
-/// How far a request got through the admission pipeline.
+/// How far a request got through the admission chain.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Progress<'a> {
+pub enum Admission<'a> {
     /// Past every webhook.
     Admitted,
     /// Past the mutating webhooks, and stopped before the validating ones.
@@ -19,15 +20,21 @@ pub enum Progress<'a> {
     },
     CallFailed {
         webhook: &'a str,
-        detail: &'a str,
+        error: CallError,
     },
     ConversionFailed {
         group: &'a str,
         kind: &'a str,
-        detail: &'a str,
+        error: CallError,
     },
     /// A mutating webhook's patch was unusable. The API server does not say whose.
     PatchFailed(&'a str),
+    /// A `matchCondition` ended in an error. The message quotes its expression, and no name.
+    ConditionFailed(&'a str),
+    /// The request's own time ran out.
+    TimedOut,
+    /// An internal error that names nothing.
+    Failed(&'a str),
     Forbidden,
     /// Stopped before any webhook.
     Refused(&'a str),
@@ -35,12 +42,21 @@ pub enum Progress<'a> {
     Busy(ApiError),
 }
 
-pub fn progress(reply: &Reply) -> Progress<'_> {
+const PATCH_ERRORS: &[&str] = &[
+    "jsonpatch",
+    "operation does not apply",
+    "unsupported patch type",
+    "attempted to modify the object",
+    "cannot unmarshal",
+];
+
+pub fn admission(reply: &Reply) -> Admission<'_> {
     let response = match reply {
         Ok(response) => response,
-        Err(ApiError::Forbidden) => return Progress::Forbidden,
-        Err(ApiError::NotFound) => return Progress::Refused("there is no such object to patch"),
-        Err(error) => return Progress::Busy(error.clone()),
+        Err(ApiError::Forbidden) => return Admission::Forbidden,
+        Err(ApiError::NotFound) => return Admission::Refused("there is no such object to patch"),
+        Err(ApiError::TimedOut) => return Admission::TimedOut,
+        Err(error) => return Admission::Busy(error.clone()),
     };
     let message = message(response);
     if let Some(named) = named_webhook(message) {
@@ -52,29 +68,22 @@ pub fn progress(reply: &Reply) -> Progress<'_> {
         .as_ref()
         .map_or("", |status| status.reason.as_str());
     match response.code {
-        200..300 => Progress::Admitted,
-        _ if says(&["ValidatingAdmissionPolicy '"]) => Progress::Invalid(message),
-        409 if reason == "AlreadyExists" => Progress::Admitted,
-        403 if says(&["exceeded quota", "failed quota"]) => Progress::Admitted,
-        403 if says(&["violates PodSecurity"]) => Progress::Invalid(message),
-        403 if is_rbac_refusal(message) => Progress::Forbidden,
-        409 | 422 => Progress::Invalid(message),
-        500 if says(&[
-            "jsonpatch",
-            "operation does not apply",
-            "unsupported patch type",
-            "attempted to modify the object",
-        ]) =>
-        {
-            Progress::PatchFailed(message)
+        200..300 => Admission::Admitted,
+        _ if says(&["ValidatingAdmissionPolicy '"]) => Admission::Invalid(message),
+        409 if reason == "AlreadyExists" => Admission::Admitted,
+        403 if says(&["exceeded quota", "failed quota"]) => Admission::Admitted,
+        403 if says(&["violates PodSecurity"]) => Admission::Invalid(message),
+        403 if is_rbac_refusal(message) => Admission::Forbidden,
+        403 if says(&["' resulted in error: "]) => Admission::ConditionFailed(message),
+        409 | 422 => Admission::Invalid(message),
+        504 if reason == "Timeout" => Admission::TimedOut,
+        401 | 408 | 429 | 502..=504 => Admission::Busy(busy(response)),
+        _ if says(&["not yet ready to handle request", "etcdserver: "]) => {
+            Admission::Busy(busy(response))
         }
-        401 | 408 | 429 | 502..=504 => {
-            Progress::Busy(ApiError::Status(response.code, message.into()))
-        }
-        _ if says(&["not yet ready to handle request"]) => {
-            Progress::Busy(ApiError::Status(response.code, message.into()))
-        }
-        _ => Progress::Refused(message),
+        400..500 => Admission::Refused(message),
+        _ if says(PATCH_ERRORS) => Admission::PatchFailed(message),
+        _ => Admission::Failed(message),
     }
 }
 
@@ -85,153 +94,44 @@ pub fn message(response: &Response) -> &str {
         .map_or(&response.text, |status| &status.message)
 }
 
+pub fn busy(response: &Response) -> ApiError {
+    match response.code {
+        429 => ApiError::Throttled(response.retry_after.unwrap_or_default()),
+        code => ApiError::Status(code, message(response).into()),
+    }
+}
+
 fn is_rbac_refusal(message: &str) -> bool {
     message.contains("forbidden: User \"") && message.contains("\" cannot ")
 }
 
 /// Only the start of a message is the API server's: a denial may quote any of these phrases.
-fn named_webhook(message: &str) -> Option<Progress<'_>> {
+fn named_webhook(message: &str) -> Option<Admission<'_>> {
     let message = message.trim_start_matches("Internal error occurred: ");
-    if let Some((webhook, rest)) = message
-        .strip_prefix("admission webhook \"")
-        .and_then(|rest| rest.split_once('"'))
-    {
+    if let Some(rest) = message.strip_prefix("admission webhook \"") {
+        let (webhook, rest) = rest.split_once('"')?;
         let reason = rest.strip_prefix(" denied the request")?;
-        return Some(Progress::Denied {
+        return Some(Admission::Denied {
             webhook,
             message: reason.trim_start_matches([':', ' ']),
         });
     }
-    if let Some((webhook, detail)) = message
-        .strip_prefix("failed calling webhook \"")
-        .and_then(|r| r.split_once("\": "))
-    {
-        return Some(Progress::CallFailed {
-            webhook,
-            detail: detail.trim_start_matches("failed to call webhook: "),
-        });
+    if let Some(rest) = message.strip_prefix("failed calling webhook \"") {
+        let (webhook, detail) = rest.split_once("\": ")?;
+        let error = CallError::parse(detail.trim_start_matches("failed to call webhook: "));
+        return Some(Admission::CallFailed { webhook, error });
     }
     let (_, rest) = message.split_once("conversion webhook for ")?;
     let (group, rest) = rest.split_once('/')?;
     let (kind, detail) = rest.split_once(", Kind=")?.1.split_once(' ')?;
-    Some(Progress::ConversionFailed {
-        group,
-        kind,
-        detail: detail.trim_start_matches("failed: "),
-    })
+    let error = CallError::parse(detail.trim_start_matches("failed: "));
+    Some(Admission::ConversionFailed { group, kind, error })
 }
 
-/// The URL that a failed call was made to, and the error without it.
-pub fn split_url(detail: &str) -> (Option<&str>, &str) {
-    let request = ["Post \"", "Get \""]
-        .iter()
-        .filter_map(|method| detail.split_once(method))
-        .next();
-    match request.and_then(|(_, rest)| rest.split_once("\": ")) {
-        Some((url, error)) => (Some(url), error),
-        None => (
-            None,
-            detail.trim_start_matches("error trying to reach service: "),
-        ),
-    }
-}
-
-/// What the error of a failed call says by itself. The gate's own probes may know better.
-pub fn cause(detail: &str) -> Cause {
-    const BY_WORDS: &[(&[&str], Cause)] = &[
-        (
-            &["an error on the server (", "bad status from"],
-            Cause::HttpStatus,
-        ),
-        (
-            &[
-                "invalid webhook response",
-                "undecodable patch",
-                "0-length response",
-                "returned invalid",
-                "returned 0 objects",
-            ],
-            Cause::BadResponse,
-        ),
-        (&["Address is not allowed"], Cause::ApiServerAddressRefused),
-        (
-            &[
-                "No agent available",
-                "No backend available",
-                "No SSH tunnels",
-            ],
-            Cause::ApiServerTunnel,
-        ),
-        (&["proxyconnect"], Cause::ApiServerProxy),
-        (
-            &["unable to load root certificates"],
-            Cause::CaBundleInvalid,
-        ),
-        (&["signed by unknown authority"], Cause::CaMismatch),
-        (&["expired or is not yet valid"], Cause::CertExpired),
-        (
-            &[
-                "certificate is valid for",
-                "legacy Common Name",
-                "not valid for any names",
-                "any IP SANs",
-            ],
-            Cause::CertName,
-        ),
-        (
-            &[
-                "not look like a TLS handshake",
-                "HTTP response to HTTPS client",
-            ],
-            Cause::NotTls,
-        ),
-        (&["x509: ", "tls: "], Cause::CertInvalid),
-        (
-            &[
-                "deadline exceeded",
-                "i/o timeout",
-                "Client.Timeout",
-                "handshake timeout",
-                "timed out",
-                "request canceled",
-            ],
-            Cause::ApiServerBlocked,
-        ),
-        (&["connection refused"], Cause::ConnectionRefused),
-        (
-            &["no route to host", "network is unreachable"],
-            Cause::Unreachable,
-        ),
-        (
-            &[
-                "no endpoints available",
-                "no service port",
-                "cannot route to service",
-                "unsupported service type",
-            ],
-            Cause::ApiServerError,
-        ),
-    ];
-    let (url, error) = split_url(detail);
-    if let Some((_, cause)) = BY_WORDS
-        .iter()
-        .find(|(words, _)| words.iter().any(|words| error.contains(words)))
-    {
-        return *cause;
-    }
-    let in_transit = url.is_some() || detail.starts_with("error trying to reach service");
-    // Go reports a proxy's refusal of CONNECT as the bare reason phrase.
-    let is_phrase = error != "EOF"
-        && error.starts_with(|c: char| c.is_ascii_uppercase())
-        && error
-            .chars()
-            .all(|c| c.is_ascii_alphabetic() || c == ' ' || c == '-');
-    match in_transit {
-        true if is_phrase => Cause::ApiServerProxy,
-        true => Cause::ApiServerError,
-        false if error.starts_with("the server ") || error == "unknown" => Cause::HttpStatus,
-        false => Cause::BadResponse,
-    }
+/// The error of a request that the API server was to pass on to a Service.
+pub fn transport_error(message: &str) -> Option<CallError> {
+    let (_, error) = message.split_once("rror trying to reach service: ")?;
+    Some(CallError::in_transit(error))
 }
 
 /// What became of a GET through `services/proxy`.
@@ -239,10 +139,13 @@ pub fn cause(detail: &str) -> Cause {
 pub enum Proxied<'a> {
     /// The pod answered, whatever it said.
     Answered,
-    /// The API server could not complete the exchange.
-    Failed(&'a str),
+    /// The API server dialled, and drew no HTTP answer.
+    Failed(CallError),
+    /// RBAC, or a gateway in front of the API server, does not allow it.
     Forbidden,
-    /// The API server did not try.
+    /// The request was a CONNECT, and admission stopped it. This is the webhook's name, if one did.
+    NotAdmitted(Option<&'a str>, &'a str),
+    /// The API server found no pod to dial, or said something that is not known here.
     Untried(&'a str),
     Busy(ApiError),
 }
@@ -253,19 +156,31 @@ pub fn proxied(reply: &Reply) -> Proxied<'_> {
         Err(error) => return Proxied::Busy(error.clone()),
     };
     let message = message(response);
-    if message.starts_with("error trying to reach service")
-        || message.starts_with("Error trying to reach service")
-    {
-        return Proxied::Failed(message);
+    if let Some(error) = transport_error(message) {
+        return Proxied::Failed(error);
     }
-    match (response.code, &response.status) {
-        (429, _) => Proxied::Busy(ApiError::Status(429, message.into())),
-        (403 | 407 | 502..=504, None) if !response.audited => Proxied::Untried(message),
-        (_, None) => Proxied::Answered,
-        // An aggregated API server's refusal of an anonymous caller.
-        (403, _) if message.contains("cannot get path") => Proxied::Answered,
-        (403, _) if is_rbac_refusal(message) => Proxied::Forbidden,
-        (504, _) => Proxied::Busy(ApiError::Status(504, message.into())),
+    let Some(status) = &response.status else {
+        return match response.code {
+            // The API server adds its audit id to what it passes on, so without one this is not
+            // from the pod.
+            403 if !response.audited => Proxied::Forbidden,
+            407 | 429 | 500.. if !response.audited => Proxied::Busy(busy(response)),
+            429 if response.retry_after.is_some() => Proxied::Busy(busy(response)),
+            _ => Proxied::Answered,
+        };
+    };
+    match (named_webhook(message), status.code) {
+        (Some(Admission::CallFailed { webhook, .. }), _) => {
+            Proxied::NotAdmitted(Some(webhook), message)
+        }
+        (Some(_), _) => Proxied::NotAdmitted(None, message),
+        _ if message.contains("ValidatingAdmissionPolicy '") => Proxied::NotAdmitted(None, message),
+        // A pod that is an API server itself turns away an anonymous caller. The API server's own
+        // 401 never gets here: the probe tells the two apart.
+        (_, 403) if message.contains("cannot get path") => Proxied::Answered,
+        (_, 401) => Proxied::Answered,
+        (_, 403) if is_rbac_refusal(message) => Proxied::Forbidden,
+        (_, 429 | 504) => Proxied::Busy(busy(response)),
         _ => Proxied::Untried(message),
     }
 }
@@ -295,11 +210,14 @@ mod tests {
             Ok(Response {
                 code: 502,
                 audited,
-                status: None,
                 text: "Bad Gateway".into(),
+                ..Response::default()
             })
         };
-        assert_eq!(proxied(&page(false)), Proxied::Untried("Bad Gateway"));
+        assert_eq!(
+            proxied(&page(false)),
+            Proxied::Busy(ApiError::Status(502, "Bad Gateway".into()))
+        );
         assert_eq!(proxied(&page(true)), Proxied::Answered);
     }
 
@@ -312,8 +230,8 @@ mod tests {
             &format!(r#"admission webhook "a" denied the request: {lie}"#),
         );
         assert_eq!(
-            progress(&denial),
-            Progress::Denied {
+            admission(&denial),
+            Admission::Denied {
                 webhook: "a",
                 message: lie
             }
@@ -322,88 +240,51 @@ mod tests {
 
     #[test]
     fn tells_how_far_a_request_got() {
-        assert_eq!(
-            progress(&reply(
+        for (code, reason, message, expected) in [
+            (
                 409,
                 "AlreadyExists",
-                "configmaps \"x\" already exists"
-            )),
-            Progress::Admitted
-        );
-        assert!(matches!(
-            progress(&reply(409, "Conflict", "the object has been modified")),
-            Progress::Invalid(_)
-        ));
-        assert!(matches!(
-            progress(&reply(
+                "configmaps \"x\" already exists",
+                "Admitted",
+            ),
+            (409, "Conflict", "the object has been modified", "Invalid"),
+            (
                 403,
                 "",
-                "pods \"x\" is forbidden: violates PodSecurity"
-            )),
-            Progress::Invalid(_)
-        ));
-        assert!(matches!(
-            progress(&reply(403, "", "namespace x is being terminated")),
-            Progress::Refused(_)
-        ));
-        assert!(matches!(
-            progress(&reply(
+                "pods \"x\" is forbidden: violates PodSecurity",
+                "Invalid",
+            ),
+            (403, "", "namespace x is being terminated", "Refused"),
+            (
+                403,
+                "",
+                "x is forbidden: expression 'a.b' resulted in error: no such key: b",
+                "ConditionFailed",
+            ),
+            (
                 400,
                 "",
-                "admission webhook \"a\" does not support dry run"
-            )),
-            Progress::Refused(_)
-        ));
-        assert!(matches!(
-            progress(&reply(429, "", "slow down")),
-            Progress::Busy(_)
-        ));
-    }
-
-    #[test]
-    fn names_the_cause_in_an_error() {
-        let post = |error: &str| format!("Post \"https://a.b.svc:443/?timeout=10s\": {error}");
-        for (detail, expected) in [
-            (post("context deadline exceeded"), Cause::ApiServerBlocked),
-            (
-                post("net/http: TLS handshake timeout"),
-                Cause::ApiServerBlocked,
+                "admission webhook \"a\" does not support dry run",
+                "Refused",
             ),
-            (post("Service Unavailable"), Cause::ApiServerProxy),
+            (429, "", "slow down", "Busy"),
+            (500, "", "etcdserver: leader changed", "Busy"),
             (
-                post("proxyconnect tcp: dial tcp 10.0.0.1:3128: i/o timeout"),
-                Cause::ApiServerProxy,
+                500,
+                "",
+                "json: cannot unmarshal number into Go struct field",
+                "PatchFailed",
             ),
+            (500, "", "something new", "Failed"),
             (
-                post("Address is not allowed"),
-                Cause::ApiServerAddressRefused,
-            ),
-            (post("No agent available"), Cause::ApiServerTunnel),
-            (post("EOF"), Cause::ApiServerError),
-            (
-                post(
-                    "tls: failed to verify certificate: x509: certificate signed by unknown authority",
-                ),
-                Cause::CaMismatch,
-            ),
-            (
-                "error trying to reach service: Forbidden".into(),
-                Cause::ApiServerProxy,
-            ),
-            (
-                "the server could not find the requested resource".into(),
-                Cause::HttpStatus,
-            ),
-            (
-                "an error on the server (\"db: i/o timeout\") has prevented the request".into(),
-                Cause::HttpStatus,
-            ),
-            (
-                "received invalid webhook response: webhook response was absent".into(),
-                Cause::BadResponse,
+                504,
+                "Timeout",
+                "request did not complete within requested timeout",
+                "TimedOut",
             ),
         ] {
-            assert_eq!(cause(&detail), expected, "{detail}");
+            let read = format!("{:?}", admission(&reply(code, reason, message)));
+            assert!(read.starts_with(expected), "{message}: {read}");
         }
     }
 }

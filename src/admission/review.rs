@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::defaults;
 use crate::model::subject::{Operation, Subject, api_version};
 use crate::model::webhook::{Kind, ReviewVersion, Role, Webhook};
 
@@ -10,6 +11,7 @@ use crate::model::webhook::{Kind, ReviewVersion, Role, Webhook};
 pub fn write(webhook: &Webhook, subject: &Subject, uid: &str, now: Timestamp) -> Value {
     let version = webhook.review_version.unwrap_or(ReviewVersion::V1).name();
     let mut object = subject.object();
+    defaults::fill_in(&mut object);
     // The API server fills these in between the mutating and the validating webhooks.
     if webhook.kind != Kind::Mutating || subject.operation != Operation::Create {
         object["metadata"]["uid"] = json!(uid);

@@ -1,6 +1,11 @@
 //! Whether the pods that answer now are about to be replaced.
 
+use jiff::{SignedDuration, Timestamp};
+
 use crate::model::objects::{Pod, Workload, condition};
+
+/// An unschedulable pod is how an autoscaler is asked for a node, which takes this long at most.
+const TIME_FOR_A_NODE: SignedDuration = SignedDuration::from_mins(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Controller {
@@ -28,7 +33,12 @@ pub enum Rollout {
     Stuck(String),
 }
 
-pub fn judge(controller: Controller, workload: &Workload, members: &[Member<'_>]) -> Rollout {
+pub fn judge(
+    controller: Controller,
+    workload: &Workload,
+    members: &[Member<'_>],
+    now: Timestamp,
+) -> Rollout {
     let (spec, status) = (&workload.spec, &workload.status);
     if spec.paused
         || spec.update_strategy.r#type == "OnDelete"
@@ -65,7 +75,7 @@ pub fn judge(controller: Controller, workload: &Workload, members: &[Member<'_>]
     }
     match new
         .iter()
-        .find_map(|member| Some((&member.pod.metadata.name, stuck_reason(member.pod)?)))
+        .find_map(|member| Some((&member.pod.metadata.name, stuck_reason(member.pod, now)?)))
     {
         Some((pod, reason)) => Rollout::Stuck(format!("its new pod {pod} is {reason}")),
         None => Rollout::Moving(serving),
@@ -94,26 +104,28 @@ fn is_old(controller: Controller, workload: &Workload, member: &Member<'_>) -> b
         .is_some_and(|(own, latest)| !latest.is_empty() && own != latest)
 }
 
-fn stuck_reason(pod: &Pod) -> Option<&str> {
-    let scheduled = condition(&pod.status.conditions, "PodScheduled")
-        .map(|scheduled| scheduled.reason.as_str());
+/// Why a pod will not get ready by waiting.
+pub fn stuck_reason(pod: &Pod, now: Timestamp) -> Option<&str> {
+    if let Some(scheduled) = condition(&pod.status.conditions, "PodScheduled")
+        && scheduled.reason == "Unschedulable"
+    {
+        let since = scheduled
+            .last_transition_time
+            .or(pod.metadata.creation_timestamp);
+        let is_overdue = since.is_some_and(|since| now.duration_since(since) >= TIME_FOR_A_NODE);
+        return is_overdue.then_some(&scheduled.reason);
+    }
     let containers = pod
         .status
         .init_container_statuses
         .iter()
         .chain(&pod.status.container_statuses);
-    let waiting = containers
-        .filter_map(|container| container.state.waiting.as_ref())
-        .map(|state| state.reason.as_str());
+    let mut waiting =
+        containers.filter_map(|container| Some(container.state.waiting.as_ref()?.reason.as_str()));
     // A failing pull alternates between ErrImagePull and ImagePullBackOff; its first failure may still pass.
-    let is_stuck = |reason: &&str| {
-        reason.ends_with("BackOff")
-            || matches!(
-                *reason,
-                "Unschedulable" | "InvalidImageName" | "ErrImageNeverPull"
-            )
-    };
-    scheduled.into_iter().chain(waiting).find(is_stuck)
+    waiting.find(|reason| {
+        reason.ends_with("BackOff") || matches!(*reason, "InvalidImageName" | "ErrImageNeverPull")
+    })
 }
 
 #[cfg(test)]
@@ -140,6 +152,7 @@ mod tests {
             Controller::StatefulSet,
             &serde_json::from_value(set).unwrap(),
             &members,
+            "2030-01-01T00:10:00Z".parse().unwrap(),
         )
     }
 
@@ -156,6 +169,15 @@ mod tests {
         assert_eq!(
             judged(json!({"status": {"updateRevision": "old"}}), json!({})),
             Rollout::Still
+        );
+    }
+
+    #[test]
+    fn an_autoscaler_gets_three_minutes() {
+        let waiting = json!({"type": "PodScheduled", "reason": "Unschedulable", "lastTransitionTime": "2030-01-01T00:07:01Z"});
+        assert_eq!(
+            judged(json!({}), json!({"conditions": [waiting]})),
+            Rollout::Moving(vec!["old".into()])
         );
     }
 
@@ -186,7 +208,8 @@ mod tests {
                 judge(
                     Controller::DaemonSet,
                     &serde_json::from_value(set).unwrap(),
-                    &members
+                    &members,
+                    "2030-01-01T00:10:00Z".parse().unwrap()
                 ),
                 expected
             );
@@ -200,7 +223,7 @@ mod tests {
             (deadline, json!({})),
             (
                 json!({}),
-                json!({"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}),
+                json!({"conditions": [{"type": "PodScheduled", "reason": "Unschedulable", "lastTransitionTime": "2030-01-01T00:07:00Z"}]}),
             ),
             (
                 json!({}),

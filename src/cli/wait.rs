@@ -56,5 +56,5 @@ async fn ask(mode: Mode, common: &Arc<Common>, session: &mut Session) -> Result<
         }
     };
     let stop = session.signals.received();
-    Ok(gate.run(mode, session.started.into_std(), stop, show).await)
+    Ok(gate.run(mode, session.started, stop, show).await)
 }

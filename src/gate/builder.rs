@@ -186,7 +186,7 @@ impl Builder {
         let options = self.into_options()?;
         let location = source.load()?.map(|(_, location)| location);
         Ok(Gate {
-            options,
+            options: options.into(),
             source,
             location,
         })

@@ -1,49 +1,34 @@
-//! The loop and its deadline: read, decide, probe, and again, until the gate opens or time is up.
+//! The library's interface: one question, put to an engine of its own.
 
 mod builder;
-#[cfg(test)]
-mod simulation;
-mod state;
-mod tasks;
 
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 pub use builder::Builder;
-use jiff::Timestamp;
-use state::State;
-use tasks::Tasks;
-use tokio::time::sleep_until;
+use tokio::time::Instant;
 
 use crate::cluster::config::Source;
 use crate::cluster::reader::Reader;
-use crate::judge::verdict;
+use crate::cluster::session::Session;
+use crate::engine::{Answer, Engine};
+pub(crate) use crate::engine::{Mode, until};
+use crate::judge::Verdict;
 use crate::model::cause::{Cause, Finding};
 use crate::model::options::{Location, Options};
-use crate::model::report::{Report, WebhookReport};
-use crate::resolve::Entry;
-
-/// How long `check` waits for its diagnosis, which begins only once the cause is known.
-const DIAGNOSIS_TIME: Duration = Duration::from_secs(5);
-/// How long a report may wait for its diagnosis once the deadline has passed.
-const DIAGNOSIS_GRACE: Duration = Duration::from_millis(250);
-/// How often to look at probes that are still out, since a long silence is a finding too.
-const BUSY_TICK: Duration = Duration::from_millis(250);
-const IDLE_TICK: Duration = Duration::from_secs(1);
+use crate::model::report::Report;
+use crate::model::target::Target;
+use crate::render;
+use crate::resolve::{Entry, Servers};
 
 /// Waits for webhooks to work. It needs a Tokio runtime, and stops all its work when its future is dropped.
 #[derive(Clone, Debug)]
 pub struct Gate {
-    pub(crate) options: Options,
+    pub(crate) options: Arc<Options>,
     source: Source,
     /// `None` if nothing names a cluster.
-    location: Option<Location>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Wait,
-    Check,
+    pub(crate) location: Option<Location>,
 }
 
 impl Gate {
@@ -64,7 +49,16 @@ impl Gate {
             .await
     }
 
-    /// `stop` ends the wait as the deadline does. `progress` sees every interim report.
+    /// A new engine, and the session that it reads through. `None` if nothing names a cluster.
+    pub(crate) fn engine(&self) -> Option<(Engine, Session)> {
+        let session = Session::new(self.source.clone());
+        Some((
+            Engine::start(Reader::new(session.clone()), self.location.clone()?),
+            session,
+        ))
+    }
+
+    /// `stop` ends the wait as the deadline does. `progress` sees the interim reports.
     pub(crate) async fn run(
         &self,
         mode: Mode,
@@ -72,85 +66,55 @@ impl Gate {
         stop: impl Future<Output = ()>,
         mut progress: impl FnMut(&Report),
     ) -> Report {
-        let report = |ready: bool, webhooks: Vec<WebhookReport>| Report {
-            ready,
-            elapsed_seconds: started.elapsed().as_millis() as f64 / 1000.0,
-            webhooks,
+        let since_the_start = |mut report: Report| {
+            report.set_elapsed(started.elapsed());
+            report
         };
-        let Some(location) = &self.location else {
-            return report(false, self.without_a_cluster());
+        let Some((engine, _)) = self.engine() else {
+            return since_the_start(self.without_a_cluster());
         };
-        let deadline = self.options.timeout.map(|timeout| started + timeout);
-        let mut state = State::new(&self.options, location);
-        let mut tasks = Tasks::new(Reader::new(crate::cluster::session::Session::new(
-            self.source.clone(),
-        )));
-        let (mut stop, mut stopped, mut over_since) = (pin!(stop), false, None);
+        let mut ask = engine.ask(
+            self.options.clone(),
+            mode,
+            self.options.timeout.map(|timeout| started + timeout),
+        );
+        let mut stop = pin!(stop);
         loop {
-            let now = Instant::now();
-            let step = state.step(now, Timestamp::now());
-            if step.open {
-                return report(true, step.webhooks);
-            }
-            let over = deadline.is_some_and(|deadline| now >= deadline)
-                || (mode == Mode::Check && step.conclusive);
-            over_since = over.then(|| over_since.unwrap_or(now));
-            let grace = over_since.filter(|_| step.diagnosing).map(|since| {
-                deadline
-                    .into_iter()
-                    .map(|deadline| deadline + DIAGNOSIS_GRACE)
-                    .fold(since + DIAGNOSIS_TIME, Instant::min)
-            });
-            if stopped || (over && grace.is_none_or(|end| now >= end)) {
-                return report(false, state.last_words(step.webhooks));
-            }
-            tasks.follow(&mut state, step.launches, step.backlog, now);
-            progress(&report(false, step.webhooks));
-
-            let tick = now
-                + if tasks.is_probing() {
-                    BUSY_TICK
-                } else {
-                    IDLE_TICK
-                };
-            let wake = [step.wake, deadline, grace]
-                .into_iter()
-                .flatten()
-                .filter(|at| *at > now)
-                .fold(tick, Instant::min);
             tokio::select! {
-                () = tasks.deliver(&mut state) => {}
-                () = sleep_until(wake.into()) => {}
-                () = &mut stop => stopped = true,
+                answer = ask.next() => match answer {
+                    Answer::Interim(report) => progress(&since_the_start(report)),
+                    Answer::Final(report) => return since_the_start(report),
+                },
+                () = &mut stop => {
+                    ask.stop();
+                    return since_the_start(ask.finish().await);
+                }
             }
         }
     }
 
-    fn without_a_cluster(&self) -> Vec<WebhookReport> {
-        let finding = Finding::new(
-            Cause::ClusterUnreachable,
-            "no kubeconfig names a cluster, and this is not a pod with a service account",
-        )
-        .fix(
-            "pass --kubeconfig or set KUBECONFIG; in a pod, set automountServiceAccountToken: true",
-        )
-        .unknown();
-        let line = |target: &_| {
-            let mut line = verdict::line(&Entry {
-                target: ToString::to_string(target),
+    pub(crate) fn without_a_cluster(&self) -> Report {
+        let message = "no kubeconfig names a cluster, and this is not a pod with a service account";
+        let fix =
+            "pass --kubeconfig or set KUBECONFIG; in a pod, set automountServiceAccountToken: true";
+        let finding = Some(
+            Finding::new(Cause::ClusterUnreachable, message)
+                .fix(fix)
+                .unknown(),
+        );
+        let verdict = |target: &Target| {
+            Verdict::new(Entry {
+                target: target.to_string(),
+                finding: finding.clone(),
                 ..Entry::default()
-            });
-            line.fail(&finding);
-            line
+            })
         };
-        self.options.targets.iter().map(line).collect()
-    }
-}
-
-/// Resolves at the deadline, or never if there is none.
-pub(crate) async fn until(deadline: Option<tokio::time::Instant>) {
-    match deadline {
-        Some(deadline) => sleep_until(deadline).await,
-        None => std::future::pending().await,
+        let verdicts: Vec<Verdict> = self.options.targets.iter().map(verdict).collect();
+        render::report(
+            &verdicts,
+            &Servers::default(),
+            &Location::default(),
+            Duration::ZERO,
+        )
     }
 }

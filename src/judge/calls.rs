@@ -1,41 +1,67 @@
-//! Works through a backend's subjects until the API server is seen to call it, or none is left.
+//! Works through a backend's dry runs until one API server is seen to call it, or none is left.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Instant;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::{Duration, Instant};
 
-use super::direct::{Sight, Sights, Waiver};
-use super::reading::{Failure, Question, Reading};
-use super::{ASKS, Case, HANG, Job, Wanted, When};
-use crate::evidence::{Probe, Record};
+use super::attempt::{Attempt, Failure, Outcome};
+use super::direct::{DirectResults, DirectStatus, Waiver};
+use super::{Context, Wanted, When};
+use crate::evidence::{Probe, Queue, Record};
 use crate::model::Id;
 use crate::model::cause::Finding;
-use crate::model::observation::Observation;
+use crate::model::observation::Call;
 use crate::model::options::Expect;
 use crate::model::permission::Permission;
-use crate::model::subject::{Origin, Request, Subject};
-use crate::model::webhook::Kind;
+use crate::model::report::ServerCoverage;
+use crate::model::snapshot::Server;
+use crate::model::subject::{Origin, Request};
+use crate::timing::HANG;
 
-/// A failure after a success suggests API servers that differ, so it takes a longer run of successes to outweigh it.
-const ASKS_AFTER_A_RELAPSE: usize = 12;
-/// How many subjects may come to nothing before the gate settles for a weaker proof.
-const MOST_ATTEMPTS: usize = 40;
+/// Each may go to another replica or, behind one address, to another API server.
+pub const SUCCESSES: usize = 3;
+/// A failure after a success suggests that those differ, so it takes a longer run to outweigh it.
+const SUCCESSES_AFTER_A_RELAPSE: usize = 12;
+/// How many dry runs may come to nothing before the gate settles for a weaker proof.
+const MOST_INCONCLUSIVE: usize = 40;
+/// How many of those are tried again with the counters, which are megabytes to fetch.
+const MOST_COUNTED: usize = 3;
+/// How often the API server may be too busy before `check` reports that.
+const MOST_BUSY: usize = 3;
 
 #[derive(Default)]
 pub struct Calls {
+    pub status: CallStatus,
     /// When the API server was proved to call the backend.
-    pub backend: Option<Instant>,
-    hooks: BTreeSet<usize>,
-    subjects: BTreeSet<Id>,
-    pub fault: Option<Failure>,
-    pub hook_faults: BTreeMap<usize, Failure>,
+    pub called_at: Option<Instant>,
+    called_hooks: BTreeSet<usize>,
+    called_subjects: BTreeSet<Id>,
+    /// By the index of the webhook, or `None` for all that share the path.
+    failures: BTreeMap<Option<usize>, Failure>,
+    /// Since when a request has been out, and the same as a failure once that is too long.
+    pub out_since: Option<Instant>,
+    pub hanging: Option<Failure>,
+    pub shortfall: Shortfall,
+    pub(super) wanted: Vec<Wanted>,
+}
+
+#[derive(Default, PartialEq)]
+pub enum CallStatus {
+    #[default]
+    NotBegun,
     /// There is more to try, or an answer to wait for.
-    pub open: bool,
-    pub asked: bool,
-    /// Since when the oldest unanswered request has been out, and the same once that is too long.
-    pub waiting_since: Option<Instant>,
-    pub hanging_since: Option<Instant>,
-    pub busy: Option<Finding>,
+    Asking,
+    /// The API server cannot deal with requests. It is still `asking` for the first few times.
+    Busy {
+        finding: Finding,
+        asking: bool,
+    },
+    Done,
+}
+
+/// Why the dry runs proved less than they might.
+#[derive(Default)]
+pub struct Shortfall {
     /// The first permission that would have helped.
     pub forbidden: Option<Permission>,
     pub inconclusive: Option<String>,
@@ -44,370 +70,333 @@ pub struct Calls {
 }
 
 impl Calls {
-    pub fn unasked() -> Self {
-        Self {
-            open: true,
-            ..Self::default()
+    pub fn waives(&self, waiver: Waiver, hook: usize) -> bool {
+        match waiver {
+            Waiver::Backend => self.called_at.is_some(),
+            Waiver::Hook => self.called_hooks.contains(&hook),
+            Waiver::Subject(subject) => self.called_subjects.contains(&subject),
         }
     }
 
-    pub fn waives(&self, waiver: Waiver, hook: usize) -> bool {
-        match waiver {
-            Waiver::Backend => self.backend.is_some(),
-            Waiver::Hook => self.hooks.contains(&hook),
-            Waiver::Subject(subject) => self.subjects.contains(&subject),
-        }
+    pub fn is_asking(&self) -> bool {
+        matches!(
+            self.status,
+            CallStatus::Asking | CallStatus::Busy { asking: true, .. }
+        )
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.failures.values()
+    }
+
+    /// The failure of one webhook, or with `None` that of the path.
+    pub fn failure(&self, hook: Option<usize>) -> Option<&Failure> {
+        self.failures.get(&hook).or(self.failures.get(&None))
     }
 }
 
-/// The history of one question.
+/// The history of one dry run.
 struct Tally {
-    last: Reading,
-    /// How many more successes in a row it takes.
-    short: usize,
-    proved_at: Option<Instant>,
+    last: Outcome,
+    called_at: Option<Instant>,
     /// A failure stands until a proof outweighs it, even if another webhook's error hides the next outcome.
     failure: Option<(Option<usize>, Failure)>,
 }
 
-fn tally(question: &Question<'_>, record: &Record) -> Option<Tally> {
-    let (mut streak, mut needed, mut proved_at, mut failure, mut last) =
-        (0, ASKS, None, None, None);
-    let mut has_erred = false;
-    for seen in &record.seen {
-        let Observation::Calls(round) = &seen.observation else {
-            continue;
-        };
-        let read = if has_erred {
-            Question::read_after_an_error
-        } else {
-            Question::read
-        };
-        let mut readings: Vec<Reading> = round.iter().map(|call| read(question, call)).collect();
-        // The asks of a round run side by side, so the worst is taken as the latest.
-        readings.sort_by_key(|reading| match reading {
-            Reading::Proves(_) => 0,
-            Reading::Busy(_) => 1,
-            Reading::Fails(..) => 3,
-            _ => 2,
-        });
-        for reading in readings {
-            match &reading {
-                Reading::Proves(_) => streak += 1,
-                Reading::Busy(_) => {}
-                Reading::Fails(hook, how) => {
-                    has_erred |= matches!(how, Failure::Error(_));
-                    needed = if streak > 0 {
-                        ASKS_AFTER_A_RELAPSE
-                    } else {
-                        needed
-                    };
-                    (streak, failure) = (0, Some((*hook, how.clone())));
+/// `is_known` says that the replies all come from one API server.
+fn tally(attempt: &Attempt<'_>, record: &Record<Call>, is_known: bool) -> Option<Tally> {
+    let (mut streak, mut spent, mut needed) = (0, Duration::ZERO, SUCCESSES);
+    let (mut called_at, mut failure, mut last) = (None, None, None);
+    let mut failed_before = false;
+    for observed in &record.history {
+        let outcome = attempt.read(&observed.seen, observed.started, failed_before);
+        match &outcome {
+            Outcome::Called(_) => (streak, spent) = (streak + 1, spent + observed.took()),
+            Outcome::Busy(_) => {}
+            Outcome::Failed(hook, how) => {
+                failed_before |= matches!(how, Failure::Call(_));
+                if streak > 0 {
+                    needed = SUCCESSES_AFTER_A_RELAPSE;
                 }
-                _ => streak = 0,
+                (streak, spent, failure) = (0, Duration::ZERO, Some((*hook, how.clone())));
             }
-            last = Some(reading);
+            Outcome::Clear => failure = None,
+            _ => (streak, spent) = (0, Duration::ZERO),
         }
-        proved_at = (streak >= needed).then(|| proved_at.unwrap_or(seen.finished));
-        failure = failure.filter(|_| proved_at.is_none());
+        // Where another webhook slows every request, a known API server is not asked for more.
+        if streak >= needed || (is_known && needed == SUCCESSES && spent >= HANG) {
+            called_at.get_or_insert(observed.finished);
+            failure = None;
+        } else {
+            called_at = None;
+        }
+        last = Some(outcome);
     }
     Some(Tally {
         last: last?,
-        short: needed.saturating_sub(streak),
-        proved_at,
+        called_at,
         failure,
     })
 }
 
-struct Pursuit<'a> {
-    case: &'a Case<'a>,
-    sights: &'a Sights,
-    wanted: &'a mut Vec<Wanted>,
+/// The walk through the dry runs.
+struct Search<'a> {
+    context: &'a Context<'a>,
+    via: Server,
+    direct: &'a DirectResults,
     calls: Calls,
-    /// The webhooks that only a call of their own can clear.
-    doubted: BTreeSet<usize>,
-    /// Questions that came to nothing, to be asked again in case that changes.
-    spent: Vec<(Job, &'a Record)>,
+    /// The dry runs that came to nothing, to be sent again in case that changes.
+    spent: Vec<Probe>,
     forbidden: BTreeSet<Permission>,
-    hiders: BTreeSet<String>,
-    /// Failures whose question has since been inconclusive.
-    lingering: Vec<(Option<usize>, Failure)>,
+    /// The names of the other webhooks that stopped a request.
+    in_the_way: BTreeSet<String>,
+    /// Failures whose dry run has since been inconclusive.
+    unresolved: Vec<(Option<usize>, Failure)>,
 }
 
-#[derive(PartialEq)]
-enum Next {
-    Stop,
-    Continue,
-    /// Continue, and try the counters on this subject if nothing else works.
-    CountIt,
-}
+/// Whether the counters could settle what a dry run left open.
+type Countable = bool;
 
-pub(super) fn pursue<'a>(
-    case: &'a Case<'a>,
-    sights: &'a Sights,
-    eligible: &[bool],
-    wanted: &'a mut Vec<Wanted>,
-) -> Calls {
-    let own_call = |(index, sight): (usize, &Sight)| {
-        matches!(sight, Sight::Doubt(_, Waiver::Hook)).then_some(index)
-    };
-    let mut pursuit = Pursuit {
-        case,
-        sights,
-        wanted,
+pub(super) fn judge(context: &Context<'_>, via: Server, direct: &DirectResults) -> Calls {
+    let mut search = Search {
+        context,
+        via,
+        direct,
         calls: Calls {
-            asked: true,
+            status: CallStatus::Done,
             ..Calls::default()
         },
-        doubted: sights
-            .hooks
-            .iter()
-            .enumerate()
-            .filter_map(own_call)
-            .collect(),
         spent: Vec::new(),
         forbidden: BTreeSet::new(),
-        hiders: BTreeSet::new(),
-        lingering: Vec::new(),
+        in_the_way: BTreeSet::new(),
+        unresolved: Vec::new(),
     };
-    let (mut countable, mut touched) = (Vec::new(), BTreeSet::new());
-    for (id, subject) in &case.backend.calls {
-        let demanded =
-            subject.origin == Origin::Probe || subject.request == Some(Request::Discover);
-        let satisfied = pursuit.calls.backend.is_some()
-            && !pursuit.doubted.iter().any(|hook| pursuit.needs(*hook));
-        let exhausted = pursuit.spent.len() >= MOST_ATTEMPTS;
-        if (satisfied || exhausted) && !demanded && case.options.expect == Expect::Answer {
-            continue;
-        }
-        let question = Question::new(case, *id, subject, eligible);
-        // Once a request has been admitted without proving anything, its like will do no better.
-        let promising = question
-            .hooks()
-            .any(|hook| pursuit.needs(hook) && !touched.contains(&hook))
-            || question
-                .fail_closed(&Kind::ALL)
-                .into_iter()
-                .any(|hook| pursuit.needs(hook));
-        let hopeless = pursuit.forbidden.contains(&subject.permission())
-            || pursuit
-                .hiders
-                .iter()
-                .any(|name| question.namesakes(name).is_some_and(|all| !all.is_empty()));
-        let demanded =
-            (demanded || question.has_expectation()) && question.hooks().next().is_some();
-        if !demanded && (!promising || hopeless || exhausted) {
-            continue;
-        }
-        match pursuit.ask(&question, *id, subject, false) {
-            Next::Stop => return pursuit.finish(),
-            Next::Continue => {}
-            Next::CountIt => {
-                touched.extend(question.hooks());
-                countable.push((question, *id, subject));
-            }
-        }
-    }
-    // The counters are megabytes to fetch, so they come last.
-    for (question, id, subject) in countable.iter().take(ASKS) {
-        let worthwhile = question.hooks().any(|hook| pursuit.needs(hook))
-            && !pursuit.forbidden.contains(&Permission::url("/metrics"));
-        if worthwhile
-            && case.all_webhooks.is_some()
-            && pursuit.ask(question, *id, subject, true) == Next::Stop
-        {
-            break;
-        }
-    }
-    pursuit.finish()
+    let _ = search.walk();
+    search.finish()
 }
 
-impl Pursuit<'_> {
-    fn needs(&self, hook: usize) -> bool {
-        let decided =
-            self.calls.hooks.contains(&hook) || self.calls.hook_faults.contains_key(&hook);
-        !decided && (self.calls.backend.is_none() || self.doubted.contains(&hook))
+impl Search<'_> {
+    fn walk(&mut self) -> ControlFlow<()> {
+        let (mut countable, mut maybe_called) = (Vec::new(), BTreeSet::new());
+        for dry_run in &self.context.backend.dry_runs {
+            let subject = &dry_run.subject;
+            let is_required = subject.origin == Origin::Probe
+                || matches!(subject.request, Some(Request::Discover | Request::List));
+            let is_over = self.spent.len() >= MOST_INCONCLUSIVE
+                || !(0..self.direct.hooks.len()).any(|hook| self.needs_proof(hook));
+            if is_over && !is_required && self.context.options.expect == Expect::Answer {
+                continue;
+            }
+            let attempt = Attempt::new(self.context, dry_run, self.direct);
+            let is_required =
+                (is_required || attempt.has_expectation()) && attempt.hooks().next().is_some();
+            // Once an object was admitted without proving a webhook, as with one that fails open,
+            // another object helps only if its admission would be proof.
+            let could_help = attempt
+                .hooks()
+                .any(|hook| self.needs_proof(hook) && !maybe_called.contains(&hook))
+                || attempt.fail_closed().any(|hook| self.needs_proof(hook));
+            let would_be_stopped = self.forbidden.contains(&subject.permission())
+                || self
+                    .in_the_way
+                    .iter()
+                    .any(|name| attempt.namesakes(name).is_some_and(|all| !all.is_empty()));
+            if (is_required || (could_help && !would_be_stopped && !is_over))
+                && self.weigh(&attempt, false)?
+            {
+                maybe_called.extend(attempt.hooks());
+                countable.push(attempt);
+            }
+        }
+        for attempt in countable.iter().take(MOST_COUNTED) {
+            if attempt.hooks().any(|hook| self.needs_proof(hook))
+                && !self.forbidden.contains(&Permission::url("/metrics"))
+                && self.context.resolution.all_webhooks.is_some()
+            {
+                self.weigh(attempt, true)?;
+            }
+        }
+        Continue(())
     }
 
-    fn ask(
-        &mut self,
-        question: &Question<'_>,
-        id: Id,
-        subject: &Arc<Subject>,
-        counted: bool,
-    ) -> Next {
-        let job = |asks: usize| Job::Call {
-            id,
-            subject: subject.clone(),
+    /// A call to any webhook proves the backend. One that failed the gate's own review needs its own.
+    fn needs_proof(&self, hook: usize) -> bool {
+        let calls = &self.calls;
+        let is_decided =
+            calls.called_hooks.contains(&hook) || calls.failures.contains_key(&Some(hook));
+        let is_doubted = matches!(
+            self.direct.hooks[hook],
+            DirectStatus::Doubt(_, Waiver::Hook)
+        );
+        !is_decided && (calls.called_at.is_none() || is_doubted)
+    }
+
+    /// Takes in what one dry run has shown. It breaks where the next would be sent in vain.
+    fn weigh(&mut self, attempt: &Attempt<'_>, counted: bool) -> ControlFlow<(), Countable> {
+        let (dry_run, via) = (attempt.dry_run, self.via);
+        let probe = Probe::Call {
+            id: dry_run.id,
+            subject: dry_run.subject.clone(),
             counted,
-            asks,
+            via,
         };
-        let record = self.case.ledger.get(&Probe::Call {
-            subject: id,
-            counted,
-        });
-        let since = record.and_then(Record::running_since);
-        let all_answer = self
-            .sights
-            .hooks
-            .iter()
-            .all(|sight| matches!(sight, Sight::Passed));
+        let record = self.context.ledger.calls(dry_run.id, counted, via);
+        let is_known = via != Server::Any
+            || self.context.resolution.servers.coverage == ServerCoverage::Single;
         let Some((record, tally)) =
-            record.and_then(|record| Some((record, tally(question, record)?)))
+            record.and_then(|record| Some((record, tally(attempt, record, is_known)?)))
         else {
-            // All at once only where success is likely, to spare the audit log.
-            let likely = all_answer
-                && !counted
-                && self.spent.is_empty()
-                && !question.fail_closed(&Kind::ALL).is_empty();
-            return self.wait_for(job(if likely { ASKS } else { 1 }), since, counted);
+            self.note_wait(attempt, counted, Duration::ZERO);
+            return self.ask(probe);
         };
-        if let Some((hook, failure)) = tally.failure {
-            match (&tally.last, hook) {
-                (Reading::Reached(_) | Reading::Missed(_) | Reading::Forbidden(_), _) => {
-                    self.lingering.push((hook, failure))
-                }
-                (_, Some(hook)) => _ = self.calls.hook_faults.insert(hook, failure),
-                (_, None) => self.calls.fault = Some(failure),
-            }
+        match (&tally.last, tally.failure) {
+            (_, None) => {}
+            (
+                Outcome::MaybeCalled(_) | Outcome::NotCalled(_) | Outcome::Forbidden(_),
+                Some(failure),
+            ) => self.unresolved.push(failure),
+            (_, Some((hook, failure))) => _ = self.calls.failures.insert(hook, failure),
         }
-        // Another webhook may slow every request. One that has succeeded hangs only if it takes longer than it did.
-        let overdue = since
-            .zip(record.last())
-            .map(|(since, seen)| since + (seen.finished - seen.started));
+        let mut want = |when| {
+            self.calls.wanted.push(Wanted {
+                probe: probe.clone(),
+                when,
+            })
+        };
         match tally.last {
-            Reading::Proves(_) if tally.short > 0 => {
-                self.wait_for(job(tally.short.min(2 * ASKS)), overdue, counted)
+            Outcome::Called(hooks) => {
+                if tally.called_at.is_some() {
+                    want(When::Refresh);
+                }
+                // Another webhook may slow every request, so this one hangs only if it takes
+                // longer than it did.
+                self.note_wait(
+                    attempt,
+                    counted,
+                    record.last().map_or(Duration::ZERO, |last| last.took()),
+                );
+                if tally.called_at.is_none() {
+                    return self.ask(probe);
+                }
+                self.calls.called_at = self.calls.called_at.or(tally.called_at);
+                self.calls.called_hooks.extend(hooks);
+                self.calls.called_subjects.insert(dry_run.subject_id);
             }
-            Reading::Proves(hooks) => {
-                self.note_wait(overdue, counted);
-                self.wanted.push(Wanted {
-                    job: job(1),
-                    when: When::Refresh,
-                });
-                self.calls.backend = self.calls.backend.or(tally.proved_at);
-                self.calls.hooks.extend(hooks);
-                self.calls.subjects.insert(id);
-                Next::Continue
-            }
-            Reading::Fails(hook, _) => {
-                self.wanted.push(Wanted {
-                    job: job(1),
-                    when: if all_answer && !counted {
-                        When::RetrySoon
-                    } else {
-                        When::Retry
-                    },
-                });
-                if hook.is_some() {
-                    Next::Continue
+            Outcome::Clear => {}
+            Outcome::Failed(hook, _) => {
+                want(if self.direct.all_passed() && !counted {
+                    When::RetrySoon
                 } else {
-                    Next::Stop
+                    When::Retry
+                });
+                if hook.is_none() {
+                    return Break(());
                 }
             }
-            Reading::Busy(finding) => {
-                self.calls.busy = Some(finding);
-                self.wanted.push(Wanted {
-                    job: job(1),
-                    when: When::RetrySoon,
-                });
-                self.calls.open = record.seen.len() < ASKS;
-                Next::Stop
+            Outcome::Busy(finding) => {
+                want(When::RetrySoon);
+                self.calls.status = CallStatus::Busy {
+                    finding,
+                    asking: record.history.len() < MOST_BUSY,
+                };
+                return Break(());
             }
-            Reading::Forbidden(permission) => {
+            Outcome::Forbidden(permission) => {
                 // The counters come last, but are then the one thing missing.
-                self.calls.forbidden = self
-                    .calls
-                    .forbidden
-                    .take()
-                    .filter(|_| !counted)
-                    .or(Some(permission.clone()));
+                if counted || self.calls.shortfall.forbidden.is_none() {
+                    self.calls.shortfall.forbidden = Some(permission.clone());
+                }
                 self.forbidden.insert(permission);
-                self.spent.push((job(1), record));
-                Next::Continue
+                self.spent.push(probe);
             }
-            Reading::Reached(ref why) | Reading::Missed(ref why) => {
-                if let Some(name) = &why.hidden_by {
-                    self.hiders.insert(name.clone());
-                    self.calls.hidden.get_or_insert_with(|| why.why.clone());
+            Outcome::MaybeCalled(ref unsure) | Outcome::NotCalled(ref unsure) => {
+                let shortfall = &mut self.calls.shortfall;
+                if let Some(name) = &unsure.hidden_by {
+                    self.in_the_way.insert(name.clone());
+                    shortfall.hidden.get_or_insert_with(|| unsure.why.clone());
                 }
-                self.calls
+                shortfall
                     .inconclusive
-                    .get_or_insert_with(|| why.why.clone());
-                self.spent.push((job(1), record));
-                if matches!(tally.last, Reading::Reached(_)) {
-                    Next::CountIt
-                } else {
-                    Next::Continue
-                }
+                    .get_or_insert_with(|| unsure.why.clone());
+                self.spent.push(probe);
+                return Continue(matches!(tally.last, Outcome::MaybeCalled(_)));
             }
         }
+        Continue(false)
     }
 
-    fn wait_for(&mut self, job: Job, since: Option<Instant>, counted: bool) -> Next {
-        self.wanted.push(Wanted {
-            job,
+    fn ask(&mut self, probe: Probe) -> ControlFlow<(), Countable> {
+        self.calls.wanted.push(Wanted {
+            probe,
             when: When::Now,
         });
-        self.calls.open = true;
-        self.note_wait(since, counted);
-        Next::Stop
+        self.calls.status = CallStatus::Asking;
+        Break(())
     }
 
-    fn note_wait(&mut self, since: Option<Instant>, counted: bool) {
-        self.calls.waiting_since = self.calls.waiting_since.or(since);
-        // A slow handler is not a blocked path, and neither is a slow scrape.
-        let hanging =
-            since.filter(|since| !counted && self.case.now - *since >= HANG + self.sights.slowest);
-        self.calls.hanging_since = self.calls.hanging_since.or(hanging);
+    fn note_wait(&mut self, attempt: &Attempt<'_>, is_counted: bool, usual: Duration) {
+        if let Some((
+            Probe::Call {
+                id,
+                subject,
+                counted,
+                via,
+            },
+            since,
+        )) = self.context.ledger.out(Queue::Calls)
+            && (*id, *counted, *via) == (attempt.dry_run.id, is_counted, self.via)
+        {
+            let since = since + usual;
+            self.calls.out_since = Some(since);
+            // A slow handler is not a blocked path, and neither is a slow scrape or a long list.
+            let is_hanging = !counted
+                && subject.request != Some(Request::List)
+                && self.context.now >= since + HANG + self.direct.slowest;
+            self.calls.hanging = is_hanging.then(|| Failure::Hanging(since, Some(subject.clone())));
+        }
     }
 
     fn finish(mut self) -> Calls {
-        for (hook, failure) in self.lingering {
-            match hook {
-                Some(hook) if !self.calls.hooks.contains(&hook) => {
-                    _ = self.calls.hook_faults.insert(hook, failure)
-                }
-                None if self.calls.backend.is_none() => self.calls.fault = Some(failure),
-                _ => {}
+        for (hook, failure) in std::mem::take(&mut self.unresolved) {
+            let is_outweighed = match hook {
+                Some(hook) => self.calls.called_hooks.contains(&hook),
+                None => self.calls.called_at.is_some(),
+            };
+            if !is_outweighed {
+                self.calls.failures.insert(hook, failure);
             }
         }
-        // One spent question at a time, in case a permission has arrived; every other time the first, which the hint
-        // names.
-        let turn: u32 = self.spent.iter().map(|(_, record)| record.runs).sum();
-        let oldest = self
-            .spent
+        let in_doubt = self
+            .direct
+            .hooks
             .iter()
-            .min_by_key(|(_, record)| record.last().map(|seen| seen.finished));
-        let again = if turn.is_multiple_of(2) {
-            self.spent.first()
-        } else {
-            oldest
-        };
-        let idle = self
-            .spent
-            .iter()
-            .all(|(_, record)| record.running_since().is_none());
-        let latest = self
-            .spent
-            .iter()
-            .filter_map(|(_, record)| Some(record.last()?.finished + record.pause))
-            .max();
-        let unresolved = self.calls.backend.is_none()
-            || self
-                .sights
-                .hooks
-                .iter()
-                .any(|sight| matches!(sight, Sight::Doubt(..)));
-        if let Some(((job, _), at)) = again
-            .zip(latest)
-            .filter(|_| idle && unresolved && !self.calls.open)
-        {
-            self.wanted.push(Wanted {
-                job: job.clone(),
-                when: When::At(at),
-            });
+            .any(|status| matches!(status, DirectStatus::Doubt(..)));
+        if (self.calls.called_at.is_none() || in_doubt) && !self.calls.is_asking() {
+            self.calls.wanted.extend(self.next_turn());
         }
         self.calls
+    }
+
+    /// One spent dry run at a time is sent again, in case a permission has arrived. Every other
+    /// time it is the first, which the hint names.
+    fn next_turn(&self) -> Option<Wanted> {
+        let runs = self
+            .spent
+            .iter()
+            .filter_map(|probe| Some((probe, self.context.ledger.last_run(probe)?)));
+        let earlier: u32 = runs.clone().map(|(_, last)| last.earlier).sum();
+        let after = runs.clone().map(|(_, last)| last.finished).max()?;
+        let probe = match earlier % 2 {
+            0 => self.spent.first()?,
+            _ => runs.min_by_key(|(_, last)| last.finished)?.0,
+        };
+        Some(Wanted {
+            probe: probe.clone(),
+            when: When::InTurn { after, earlier },
+        })
     }
 }

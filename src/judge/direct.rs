@@ -1,29 +1,42 @@
 //! The third and fourth stages: what the replicas showed the gate itself.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::slice;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::{Case, HANG, Job, PATIENCE, Wanted, When, explain};
-use crate::evidence::{Evidence, Probe, Record};
+use super::{Context, Wanted, When, explain};
+use crate::evidence::{Evidence, Probe, Queue};
 use crate::model::Id;
-use crate::model::cause::{Cause, Finding, Stage};
-use crate::model::observation::{Answer, CertFault, Direct, Link, Observation, Skip};
-use crate::model::options::Expect;
-use crate::resolve::{Resolution, Review};
+use crate::model::cause::{Finding, Stage};
+use crate::model::observation::{Answer, CertFault, Direct, Link, Observed, Skip};
+use crate::model::options::{Expect, Options};
+use crate::resolve::{Hook, Resolution, Review};
+use crate::timing::HANG;
 
+/// How one webhook fared at all of the replicas.
 #[derive(Clone, Debug)]
-pub enum Sight {
-    Pending(Finding),
+pub enum DirectStatus {
     Passed,
     /// Not every replica could be dialled.
-    Unseen(Skip),
+    Undialled(Skip),
     /// It failed for the gate, but may work for the API server.
     Doubt(Finding, Waiver),
+    Pending(Finding),
     Fault(Finding),
+}
+
+impl DirectStatus {
+    fn severity(&self) -> u8 {
+        match self {
+            Self::Passed => 0,
+            Self::Undialled(_) => 1,
+            Self::Doubt(..) => 2,
+            Self::Pending(_) => 3,
+            Self::Fault(_) => 4,
+        }
+    }
 }
 
 /// The call that lifts a doubt.
@@ -36,181 +49,156 @@ pub enum Waiver {
     Subject(Id),
 }
 
-pub struct Sights {
-    /// One for each webhook, as are the warnings.
-    pub hooks: Vec<Sight>,
-    pub warnings: Vec<Vec<String>>,
+#[derive(Default)]
+pub struct DirectResults {
+    /// One for each webhook.
+    pub hooks: Vec<DirectStatus>,
+    replicas: Vec<ReplicaStatus>,
+    /// By review.
+    reviews: BTreeMap<Id, ReviewResult>,
     /// Every replica's certificate verified.
     pub verified: bool,
     /// No first answer is still out.
     pub complete: bool,
-    /// One has been out for a while.
-    pub overdue: bool,
     pub slowest: Duration,
+    /// When the first of the certificates expires.
     pub expires: Option<Timestamp>,
-    /// For each review, whether its answers fell short.
-    unwelcome: Vec<bool>,
-    /// No replica accepts a connection.
-    shut_out: bool,
 }
 
-/// The state of the connection to one replica.
-#[derive(Clone, Copy, PartialEq)]
-enum Reach<'a> {
+struct ReviewResult {
+    status: DirectStatus,
+    warning: Option<String>,
+}
+
+/// The state of the connection to one replica. A failure names the review that met it.
+#[derive(Clone)]
+enum ReplicaStatus {
     Pending,
-    Skipped(&'a Skip),
-    Failed(&'a Link),
+    Skipped(Skip, Arc<Review>),
+    Failed(Link, Arc<Review>),
     Verified,
 }
 
-impl<'a> Case<'a> {
-    fn direct_record(&self, replica: usize, review: &Review) -> Option<&'a Record> {
-        self.ledger.get(&Probe::Direct {
-            replica,
-            review: review.id,
-        })
-    }
+/// For `--expect deny`: for each subject, the backends and reviews in which a replica denied it.
+#[derive(Default)]
+pub struct Denials(BTreeMap<Id, BTreeSet<(Id, Id)>>);
 
-    fn direct(&self, replica: usize, review: &Review) -> Option<&'a Direct> {
-        last_direct(self.direct_record(replica, review)?)
-    }
-
-    fn reach(&self, replica: usize) -> Reach<'a> {
-        let mut reach = Reach::Pending;
-        for seen in self
-            .backend
-            .reviews
+impl Denials {
+    pub fn gather(options: &Options, resolution: &Resolution, evidence: &Evidence) -> Self {
+        let mut denials = Self::default();
+        for backend in resolution
+            .backends
             .iter()
-            .filter_map(|review| self.direct(replica, review))
+            .filter(|_| options.expect == Expect::Deny)
         {
-            match seen {
-                Direct::Failed(link) => return Reach::Failed(link),
-                Direct::Skipped(skip) => return Reach::Skipped(skip),
-                Direct::Verified { .. } => reach = Reach::Verified,
+            let ledger = evidence.ledger(backend.id);
+            for review in &backend.reviews {
+                let mut answers = (0..backend.serving.replicas.len())
+                    .filter_map(|replica| ledger.direct(replica, review)?.seen.answer());
+                if let Some((subject, _)) = review.subject()
+                    && answers.any(|answer| matches!(answer, Ok(Answer::Denied { .. })))
+                {
+                    denials
+                        .0
+                        .entry(subject)
+                        .or_default()
+                        .insert((backend.id, review.id));
+                }
             }
         }
-        reach
+        denials
     }
 
-    /// How long the longest first attempt at these reviews has been out.
-    fn waiting(&self, reviews: &[Arc<Review>]) -> Duration {
-        let replicas = 0..self.backend.serving.replicas.len();
-        let records = replicas.flat_map(|replica| {
-            reviews
-                .iter()
-                .filter_map(move |r| self.direct_record(replica, r))
-        });
-        let since = records
-            .filter(|record| record.last().is_none())
-            .filter_map(Record::running_since)
-            .min();
-        since.map_or(Duration::ZERO, |since| self.now - since)
+    /// One webhook's denial is enough: a policy engine's mutating webhook lets the probe through.
+    fn must_deny(&self, subject: Id, backend: Id, review: Id) -> bool {
+        self.0
+            .get(&subject)
+            .is_none_or(|deniers| deniers.contains(&(backend, review)))
     }
 }
 
-fn last_direct(record: &Record) -> Option<&Direct> {
-    match &record.last()?.observation {
-        Observation::Direct(direct) => Some(direct),
-        _ => None,
-    }
-}
-
-/// For each subject, the backends and reviews in which a replica denied it.
-pub fn denials(resolution: &Resolution, evidence: &Evidence) -> BTreeMap<Id, BTreeSet<(Id, Id)>> {
-    let mut denials: BTreeMap<Id, BTreeSet<(Id, Id)>> = BTreeMap::new();
-    for backend in &resolution.backends {
-        for (probe, record) in evidence.ledger(backend.id) {
-            if let Probe::Direct { review: id, .. } = probe
-                && let Some(Direct::Verified {
-                    answer: Some(Ok(Answer::Denied { .. })),
-                    ..
-                }) = last_direct(record)
-                && let Some((subject, _)) = backend
-                    .reviews
-                    .iter()
-                    .find(|review| review.id == *id)
-                    .and_then(|r| r.subject.as_ref())
-            {
-                denials
-                    .entry(*subject)
-                    .or_default()
-                    .insert((backend.id, *id));
-            }
-        }
-    }
-    denials
-}
-
-pub(super) fn look(case: &Case<'_>) -> Sights {
-    let backend = case.backend;
-    let reaches: Vec<Reach<'_>> = (0..backend.serving.replicas.len())
-        .map(|replica| case.reach(replica))
+pub(super) fn results(context: &Context<'_>, denials: &Denials) -> DirectResults {
+    let backend = context.backend;
+    let indices = 0..backend.serving.replicas.len();
+    let replicas: Vec<ReplicaStatus> = indices
+        .clone()
+        .map(|replica| replica_status(context, replica))
         .collect();
-    let link = connections(case, &reaches);
-    let reviews: Vec<(Sight, Option<String>)> = backend
+    let connections = connections(context, &replicas);
+    let reviews = backend
         .reviews
         .iter()
-        .map(|review| answers(case, review, &reaches))
-        .collect();
-    let weight = |sight: &&Sight| match sight {
-        Sight::Passed => 0,
-        Sight::Unseen(_) => 1,
-        Sight::Doubt(..) => 2,
-        Sight::Pending(_) => 3,
-        Sight::Fault(_) => 4,
-    };
-    let of_hook = |own: &[usize]| match &link {
-        Sight::Passed | Sight::Unseen(_) => own
-            .iter()
-            .map(|review| &reviews[*review].0)
-            .chain([&link])
-            .max_by_key(weight)
-            .unwrap_or(&link)
-            .clone(),
-        _ => link.clone(),
-    };
-    let hooks: Vec<Sight> = backend
-        .hooks
-        .iter()
-        .map(|hook| of_hook(&hook.reviews))
-        .collect();
-    let verified = || {
-        case.ledger
-            .values()
-            .filter_map(Record::last)
-            .filter_map(|seen| match &seen.observation {
-                Observation::Direct(Direct::Verified { expires, .. }) => {
-                    Some((seen.finished - seen.started, *expires))
+        .map(|review| (review.id, answers(context, review, &replicas, denials)));
+    let reviews: BTreeMap<Id, ReviewResult> = reviews.collect();
+    let of_hook = |hook: &Hook| {
+        let mut worst = &connections;
+        if matches!(
+            connections,
+            DirectStatus::Passed | DirectStatus::Undialled(_)
+        ) {
+            for ReviewResult { status, .. } in
+                hook.reviews.iter().filter_map(|own| reviews.get(&own.id))
+            {
+                if status.severity() > worst.severity() {
+                    worst = status;
                 }
-                _ => None,
-            })
+            }
+        }
+        worst.clone()
     };
-    Sights {
-        warnings: backend
-            .hooks
+    let hooks: Vec<DirectStatus> = backend.hooks.iter().map(of_hook).collect();
+    let mut results = DirectResults {
+        verified: matches!(connections, DirectStatus::Passed),
+        complete: !hooks
             .iter()
-            .map(|hook| {
-                hook.reviews
-                    .iter()
-                    .filter_map(|r| reviews[*r].1.clone())
-                    .collect()
-            })
-            .collect(),
-        verified: matches!(link, Sight::Passed),
-        complete: !hooks.iter().any(|sight| matches!(sight, Sight::Pending(_)))
-            && !reaches.contains(&Reach::Pending),
-        overdue: case.waiting(&backend.reviews) >= PATIENCE,
-        slowest: verified().map(|(took, _)| took).max().unwrap_or_default(),
-        expires: verified().filter_map(|(_, expires)| expires).min(),
-        unwelcome: reviews
-            .iter()
-            .map(|(sight, _)| matches!(sight, Sight::Doubt(..) | Sight::Fault(_)))
-            .collect(),
-        shut_out: !reaches.is_empty()
-            && reaches
+            .any(|status| matches!(status, DirectStatus::Pending(_)))
+            && !replicas
                 .iter()
-                .all(|reach| matches!(reach, Reach::Failed(Link::Refused | Link::Unreachable(_)))),
+                .any(|status| matches!(status, ReplicaStatus::Pending)),
         hooks,
+        replicas,
+        reviews,
+        ..DirectResults::default()
+    };
+    for observed in indices.flat_map(|replica| context.ledger.of_replica(replica)) {
+        if let Direct::Verified { expires, .. } = observed.seen {
+            results.slowest = results.slowest.max(observed.took());
+            results.expires = results.expires.into_iter().chain(expires).min();
+        }
+    }
+    results
+}
+
+fn replica_status(context: &Context<'_>, replica: usize) -> ReplicaStatus {
+    let mut status = ReplicaStatus::Pending;
+    for review in &context.backend.reviews {
+        match context
+            .ledger
+            .direct(replica, review)
+            .map(|last| &last.seen)
+        {
+            Some(Direct::Failed(link)) => {
+                return ReplicaStatus::Failed(link.clone(), review.clone());
+            }
+            Some(Direct::Skipped(skip)) => {
+                return ReplicaStatus::Skipped(skip.clone(), review.clone());
+            }
+            Some(Direct::Verified { .. }) => status = ReplicaStatus::Verified,
+            None => {}
+        }
+    }
+    status
+}
+
+/// The review whose first attempt at a replica has been out for too long.
+fn hanging<'a>(context: &Context<'a>, replica: usize) -> Option<&'a Review> {
+    match context.ledger.out(Queue::Replica(replica))? {
+        (Probe::Direct { review, .. }, since)
+            if context.now >= since + HANG && context.ledger.direct(replica, review).is_none() =>
+        {
+            Some(review)
+        }
+        _ => None,
     }
 }
 
@@ -236,222 +224,226 @@ fn excuse(link: &Link) -> Option<Excuse> {
     }
 }
 
-fn connections(case: &Case<'_>, reaches: &[Reach<'_>]) -> Sight {
-    let failed: Vec<(usize, &Link)> = reaches
-        .iter()
-        .enumerate()
-        .filter_map(|(at, reach)| {
-            if let Reach::Failed(link) = reach {
-                Some((at, *link))
-            } else {
-                None
-            }
-        })
-        .collect();
-    let pending = reaches.contains(&Reach::Pending);
+fn connections(context: &Context<'_>, replicas: &[ReplicaStatus]) -> DirectStatus {
+    let (mut failed, mut pending, mut skipped, mut any_verified) =
+        (Vec::new(), Vec::new(), None, false);
+    for (index, status) in replicas.iter().enumerate() {
+        match status {
+            ReplicaStatus::Failed(link, _) => failed.push((index, link)),
+            ReplicaStatus::Pending => pending.push(index),
+            ReplicaStatus::Skipped(skip, _) => skipped = skipped.or(Some(skip)),
+            ReplicaStatus::Verified => any_verified = true,
+        }
+    }
     if let Some((_, worst)) = failed.iter().min_by_key(|(_, link)| excuse(link)) {
-        let alike: Vec<usize> = failed
+        let alike = failed
             .iter()
-            .filter(|(_, link)| explain::alike(link, worst))
-            .map(|(at, _)| *at)
-            .collect();
-        let finding = explain::link(case, worst, &alike);
+            .filter(|(_, link)| explain::alike(link, worst));
+        let finding = explain::link(
+            context,
+            worst,
+            &alike.map(|(index, _)| *index).collect::<Vec<_>>(),
+        );
         // The API server picks an endpoint at random, so one bad replica among good ones is always a fault.
-        let uneven = reaches.contains(&Reach::Verified)
-            || failed.iter().any(|(_, link)| excuse(link) != excuse(worst));
+        let uneven = any_verified || failed.iter().any(|(_, link)| excuse(link) != excuse(worst));
         if excuse(worst).is_none() || uneven {
-            return Sight::Fault(finding);
+            return DirectStatus::Fault(finding);
         }
-        if !pending {
-            return Sight::Doubt(finding, Waiver::Backend);
+        if pending.is_empty() {
+            return DirectStatus::Doubt(finding, Waiver::Backend);
         }
     }
-    if pending {
-        let slow = case
-            .backend
-            .reviews
-            .iter()
-            .find(|review| case.waiting(slice::from_ref(review)) >= HANG);
-        return Sight::Pending(slow.map_or_else(
-            || Finding::pending(Stage::Tls, "connecting to the replicas"),
-            |review| explain::silence(review),
-        ));
+    if !pending.is_empty() {
+        return DirectStatus::Pending(
+            match pending
+                .iter()
+                .find_map(|replica| hanging(context, *replica))
+            {
+                Some(review) => explain::silence(review),
+                None => Finding::pending(Stage::Tls, "connecting to the replicas"),
+            },
+        );
     }
-    match (
-        reaches.iter().find_map(|reach| {
-            if let Reach::Skipped(skip) = reach {
-                Some(*skip)
-            } else {
-                None
-            }
-        }),
-        reaches,
-    ) {
-        (Some(skip), _) => Sight::Unseen(skip.clone()),
-        (None, []) => Sight::Unseen(Skip::Because(
-            case.backend
+    match skipped {
+        Some(skip) => DirectStatus::Undialled(skip.clone()),
+        None if replicas.is_empty() => {
+            let why = context
+                .backend
                 .serving
                 .undialable
-                .unwrap_or("--dial is none")
-                .into(),
-        )),
-        (None, _) => Sight::Passed,
+                .unwrap_or("--dial is none");
+            DirectStatus::Undialled(Skip::Because(why.into()))
+        }
+        None => DirectStatus::Passed,
     }
 }
 
-/// How the verified replicas answered one review, and a warning about their answer.
+/// How the verified replicas answered one review.
 fn answers(
-    case: &Case<'_>,
-    review: &Arc<Review>,
-    reaches: &[Reach<'_>],
-) -> (Sight, Option<String>) {
-    let Some((subject_id, subject)) = &review.subject else {
-        return (Sight::Passed, None);
-    };
-    // One webhook's denial is enough: a policy engine's mutating webhook lets the probe through.
-    let deniers = case.denials.get(subject_id);
-    let expect = case.options.expects(subject);
-    let must_deny = expect == Expect::Deny
-        && deniers.is_none_or(|all| all.contains(&(case.backend.id, review.id)));
-    let (mut bad, mut unexpected, mut good, mut pending, mut warning) =
-        (Vec::new(), Vec::new(), 0, false, None);
-    for replica in (0..reaches.len()).filter(|at| reaches[*at] == Reach::Verified) {
-        let Some(Direct::Verified {
-            answer: Some(answer),
-            ..
-        }) = case.direct(replica, review)
-        else {
-            pending = true;
-            continue;
+    context: &Context<'_>,
+    review: &Review,
+    replicas: &[ReplicaStatus],
+    denials: &Denials,
+) -> ReviewResult {
+    let Some((subject_id, subject)) = review.subject() else {
+        return ReviewResult {
+            status: DirectStatus::Passed,
+            warning: None,
         };
+    };
+    let expect = context.options.expects(subject);
+    let must_deny = expect == Expect::Deny
+        && review.webhook.coverage().is_some()
+        && denials.must_deny(subject_id, context.backend.id, review.id);
+    let (mut bad, mut unexpected, mut pending) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut any_good, mut warning) = (false, None);
+    for replica in (0..replicas.len()).filter(|at| matches!(replicas[*at], ReplicaStatus::Verified))
+    {
+        let answer = context
+            .ledger
+            .direct(replica, review)
+            .and_then(|last| last.seen.answer());
         match answer {
-            Err(how) => bad.push((replica, how)),
-            Ok(answer @ Answer::Allowed) if must_deny && review.webhook.coverage().is_some() => {
+            None => pending.push(replica),
+            Some(Err(how)) => bad.push((replica, how)),
+            Some(Ok(answer @ Answer::Allowed)) if must_deny => unexpected.push((replica, answer)),
+            Some(Ok(answer @ Answer::Denied { .. })) if expect == Expect::Allow => {
                 unexpected.push((replica, answer))
             }
-            Ok(answer @ Answer::Denied { .. }) if expect == Expect::Allow => {
-                unexpected.push((replica, answer))
-            }
-            Ok(_) => good += 1,
+            Some(Ok(_)) => any_good = true,
         }
-        if let Ok(Answer::Denied {
+        if let Some(Ok(Answer::Denied {
             code: 500..,
             message,
-        }) = answer
+        })) = answer
         {
             warning = Some(format!(
                 "it denies {subject} with an internal error (500): {message}"
             ));
         }
     }
-    let failure = match (bad.first(), unexpected.first()) {
-        (Some((_, how)), _) => {
-            let replicas: Vec<usize> = bad.iter().map(|(at, _)| *at).collect();
-            Some((
-                explain::bad_answer(case, review, how, &replicas),
-                Waiver::Hook,
-                unexpected.is_empty(),
-            ))
-        }
-        (_, Some((_, answer))) => {
-            let who = explain::who(
-                case,
-                &unexpected.iter().map(|(at, _)| *at).collect::<Vec<_>>(),
-            );
-            let message = match answer {
-                Answer::Allowed => format!("{subject} is allowed by {who}, and --expect is deny"),
-                Answer::Denied { message, .. } => {
-                    format!("{subject} is denied by {who}, and --expect is allow: {message}")
-                }
-            };
-            Some((
-                Finding::new(Cause::UnexpectedAnswer, message),
-                Waiver::Subject(*subject_id),
-                true,
-            ))
-        }
-        _ => None,
+    let failure = if let Some((_, how)) = bad.first() {
+        let replicas: Vec<usize> = bad.iter().map(|(replica, _)| *replica).collect();
+        Some((
+            explain::bad_answer(context, review, how, &replicas),
+            Waiver::Hook,
+        ))
+    } else if let Some((_, answer)) = unexpected.first() {
+        let replicas: Vec<usize> = unexpected.iter().map(|(replica, _)| *replica).collect();
+        Some((
+            explain::unexpected(context, subject, answer, &replicas),
+            Waiver::Subject(subject_id),
+        ))
+    } else {
+        None
     };
-    let sight = match failure {
-        Some((finding, _, even)) if good > 0 || !even => Sight::Fault(finding),
-        Some((finding, ..)) if pending => Sight::Pending(finding),
+    let uneven = any_good || (!bad.is_empty() && !unexpected.is_empty());
+    let is_hanging =
+        |replica: &usize| hanging(context, *replica).is_some_and(|own| own.id == review.id);
+    let status = match failure {
+        Some((finding, _)) if uneven => DirectStatus::Fault(finding),
+        Some((finding, _)) if !pending.is_empty() => DirectStatus::Pending(finding),
         // Real objects are defaulted, mutated and validated before a webhook sees them.
-        Some((finding, waiver, _)) => Sight::Doubt(finding, waiver),
-        None if pending && case.waiting(slice::from_ref(review)) >= HANG => {
-            Sight::Pending(explain::silence(review))
-        }
-        None if pending => Sight::Pending(Finding::pending(
+        Some((finding, waiver)) => DirectStatus::Doubt(finding, waiver),
+        None if pending.iter().any(is_hanging) => DirectStatus::Pending(explain::silence(review)),
+        None if pending.is_empty() => DirectStatus::Passed,
+        None => DirectStatus::Pending(Finding::pending(
             Stage::Review,
             "waiting for the replicas to answer",
         )),
-        None => Sight::Passed,
     };
-    (sight, warning)
+    ReviewResult { status, warning }
 }
 
-impl Sights {
-    /// Adds the direct probes that are wanted. Returns whether the replicas were tried again since the backend was
-    /// `called`: if the gate is shut out, the call may only mean that one of them has just started.
-    ///
-    /// A replica that passed is asked again after each call that has `failed`, in case it is the one that changed.
-    pub(super) fn want(
+impl DirectResults {
+    pub fn all_passed(&self) -> bool {
+        self.hooks
+            .iter()
+            .all(|status| matches!(status, DirectStatus::Passed))
+    }
+
+    pub fn warnings<'a>(&'a self, hook: &'a Hook) -> impl Iterator<Item = String> + 'a {
+        hook.reviews
+            .iter()
+            .filter_map(|review| self.reviews.get(&review.id)?.warning.clone())
+    }
+
+    /// The replicas that were last tried before the API server's call went through, if no replica
+    /// accepts the gate's connections.
+    fn outdated(&self, context: &Context<'_>, called_at: Option<Instant>) -> Vec<usize> {
+        let mut outdated = Vec::new();
+        for (replica, status) in self.replicas.iter().enumerate() {
+            let ReplicaStatus::Failed(Link::Refused | Link::Unreachable(_), review) = status else {
+                return Vec::new();
+            };
+            if context
+                .ledger
+                .direct(replica, review)
+                .map(|last| last.started)
+                < called_at
+            {
+                outdated.push(replica);
+            }
+        }
+        outdated
+    }
+
+    pub(super) fn is_rechecked(&self, context: &Context<'_>, called_at: Option<Instant>) -> bool {
+        self.outdated(context, called_at).is_empty()
+    }
+
+    /// A replica that passed is asked again after each call that has failed, in case it is the one
+    /// that changed.
+    pub(super) fn wanted(
         &self,
-        case: &Case<'_>,
-        called: Option<Instant>,
-        failed: Option<Instant>,
-        wanted: &mut Vec<Wanted>,
-    ) -> bool {
-        let mut rechecked = true;
-        for replica in 0..case.backend.serving.replicas.len() {
+        context: &Context<'_>,
+        called_at: Option<Instant>,
+        failed_at: Option<Instant>,
+    ) -> Vec<Wanted> {
+        let outdated = self.outdated(context, called_at);
+        let mut wanted = Vec::new();
+        for (replica, status) in self.replicas.iter().enumerate() {
             let mut want = |review: &Arc<Review>, when| {
                 wanted.push(Wanted {
-                    job: Job::Direct {
+                    probe: Probe::Direct {
                         replica,
                         review: review.clone(),
                     },
                     when,
-                })
+                });
             };
-            let started = |review: &Review| {
-                case.direct_record(replica, review)
-                    .and_then(Record::last)
-                    .map(|seen| seen.started)
-            };
-            let reviews = case.backend.reviews.iter();
             // Until a replica gets through the handshake, one probe speaks for all.
-            if let Some(review) = reviews.clone().find(|review| {
-                matches!(
-                    case.direct(replica, review),
-                    Some(Direct::Failed(_) | Direct::Skipped(_))
-                )
-            }) {
-                let outdated = self.shut_out && started(review) < called;
-                rechecked &= !outdated;
-                want(review, if outdated { When::Now } else { When::Retry });
+            if let ReplicaStatus::Failed(_, review) | ReplicaStatus::Skipped(_, review) = status {
+                want(
+                    review,
+                    if outdated.contains(&replica) {
+                        When::Now
+                    } else {
+                        When::Retry
+                    },
+                );
                 continue;
             }
-            let has_begun = self.overdue
-                || reviews
-                    .clone()
-                    .any(|review| case.direct(replica, review).is_some());
-            for (index, (review, unwelcome)) in reviews
-                .zip(&self.unwelcome)
-                .enumerate()
-                .take(if has_begun { usize::MAX } else { 1 })
-            {
-                let when = match case.direct(replica, review) {
+            for (index, review) in context.backend.reviews.iter().enumerate() {
+                let status = self.reviews.get(&review.id).map(|result| &result.status);
+                let is_unexpected = context.options.expect != Expect::Answer
+                    && matches!(
+                        status,
+                        Some(DirectStatus::Doubt(..) | DirectStatus::Fault(_))
+                    );
+                let when = match context.ledger.direct(replica, review) {
                     None => When::Now,
-                    Some(Direct::Verified {
-                        answer: Some(Err(_)),
-                        ..
-                    }) => When::Retry,
-                    Some(_) if *unwelcome && case.options.expect != Expect::Answer => When::Retry,
-                    Some(_) if index == 0 && started(review) < failed => When::Retry,
+                    Some(Observed { seen, .. }) if !seen.is_healthy() || is_unexpected => {
+                        When::Retry
+                    }
+                    Some(Observed { started, .. }) if index == 0 && Some(*started) < failed_at => {
+                        When::Retry
+                    }
                     Some(_) => When::Refresh,
                 };
                 want(review, when);
             }
         }
-        rechecked
+        wanted
     }
 }

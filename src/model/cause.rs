@@ -43,7 +43,7 @@ impl Stage {
 }
 
 macro_rules! causes {
-    ($($variant:ident $name:literal $stage:ident $fix:literal;)*) => {
+    ($($variant:ident $name:literal $stage:ident $outage:literal $fix:literal;)*) => {
         /// Why a webhook is not ready. `docs/causes.md` explains each.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
@@ -52,16 +52,20 @@ macro_rules! causes {
         }
 
         impl Cause {
-            #[cfg(test)]
             pub(crate) const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// The name that reports use. It never changes.
-            pub fn name(self) -> &'static str {
+            pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
 
             pub(crate) fn stage(self) -> Stage {
                 match self { $(Self::$variant => Stage::$stage,)* }
+            }
+
+            /// Whether the API server's calls fail, as opposed to only the gate being shut.
+            pub(crate) fn is_outage(self) -> bool {
+                match self { $(Self::$variant => $outage,)* }
             }
 
             /// What to do when the evidence suggests nothing more exact.
@@ -72,66 +76,67 @@ macro_rules! causes {
     };
 }
 
+// Each row: the variant, its name, its stage, whether it is an outage, and its fix.
 causes! {
-    ClusterUnreachable "cluster-unreachable" Config
+    ClusterUnreachable "cluster-unreachable" Config false
         "check the kubeconfig, its credentials and the network path to the API server";
-    PermissionMissing "permission-missing" Config
+    PermissionMissing "permission-missing" Config false
         "apply the output of `webhook-await rbac` for these targets";
-    NotRegistered "not-registered" Config
+    NotRegistered "not-registered" Config false
         "check the name and namespace; if the webhook registers itself, look at its pods' logs";
-    NoRules "no-rules" Config
+    NoRules "no-rules" Config false
         "add rules, or look at the logs of the server that writes them at start-up";
-    CaBundleMissing "ca-bundle-missing" Config
+    CaBundleMissing "ca-bundle-missing" Config true
         "set clientConfig.caBundle, or look at the logs of the Job or server that should write it";
-    CaBundleInvalid "ca-bundle-invalid" Config
+    CaBundleInvalid "ca-bundle-invalid" Config true
         "set caBundle to the CA's PEM certificate, base64-encoded once, or let its injector replace the placeholder";
-    CrdNotEstablished "crd-not-established" Config
+    CrdNotEstablished "crd-not-established" Config true
         "install the CustomResourceDefinition, and read its status.conditions";
-    ServiceMissing "service-missing" Endpoints
+    ServiceMissing "service-missing" Endpoints true
         "create the Service, or delete the configuration that outlived it";
-    ServicePortMissing "service-port-missing" Endpoints
+    ServicePortMissing "service-port-missing" Endpoints true
         "make clientConfig.service.port one of the Service's spec.ports[].port";
-    NoPods "no-pods" Endpoints
+    NoPods "no-pods" Endpoints true
         "make the Service's selector match the webhook's pods, and check that their workload is installed";
-    PodsNotReady "pods-not-ready" Endpoints
+    PodsNotReady "pods-not-ready" Endpoints true
         "describe the pods and read their logs";
-    SelfDeadlock "self-deadlock" Endpoints
+    SelfDeadlock "self-deadlock" Endpoints true
         "exempt the webhook's own namespace with a namespaceSelector, or its pods with an objectSelector";
-    RolloutInProgress "rollout-in-progress" Endpoints
+    RolloutInProgress "rollout-in-progress" Endpoints false
         "let the rollout finish, or pass --ignore-rollout if the old pods will do";
-    ConnectionRefused "connection-refused" Tls
+    ConnectionRefused "connection-refused" Tls true
         "check the Service's targetPort, and give the pod a readiness probe that passes only once it listens";
-    Unreachable "unreachable" Tls
+    Unreachable "unreachable" Tls false
         "allow this client to reach the pods, or let the gate prove the API server's call instead (--probe-resource)";
-    NotTls "not-tls" Tls
+    NotTls "not-tls" Tls true
         "point the Service's targetPort at the port that serves HTTPS, with TLS 1.2 or later";
-    CaMismatch "ca-mismatch" Tls
+    CaMismatch "ca-mismatch" Tls true
         "put the CA that signed the serving certificate in caBundle, or reissue the certificate from that CA";
-    CertExpired "cert-expired" Tls
+    CertExpired "cert-expired" Tls true
         "renew the certificate and restart the pods; if the dates look right, check the clocks";
-    CertName "cert-name" Tls
+    CertName "cert-name" Tls true
         "reissue the certificate with the wanted name as a subject alternative name";
-    CertInvalid "cert-invalid" Tls
+    CertInvalid "cert-invalid" Tls true
         "serve a certificate and TLS settings that Go's client accepts";
-    HttpStatus "http-status" Review
+    HttpStatus "http-status" Review true
         "check clientConfig's path against the paths that the server registers, and read the server's logs";
-    BadResponse "bad-response" Review
+    BadResponse "bad-response" Review true
         "read the server's logs; if it fails only on a made-up object, pass a real one with --probe";
-    SlowResponse "slow-response" Review
+    SlowResponse "slow-response" Review true
         "find what the handler waits for (CPU limits, a cache, an outside call), or raise timeoutSeconds";
-    UnexpectedAnswer "unexpected-answer" Review
+    UnexpectedAnswer "unexpected-answer" Review false
         "check that the policy is installed, loaded and covers the probe, or change --expect";
-    ApiServerBlocked "api-server-blocked" ApiServer
+    ApiServerBlocked "api-server-blocked" ApiServer true
         "allow the control plane to reach the webhook (firewall, security group, NetworkPolicy)";
-    ApiServerProxy "api-server-proxy" ApiServer
+    ApiServerProxy "api-server-proxy" ApiServer true
         "add .svc and the cluster's Service and pod ranges to NO_PROXY in kube-apiserver's environment";
-    ApiServerAddressRefused "api-server-address-refused" ApiServer
+    ApiServerAddressRefused "api-server-address-refused" ApiServer true
         "run the webhook's pods with hostNetwork: true on a free port, or use a CNI whose pod addresses the control plane may dial";
-    ApiServerTunnel "api-server-tunnel" ApiServer
+    ApiServerTunnel "api-server-tunnel" ApiServer true
         "get the konnectivity agents running and connected (kubectl -n kube-system get pods)";
-    ApiServerError "api-server-error" ApiServer
+    ApiServerError "api-server-error" ApiServer true
         "read kube-apiserver's log for this webhook's name";
-    Unproven "unproven" ApiServer
+    Unproven "unproven" ApiServer false
         "give the gate more time (--timeout)";
 }
 
@@ -147,8 +152,8 @@ impl Serialize for Cause {
     }
 }
 
-/// How much a finding claims.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How much a finding claims, the most first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     /// The webhook is not ready.
     Fault,
@@ -166,6 +171,8 @@ pub struct Finding {
     pub standing: Standing,
     pub message: String,
     pub fix: String,
+    /// Shell commands that carry out the fix, in order.
+    pub commands: Vec<String>,
 }
 
 impl Finding {
@@ -176,6 +183,7 @@ impl Finding {
             standing: Standing::Fault,
             message: message.into(),
             fix: cause.fix().into(),
+            commands: Vec::new(),
         }
     }
 
@@ -203,6 +211,11 @@ impl Finding {
             fix: fix.into(),
             ..self
         }
+    }
+
+    pub fn command(mut self, command: impl Into<String>) -> Self {
+        self.commands.push(command.into());
+        self
     }
 
     /// Adds one more piece of evidence to the message.

@@ -2,10 +2,13 @@
 
 pub mod cause;
 pub mod duration;
+pub mod manual;
 pub mod objects;
 pub mod observation;
 pub mod options;
 pub mod permission;
+mod query;
+pub mod registration;
 pub mod report;
 pub mod selector;
 pub mod snapshot;
@@ -13,8 +16,12 @@ pub mod subject;
 pub mod target;
 pub mod text;
 pub mod webhook;
+pub mod write;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+
+/// Where I/O sends what it sees.
+pub type Sink<T> = Box<dyn Fn(T) + Send + Sync>;
 
 /// A digest of the fields that something depends on. It changes when they do, and means nothing outside this process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

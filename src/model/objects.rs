@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer};
 
 use super::selector::{Labels, Selector};
+use super::text::quoted;
 use super::webhook::Rule;
 
 macro_rules! objects {
@@ -32,6 +33,7 @@ pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
 objects! {
     Meta {
         name: String,
+        namespace: String,
         uid: String,
         resource_version: String,
         generation: i64,
@@ -52,7 +54,13 @@ objects! {
     }
     ManagedField { time: Option<Timestamp>, subresource: String }
     Reference { kind: String, name: String, namespace: String, uid: String, controller: bool }
-    Condition { r#type: String, status: String, reason: String, message: String }
+    Condition {
+        r#type: String,
+        status: String,
+        reason: String,
+        message: String,
+        last_transition_time: Option<Timestamp>,
+    }
     Conditions { conditions: Vec<Condition> }
 
     /// A ValidatingWebhookConfiguration or a MutatingWebhookConfiguration.
@@ -74,7 +82,8 @@ objects! {
     ClientConfig { service: Option<ServiceReference>, url: Option<String>, ca_bundle: Arc<str> }
     ServiceReference { namespace: String, name: String, port: Option<u16>, path: String }
 
-    Crd { metadata: Meta, spec: CrdSpec, status: Conditions }
+    Crd { metadata: Meta, spec: CrdSpec, status: CrdStatus }
+    CrdStatus { conditions: Vec<Condition>, stored_versions: Vec<String> }
     CrdSpec { group: String, names: CrdNames, scope: String, versions: Vec<CrdVersion>, conversion: CrdConversion }
     CrdNames { kind: String, plural: String }
     CrdVersion { name: String, served: bool, storage: bool }
@@ -90,7 +99,12 @@ objects! {
         #[serde(rename = "insecureSkipTLSVerify")] insecure_skip_tls_verify: bool,
     }
 
+    PartialObject { metadata: Meta }
     Namespace { metadata: Meta }
+
+    /// cert-manager's.
+    Certificate { metadata: Meta, spec: CertificateSpec, status: Conditions }
+    CertificateSpec { secret_name: String }
 
     Service { metadata: Meta, spec: ServiceSpec }
     ServiceSpec {
@@ -109,8 +123,8 @@ objects! {
     SlicePort { name: Option<String>, port: Option<u16> }
 
     Pod { metadata: Meta, spec: PodSpec, status: PodStatus }
-    PodSpec { host_network: bool, containers: Vec<Container> }
-    Container { ports: Vec<ContainerPort> }
+    PodSpec { host_network: bool, init_containers: Vec<Container>, containers: Vec<Container> }
+    Container { name: String, ports: Vec<ContainerPort> }
     ContainerPort { name: String, container_port: u16 }
     PodStatus {
         phase: String,
@@ -200,6 +214,55 @@ pub fn condition<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a Cond
 impl Condition {
     pub fn holds(&self) -> bool {
         self.status == "True"
+    }
+}
+
+impl Crd {
+    /// Why it is not established, if it is not.
+    pub fn trouble(&self) -> Option<String> {
+        let conditions = &self.status.conditions;
+        let not_established = unmet(conditions, "Established")?;
+        Some(unmet(conditions, "NamesAccepted").unwrap_or(not_established))
+    }
+}
+
+/// Why a condition does not hold, if it does not.
+pub fn unmet(conditions: &[Condition], name: &str) -> Option<String> {
+    match condition(conditions, name) {
+        Some(condition) if condition.holds() => None,
+        Some(Condition {
+            reason, message, ..
+        }) => Some(quoted(&format!("{reason}: {message}"))),
+        None => Some(format!("it has no {name} condition yet")),
+    }
+}
+
+impl Pod {
+    /// Whether it is neither finished, evicted nor being deleted.
+    pub fn is_active(&self) -> bool {
+        self.metadata.deletion_timestamp.is_none()
+            && !matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// The kind and name of its workload. A Deployment's name is its ReplicaSet's less the hash.
+    pub fn workload(&self) -> Option<(&str, &str)> {
+        let owner = self.metadata.controller()?;
+        let hash = self.metadata.labels.get("pod-template-hash");
+        match hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')) {
+            Some(deployment) => Some(("Deployment", deployment)),
+            None => Some((&owner.kind, &owner.name)),
+        }
+    }
+
+    pub fn port_named(&self, name: &str) -> Option<u16> {
+        let mut ports = self
+            .spec
+            .containers
+            .iter()
+            .flat_map(|container| &container.ports);
+        ports
+            .find(|port| port.name == name)
+            .map(|port| port.container_port)
     }
 }
 

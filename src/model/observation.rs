@@ -1,22 +1,62 @@
-//! What a probe saw. Whether that is good enough is decided in `assess`.
+//! What a probe saw. Whether that is good enough is decided in `judge`.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
 use super::objects::Status;
 use super::snapshot::ApiError;
+use super::subject::Template;
 use super::webhook::Kind;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Observation {
     Direct(Direct),
-    /// The answers to one round of requests that should make the API server call the webhook.
-    Calls(Vec<Call>),
-    /// The answers to one round of GETs, through the Service proxy or to the API server itself.
-    Gets(Vec<Reply>),
+    /// A request that should make the API server call the webhook.
+    Call(Call),
+    /// A GET through the Service proxy, or to the API server itself.
+    Get(Reply),
+}
+
+impl Observation {
+    /// Where no connection came about, the rest of a round would fare no better.
+    pub fn ends_the_round(&self) -> bool {
+        matches!(self, Self::Direct(Direct::Failed(_) | Direct::Skipped(_)))
+    }
+}
+
+#[derive(Debug)]
+pub struct Observed<T> {
+    pub seen: T,
+    pub started: Instant,
+    pub finished: Instant,
+}
+
+impl<T> Observed<T> {
+    pub fn took(&self) -> Duration {
+        self.finished - self.started
+    }
+}
+
+impl Direct {
+    pub fn answer(&self) -> Option<&Result<Answer, BadAnswer>> {
+        match self {
+            Self::Verified { answer, .. } => answer.as_ref(),
+            Self::Skipped(_) | Self::Failed(_) => None,
+        }
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        matches!(
+            self,
+            Self::Verified {
+                answer: None | Some(Ok(_)),
+                ..
+            }
+        )
+    }
 }
 
 /// One exchange with one replica.
@@ -112,11 +152,15 @@ pub struct Response {
     pub status: Option<Status>,
     /// The start of any other body of an error.
     pub text: String,
+    /// What a dry run would have stored, after every mutation.
+    pub object: Option<Template>,
+    pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub reply: Reply,
+    /// Without the time spent on the counters.
     pub took: Duration,
     /// How far the API server's counters moved meanwhile, if they were asked for.
     pub moved: Option<Result<Counters, ApiError>>,

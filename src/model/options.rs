@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::report::Proof;
 use super::subject::{Manifest, Origin, Resource, Subject};
 use super::target::Target;
+use super::write::Write;
 
 /// The answer that the probe must draw.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +48,10 @@ pub struct Options {
     pub ignore_rollout: bool,
     pub probes: Vec<Manifest>,
     pub manifests: Vec<Manifest>,
+    /// The one write that the target `Manifests` stands for, in place of `manifests`.
+    pub write: Option<Write>,
+    /// Leaves out the webhooks with `failurePolicy: Ignore`.
+    pub skip_fail_open: bool,
     /// The API group and plural of the resource to try first in dry runs.
     pub probe_resource: Option<(String, String)>,
     pub probe_namespace: Option<String>,
@@ -67,6 +72,8 @@ impl Default for Options {
             ignore_rollout: false,
             probes: Vec::new(),
             manifests: Vec::new(),
+            write: None,
+            skip_fail_open: false,
             probe_resource: None,
             probe_namespace: None,
             expect: Expect::default(),
@@ -90,6 +97,33 @@ pub struct Location {
 }
 
 impl Options {
+    /// The same standard of readiness, for other targets.
+    pub fn for_targets(&self, targets: Vec<Target>) -> Self {
+        Self {
+            targets,
+            namespace: self.namespace.clone(),
+            timeout: self.timeout,
+            stable_for: self.stable_for,
+            min_ready: self.min_ready,
+            ignore_rollout: self.ignore_rollout,
+            probe_resource: self.probe_resource.clone(),
+            probe_namespace: self.probe_namespace.clone(),
+            require: self.require,
+            dial: self.dial,
+            ..Self::default()
+        }
+    }
+
+    /// The question "may this write go now?". A webhook that fails open would not stop the write,
+    /// so it does not count; to wait for one, ask about it by name.
+    pub fn about(&self, write: Write) -> Self {
+        Self {
+            write: Some(write),
+            skip_fail_open: true,
+            ..self.for_targets(vec![Target::Manifests])
+        }
+    }
+
     /// Whether `--probe-resource` names it.
     pub fn prefers(&self, resource: &Resource) -> bool {
         self.probe_resource

@@ -1,11 +1,12 @@
 //! The result of a wait or a check. Serialized, it is the JSON report.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use super::Id;
-use super::cause::{Cause, Stage, Standing};
+use super::cause::{Cause, Finding, Stage, Standing};
 use super::webhook::Kind;
 
 /// How strong the evidence is that the API server can call a webhook, weakest first.
@@ -58,6 +59,35 @@ pub struct Report {
     pub elapsed_seconds: f64,
     /// One entry for each webhook, and one for each target that matches none.
     pub webhooks: Vec<WebhookReport>,
+    /// How the cluster's API servers were covered.
+    pub(crate) api_servers: ApiServers,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ApiServers {
+    /// The kubeconfig's address.
+    pub url: String,
+    pub coverage: ServerCoverage,
+    /// Those that were asked at their own address.
+    pub asked: Vec<SocketAddr>,
+    /// Those that are listed, and could not be dialled.
+    pub left_out: Vec<SocketAddr>,
+}
+
+/// How the API servers of a cluster were asked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ServerCoverage {
+    /// Only one is listed.
+    Single,
+    /// Each one that can be dialled, at its own address.
+    Each,
+    /// None can be dialled, so through the kubeconfig's address, on several connections.
+    #[default]
+    Sampled,
+    /// The same, because the gate may not list them.
+    Unlisted,
 }
 
 /// The state of one webhook.
@@ -92,9 +122,14 @@ pub struct WebhookReport {
     /// The addresses behind its Service.
     pub endpoints: Vec<EndpointReport>,
     #[serde(skip)]
-    pub(crate) standing: Option<Standing>,
-    #[serde(skip)]
-    pub(crate) marks: [Mark; 5],
+    pub(crate) display: Display,
+}
+
+/// What the text report shows of a webhook, beyond the JSON fields.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Display {
+    pub finding: Option<Finding>,
+    pub marks: [Mark; 5],
 }
 
 /// One address behind a webhook's Service.
@@ -123,12 +158,25 @@ pub enum Mark {
 }
 
 impl Report {
+    pub(crate) fn empty() -> Self {
+        Self {
+            ready: false,
+            elapsed_seconds: 0.0,
+            webhooks: Vec::new(),
+            api_servers: ApiServers::default(),
+        }
+    }
+
+    pub(crate) fn set_elapsed(&mut self, elapsed: Duration) {
+        self.elapsed_seconds = elapsed.as_millis() as f64 / 1000.0;
+    }
+
     /// A known fault outweighs anything that the gate could not find out.
     pub fn outcome(&self) -> Outcome {
         let any = |standing| {
             self.webhooks
                 .iter()
-                .any(|webhook| webhook.standing == Some(standing))
+                .any(|webhook| webhook.standing() == Some(standing))
         };
         match self.ready {
             true => Outcome::Ready,
@@ -139,6 +187,13 @@ impl Report {
 }
 
 impl WebhookReport {
+    pub(crate) fn standing(&self) -> Option<Standing> {
+        self.display
+            .finding
+            .as_ref()
+            .map(|finding| finding.standing)
+    }
+
     /// The same for one webhook from one report to the next.
     pub(crate) fn id(&self) -> Id {
         Id::of((self.kind, &self.configuration, &self.name, &self.target))

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Expression, ParseExpressionError, SelectorExt};
 use serde::Deserialize;
 
 pub type Labels = BTreeMap<String, String>;
@@ -10,103 +13,94 @@ pub type Labels = BTreeMap<String, String>;
 /// The label that the API server gives every namespace.
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
-/// Every requirement must hold, so an empty selector matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(from = "Written")]
-pub struct Selector(Vec<Requirement>);
+/// Every expression must hold, so an empty selector matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "LabelSelector")]
+pub struct Selector(Vec<Expression>);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-struct Requirement {
-    key: String,
-    operator: Operator,
-    #[serde(default)]
-    values: Vec<String>,
-}
+impl TryFrom<LabelSelector> for Selector {
+    type Error = ParseExpressionError;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-enum Operator {
-    In,
-    NotIn,
-    Exists,
-    DoesNotExist,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Written {
-    match_labels: Labels,
-    match_expressions: Vec<Requirement>,
-}
-
-impl From<Written> for Selector {
-    fn from(written: Written) -> Self {
-        Self::exactly(&written.match_labels).and(&Self(written.match_expressions))
+    fn try_from(written: LabelSelector) -> Result<Self, Self::Error> {
+        Ok(Self(
+            kube::core::Selector::try_from(written)?
+                .into_iter()
+                .collect(),
+        ))
     }
 }
 
-impl Requirement {
-    fn admits(&self, value: Option<&String>) -> bool {
-        let listed = value.is_some_and(|value| self.values.contains(value));
-        match self.operator {
-            Operator::In => listed,
-            Operator::NotIn => !listed,
-            Operator::Exists => value.is_some(),
-            Operator::DoesNotExist => value.is_none(),
+impl Hash for Selector {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.to_string().hash(hasher);
+    }
+}
+
+/// The key that an expression is about, and the values that it names.
+fn parts(expression: &Expression) -> (&String, Vec<&String>) {
+    match expression {
+        Expression::In(key, values) | Expression::NotIn(key, values) => {
+            (key, values.iter().collect())
         }
+        Expression::Equal(key, value) | Expression::NotEqual(key, value) => (key, vec![value]),
+        Expression::Exists(key) | Expression::DoesNotExist(key) => (key, Vec::new()),
     }
 }
 
 impl Selector {
     pub fn exactly(labels: &Labels) -> Self {
-        let equals = |(key, value): (&String, &String)| Requirement {
-            key: key.clone(),
-            operator: Operator::In,
-            values: vec![value.clone()],
-        };
-        Self(labels.iter().map(equals).collect())
+        Self(
+            kube::core::Selector::from_iter(labels.clone())
+                .into_iter()
+                .collect(),
+        )
     }
 
     pub fn and(&self, other: &Self) -> Self {
-        Self(self.0.iter().chain(&other.0).cloned().collect())
+        Self([self.0.as_slice(), &other.0].concat())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0
-            .iter()
-            .all(|requirement| requirement.admits(labels.get(&requirement.key)))
+        self.0.iter().all(|expression| expression.matches(labels))
     }
 
-    /// Whether it matches a namespace of which only the name is known; `None` if that depends on other labels.
+    fn on_key(&self, key: &str) -> Self {
+        Self(
+            self.0
+                .iter()
+                .filter(|own| parts(own).0 == key)
+                .cloned()
+                .collect(),
+        )
+    }
+
+    /// Whether it matches a namespace of which only the name is known; `None` if that depends on
+    /// other labels.
     pub fn matches_name(&self, namespace: &str) -> Option<bool> {
-        let name = namespace.to_owned();
-        if self
-            .0
-            .iter()
-            .any(|r| r.key == NAMESPACE_NAME && !r.admits(Some(&name)))
-        {
-            return Some(false);
-        }
-        self.0
-            .iter()
-            .all(|r| r.key == NAMESPACE_NAME)
-            .then_some(true)
+        let by_name = self.on_key(NAMESPACE_NAME);
+        let matches = by_name.matches(&[(NAMESPACE_NAME.into(), namespace.into())].into());
+        (!matches || by_name == *self).then_some(matches)
     }
 
     /// `labels` with the fewest changes that make it match, or `None` if nothing can.
     pub fn satisfied(&self, mut labels: Labels) -> Option<Labels> {
-        for key in self.0.iter().map(|requirement| &requirement.key) {
-            let on_key = || self.0.iter().filter(|requirement| &requirement.key == key);
-            if on_key().all(|requirement| requirement.admits(labels.get(key))) {
-                continue;
-            }
-            let named = on_key().flat_map(|requirement| requirement.values.iter().cloned());
+        for (key, _) in self.0.iter().map(parts) {
+            let on_key = self.on_key(key);
+            let named: Vec<&String> = on_key.0.iter().flat_map(|own| parts(own).1).collect();
             // One more made-up value than the selector can exclude.
-            let made_up = (0..=named.clone().count()).map(|n| format!("webhook-await-{n}"));
-            let value = named
-                .chain(["true".to_owned()])
-                .chain(made_up)
-                .find(|v| on_key().all(|r| r.admits(Some(v))))?;
-            labels.insert(key.clone(), value);
+            let made_up = (0..=named.len()).map(|n| format!("webhook-await-{n}"));
+            let mut values = named
+                .into_iter()
+                .cloned()
+                .chain(["true".into()])
+                .chain(made_up);
+            while !on_key.matches(&labels) {
+                labels.insert(key.clone(), values.next()?);
+            }
         }
         Some(labels)
     }
@@ -115,25 +109,7 @@ impl Selector {
 /// The spelling of a `labelSelector` query.
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (
-            index,
-            Requirement {
-                key,
-                operator,
-                values,
-            },
-        ) in self.0.iter().enumerate()
-        {
-            f.write_str(if index == 0 { "" } else { "," })?;
-            match (operator, values.as_slice()) {
-                (Operator::In, [value]) => write!(f, "{key}={value}"),
-                (Operator::In, _) => write!(f, "{key} in ({})", values.join(",")),
-                (Operator::NotIn, _) => write!(f, "{key} notin ({})", values.join(",")),
-                (Operator::Exists, _) => write!(f, "{key}"),
-                (Operator::DoesNotExist, _) => write!(f, "!{key}"),
-            }?;
-        }
-        Ok(())
+        kube::core::Selector::from_iter(self.0.clone()).fmt(f)
     }
 }
 

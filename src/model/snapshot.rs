@@ -1,167 +1,36 @@
 //! What the gate has read from the cluster, query by query.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
 
 use jiff::Timestamp;
 
-use super::cause::{Cause, Finding};
+use super::Id;
 use super::objects::*;
-use super::permission::Permission;
-use super::subject::{Template, api_path};
-use super::webhook::Kind;
+pub use super::query::{ApiError, Filter, Query, Server, Watched};
+use super::registration::Registration;
+use super::subject::Template;
 
-/// Which API server a request goes to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Server {
-    /// Whichever answers at the kubeconfig's address.
-    Any,
-    /// One of those behind the Service `default/kubernetes`.
-    At(SocketAddr),
-}
-
-/// A resource that the gate watches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Watched {
-    Registrations(Kind),
-    Namespaces,
-    Services,
-    EndpointSlices,
-    Pods,
-    Deployments,
-    ReplicaSets,
-    StatefulSets,
-    DaemonSets,
-    Events,
-    NetworkPolicies,
-}
-
-impl Watched {
-    /// The API group and plural. All are served at `v1`.
-    pub fn names(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Registrations(Kind::Mutating) => (
-                "admissionregistration.k8s.io",
-                "mutatingwebhookconfigurations",
-            ),
-            Self::Registrations(Kind::Validating) => (
-                "admissionregistration.k8s.io",
-                "validatingwebhookconfigurations",
-            ),
-            Self::Registrations(Kind::Conversion) => {
-                ("apiextensions.k8s.io", "customresourcedefinitions")
-            }
-            Self::Registrations(Kind::ApiService) => ("apiregistration.k8s.io", "apiservices"),
-            Self::Namespaces => ("", "namespaces"),
-            Self::Services => ("", "services"),
-            Self::EndpointSlices => ("discovery.k8s.io", "endpointslices"),
-            Self::Pods => ("", "pods"),
-            Self::Deployments => ("apps", "deployments"),
-            Self::ReplicaSets => ("apps", "replicasets"),
-            Self::StatefulSets => ("apps", "statefulsets"),
-            Self::DaemonSets => ("apps", "daemonsets"),
-            Self::Events => ("", "events"),
-            Self::NetworkPolicies => ("networking.k8s.io", "networkpolicies"),
-        }
-    }
-
-    pub fn permission(self, namespace: Option<&str>) -> Permission {
-        let (group, plural) = self.names();
-        Permission::new(&["list", "watch"], group, plural, namespace)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Filter {
-    All,
-    Name(String),
-    Labels(String),
-    /// Events of type Warning.
-    Warnings,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Query {
-    Watch {
-        what: Watched,
-        namespace: Option<String>,
-        filter: Filter,
-    },
-    /// The served API groups.
-    Groups,
-    /// The resources of one group and version.
-    Resources(String, String),
-    /// Objects that fit the schemas of the CRD with this name.
-    Samples(String),
-}
-
-impl Query {
-    pub fn cluster(what: Watched, filter: Filter) -> Self {
-        Self::Watch {
-            what,
-            namespace: None,
-            filter,
-        }
-    }
-
-    pub fn within(namespace: &str, what: Watched, filter: Filter) -> Self {
-        Self::Watch {
-            what,
-            namespace: Some(namespace.into()),
-            filter,
-        }
-    }
-
-    /// Whether a change to what it finds can send a call elsewhere.
-    pub fn voids_evidence(&self) -> bool {
-        let Self::Watch { what, .. } = self else {
-            return false;
-        };
-        matches!(
-            what,
-            Watched::Registrations(Kind::Mutating | Kind::Validating)
-                | Watched::Services
-                | Watched::EndpointSlices
-        )
-    }
-
-    pub fn permission(&self) -> Permission {
-        match self {
-            Self::Watch {
-                what,
-                namespace,
-                filter: Filter::Name(name),
-            } => what.permission(namespace.as_deref()).named([name.clone()]),
-            Self::Watch {
-                what, namespace, ..
-            } => what.permission(namespace.as_deref()),
-            Self::Groups => Permission::url("/apis"),
-            Self::Resources(group, version) => Permission::url(&api_path(group, version)),
-            Self::Samples(_) => Permission::new(
-                &["get"],
-                "apiextensions.k8s.io",
-                "customresourcedefinitions",
-                None,
-            ),
-        }
-    }
-}
-
-/// Objects for each version of a CRD, the likeliest to pass validation first. Empty where none could be built.
+/// A CRD, with objects for each of its versions, the likeliest to pass validation first. A version
+/// has none where none could be built.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Samples(pub BTreeMap<String, Vec<Template>>);
+pub struct Samples {
+    pub crd: Crd,
+    pub by_version: BTreeMap<String, Vec<Template>>,
+}
 
 /// A type that a snapshot holds.
 pub trait Stored: Into<Object> {
-    fn within(object: &Object) -> Option<&Self>;
+    fn within(object: &Object) -> Option<&Arc<Self>>;
 }
 
 macro_rules! stored {
     (watched: $($watched:ident)*; fetched: $($fetched:ident)*) => {
         #[derive(Clone, Debug, PartialEq)]
         pub enum Object {
-            $($watched(Box<$watched>),)*
-            $($fetched(Box<$fetched>),)*
+            $($watched(Arc<$watched>),)*
+            $($fetched(Arc<$fetched>),)*
         }
 
         impl Object {
@@ -178,12 +47,12 @@ macro_rules! stored {
     ($($type:ident)*) => {$(
         impl From<$type> for Object {
             fn from(object: $type) -> Self {
-                Self::$type(Box::new(object))
+                Self::$type(Arc::new(object))
             }
         }
 
         impl Stored for $type {
-            fn within(object: &Object) -> Option<&Self> {
+            fn within(object: &Object) -> Option<&Arc<Self>> {
                 if let Object::$type(object) = object { Some(object) } else { None }
             }
         }
@@ -191,71 +60,72 @@ macro_rules! stored {
 }
 
 stored! {
-    watched: Configuration Crd ApiService Namespace Service EndpointSlice Pod Workload Event NetworkPolicy;
+    watched: Registration Namespace Service EndpointSlice Pod Workload Event NetworkPolicy Certificate;
     fetched: GroupList ResourceList Samples
 }
 
-/// Why a request to the API server brought nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ApiError {
-    Forbidden,
-    NotFound,
-    /// It answered with another error.
-    Status(u16, String),
-    /// The kubeconfig or its plugin gave nothing to send.
-    Credentials(String),
-    /// The connection failed.
-    Connect(String),
-    /// Its answer cannot be read.
-    Decode(String),
-    TimedOut,
-}
-
-impl ApiError {
-    /// What to tell the user, given the permission that the request needed.
-    pub fn finding(&self, permission: &Permission) -> Finding {
-        let rule = &permission.rule;
-        let what = rule
-            .resources
-            .iter()
-            .chain(&rule.non_resource_urls)
-            .next()
-            .map_or("", String::as_str);
-        let unreachable = |message: String| Finding::new(Cause::ClusterUnreachable, message);
+impl Object {
+    /// A digest of what decides where the API server's calls go, and for how many seconds after a
+    /// change others may not have followed it yet. `None` for a kind that decides nothing of that.
+    fn routing(&self) -> Option<(Id, i64)> {
         match self {
-            Self::Forbidden => {
-                let verbs = rule.verbs.join(" and ");
-                Finding::new(
-                    Cause::PermissionMissing,
-                    format!("this account may not {verbs} {what}"),
-                )
-                .fix(format!("add {permission}"))
+            Self::Registration(registration) => {
+                let webhooks = registration.webhooks.iter();
+                let shape: Vec<_> = webhooks
+                    .map(|w| {
+                        (
+                            &w.name,
+                            &w.destination,
+                            &w.path,
+                            w.coverage(),
+                            w.fails_open(),
+                        )
+                    })
+                    .collect();
+                Some((Id::of((&registration.metadata.uid, shape)), 1))
             }
-            Self::NotFound => unreachable(format!("the API server does not serve {what}")),
-            Self::Status(401, _) => {
-                unreachable("the API server does not accept the credentials (401)".into())
+            Self::Service(service) => {
+                let ServiceSpec {
+                    r#type,
+                    cluster_ip,
+                    external_name,
+                    ..
+                } = &service.spec;
+                Some((
+                    Id::of((&service.metadata.uid, r#type, cluster_ip, external_name)),
+                    2,
+                ))
             }
-            Self::Status(code, message) => {
-                unreachable(format!("the API server answers {code}: {message}"))
+            Self::EndpointSlice(slice) => {
+                let ready = slice
+                    .endpoints
+                    .iter()
+                    .filter(|endpoint| endpoint.conditions.ready != Some(false));
+                let mut addresses: Vec<_> = ready.map(|endpoint| &endpoint.addresses).collect();
+                addresses.sort();
+                let ports: Vec<_> = slice.ports.iter().map(|port| port.port).collect();
+                Some((Id::of((addresses, ports)), 2))
             }
-            Self::Credentials(why) => unreachable(format!(
-                "there are no credentials for the API server: {why}"
-            )),
-            Self::Connect(why) => unreachable(format!("cannot reach the API server: {why}")),
-            Self::Decode(why) => {
-                unreachable(format!("the API server's answer cannot be read: {why}"))
-            }
-            Self::TimedOut => unreachable("the API server does not answer".into()),
+            _ => None,
         }
-        .unknown()
+    }
+
+    fn key(&self) -> Key {
+        let key = |meta: &Meta| (meta.namespace.clone(), meta.name.clone());
+        self.metadata().map(key).unwrap_or_default()
     }
 }
 
 /// News about one query.
 #[derive(Debug)]
 pub enum Update {
-    /// The whole answer, and the API server's clock when it was given.
-    Listed(Vec<Object>, Option<Timestamp>),
+    /// The whole answer.
+    Listed {
+        objects: Vec<Object>,
+        resource_version: String,
+        /// The API server's clock when it was given.
+        date: Option<Timestamp>,
+    },
     Applied(Object),
     Deleted(Object),
     /// The watch has ended, so changes go unseen until the next list.
@@ -263,63 +133,103 @@ pub enum Update {
     Failed(ApiError),
 }
 
-#[derive(Debug, Default)]
-pub struct Read {
-    /// By name. They outlive a passing error, so that the last known cause can still be told.
-    pub objects: Option<BTreeMap<String, Object>>,
-    pub error: Option<ApiError>,
-    pub interrupted: bool,
-    pub listed_at: Option<Timestamp>,
+/// An object's namespace and name.
+pub type Key = (String, String);
+
+#[derive(Debug)]
+pub struct Item {
+    pub object: Object,
+    /// When the gate saw it change where calls go. A change that is undone at once still moves
+    /// this. `None` if it was already old when it was first listed.
+    pub changed_at: Option<Instant>,
 }
 
+/// The answer to one query.
 #[derive(Debug, Default)]
-pub struct Snapshot(BTreeMap<Query, Read>);
+pub struct Listing {
+    /// They outlive a passing error, so that the last known cause can still be told.
+    pub items: Option<BTreeMap<Key, Item>>,
+    pub error: Option<ApiError>,
+    interrupted: bool,
+    /// The latest resourceVersion that it holds, and the one that it must hold to be current.
+    version: u64,
+    awaited_version: u64,
+}
 
-impl Snapshot {
-    pub fn get(&self, query: &Query) -> Option<&Read> {
-        self.0.get(query)
+pub type Snapshot = BTreeMap<Query, Listing>;
+
+impl Listing {
+    /// Whether a change may have happened that it does not show yet.
+    pub fn is_behind(&self) -> bool {
+        self.interrupted || (self.error.is_none() && self.version < self.awaited_version)
     }
 
-    pub fn forget(&mut self, query: &Query) {
-        self.0.remove(query);
+    /// It is behind until the watch, or a later list, has delivered this resourceVersion.
+    pub fn await_version(&mut self, version: u64) {
+        self.awaited_version = self.awaited_version.max(version);
     }
 
-    pub fn apply(&mut self, query: Query, update: Update) {
-        let name = |object: &Object| {
-            object
-                .metadata()
-                .map(|meta| meta.name.clone())
-                .unwrap_or_default()
-        };
-        let read = self.0.entry(query).or_default();
+    pub fn apply(&mut self, update: Update, now: Instant) {
         match update {
-            Update::Listed(objects, listed_at) => {
-                let objects = objects
-                    .into_iter()
-                    .map(|object| (name(&object), object))
-                    .collect();
-                *read = Read {
-                    objects: Some(objects),
-                    error: None,
-                    interrupted: false,
-                    listed_at,
+            Update::Listed {
+                objects,
+                resource_version,
+                date,
+            } => {
+                let earlier = self.items.take();
+                let item = |object: Object| match &earlier {
+                    Some(earlier) => Item::replacing(earlier.get(&object.key()), object, now),
+                    None => Item::first_listed(object, date, now),
                 };
+                let items = objects.into_iter().map(item);
+                self.items = Some(items.map(|item| (item.object.key(), item)).collect());
+                (self.error, self.interrupted) = (None, false);
+                self.reach(&resource_version);
             }
-            Update::Applied(object) => drop(
-                read.objects
-                    .get_or_insert_default()
-                    .insert(name(&object), object),
-            ),
+            Update::Applied(object) => {
+                self.reach(object.metadata().map_or("", |meta| &meta.resource_version));
+                let (items, key) = (self.items.get_or_insert_default(), object.key());
+                let item = Item::replacing(items.get(&key), object, now);
+                items.insert(key, item);
+            }
             Update::Deleted(object) => {
-                drop(read.objects.get_or_insert_default().remove(&name(&object)))
+                self.reach(object.metadata().map_or("", |meta| &meta.resource_version));
+                self.items.get_or_insert_default().remove(&object.key());
             }
-            Update::Interrupted => read.interrupted = true,
+            Update::Interrupted => self.interrupted = true,
             Update::Failed(error) => {
                 if matches!(error, ApiError::Forbidden | ApiError::NotFound) {
-                    read.objects = None;
+                    self.items = None;
                 }
-                (read.error, read.interrupted) = (Some(error), false);
+                (self.error, self.interrupted) = (Some(error), false);
             }
+        }
+    }
+
+    fn reach(&mut self, resource_version: &str) {
+        self.version = self
+            .version
+            .max(resource_version.parse().unwrap_or_default());
+    }
+}
+
+impl Item {
+    fn replacing(earlier: Option<&Self>, object: Object, now: Instant) -> Self {
+        let changed_at = match earlier {
+            Some(earlier) if earlier.object.routing() == object.routing() => earlier.changed_at,
+            _ => Some(now),
+        };
+        Self { object, changed_at }
+    }
+
+    fn first_listed(object: Object, date: Option<Timestamp>, now: Instant) -> Self {
+        let is_young = match (object.metadata(), object.routing()) {
+            (Some(meta), Some((_, seconds))) => meta.is_young(seconds, date),
+            _ => false,
+        };
+        Self {
+            object,
+            changed_at: is_young.then_some(now),
         }
     }
 }

@@ -88,6 +88,8 @@ pub struct Resource {
     pub foreign_kind: Option<(String, String)>,
     pub namespaced: bool,
     pub operations: Vec<Operation>,
+    /// Every version that its CRD lists, served or not. Empty where that is not known.
+    pub listed_versions: Vec<String>,
 }
 
 pub fn api_version(group: &str, version: &str) -> String {
@@ -157,6 +159,8 @@ pub enum Origin {
     Probe,
     /// From `-f`.
     Manifest,
+    /// From a write whose object, and so whose labels, the gate has not seen.
+    Unseen,
     /// Made up by the gate.
     Built,
 }
@@ -170,6 +174,8 @@ pub enum Request {
     PatchAny(String),
     /// A read of the group version's discovery document.
     Discover,
+    /// A list of the stored objects, which makes the API server convert each of them.
+    List,
 }
 
 /// An object and an operation on it.
@@ -281,6 +287,9 @@ impl Subject {
             Some(Request::Discover) => {
                 Permission::url(&api_path(&resource.group, &resource.version))
             }
+            Some(Request::List) => {
+                Permission::new(&["list"], &resource.group, &resource.plural, namespace)
+            }
             Some(Request::PatchAny(_)) => {
                 let mut permission = Permission::new(
                     &["list", "patch"],
@@ -308,6 +317,7 @@ impl fmt::Display for Subject {
             (Some(Request::PatchAny(_)), _) => {
                 write!(f, "a no-op patch of {}", self.resource.full_name())
             }
+            (Some(Request::List), _) => write!(f, "a list of the stored {}", self.resource.plural),
             (_, Origin::Built) => write!(f, "a made-up {}", self.resource.kind),
             _ => write!(f, "{} {}", self.resource.kind, self.name),
         }

@@ -130,6 +130,8 @@ pub enum Role {
         storage: String,
         /// The served versions other than the storage version.
         others: Vec<String>,
+        /// The versions other than that in which objects may still be stored, served or not.
+        stored: Vec<String>,
     },
     Aggregated {
         group: String,
@@ -238,17 +240,20 @@ impl Webhook {
     /// `None` for a CRD that converts without a webhook.
     pub fn conversion(crd: &Crd) -> Option<Self> {
         let (spec, webhook) = (&crd.spec, crd.spec.conversion.webhook.as_ref()?);
+        let storage = &spec.versions.iter().find(|version| version.storage)?.name;
         let role = Role::Conversion {
             group: spec.group.clone(),
             plural: spec.names.plural.clone(),
             kind: spec.names.kind.clone(),
             namespaced: spec.scope == "Namespaced",
-            storage: spec
-                .versions
+            stored: crd
+                .status
+                .stored_versions
                 .iter()
-                .find(|version| version.storage)?
-                .name
-                .clone(),
+                .filter(|version| *version != storage)
+                .cloned()
+                .collect(),
+            storage: storage.clone(),
             others: spec
                 .versions
                 .iter()
@@ -309,6 +314,26 @@ impl Webhook {
                 .collect::<Vec<_>>()
                 .join("/")
         )
+    }
+
+    /// Whether this is the URL in the error of a failed call to it.
+    pub fn is_called_at(&self, url: &str) -> bool {
+        let Ok(url) = Url::parse(url) else {
+            return true;
+        };
+        let is_its_host = match &self.destination {
+            // From Kubernetes 1.37 the host may be the address that the Service resolved to.
+            Destination::Service { port, .. } => url.domain().is_none_or(|host| {
+                host == self.destination.host() && url.port_or_known_default() == Some(*port)
+            }),
+            Destination::Url(own) => Url::parse(own).is_ok_and(|own| own.origin() == url.origin()),
+        };
+        is_its_host && url.path() == self.url_path()
+    }
+
+    /// Whether the API server reaches both by one path, and trusts the same certificates there.
+    pub fn shares_backend(&self, other: &Self) -> bool {
+        self.destination == other.destination && self.ca_bundle == other.ca_bundle
     }
 
     pub fn fails_open(&self) -> bool {

@@ -1,6 +1,9 @@
 //! Checks one signature, on a certificate or a handshake, with the algorithms that Go accepts.
 
 use aws_lc_rs::signature::{self as lc, UnparsedPublicKey, VerificationAlgorithm};
+use x509_parser::oid_registry::{
+    self as oid, OID_EC_P256, OID_NIST_EC_P384, OID_NIST_EC_P521, Oid,
+};
 use x509_parser::prelude::{AlgorithmIdentifier, SubjectPublicKeyInfo};
 use x509_parser::public_key::PublicKey;
 use x509_parser::signature_algorithm::SignatureAlgorithm;
@@ -28,34 +31,39 @@ pub enum Failure {
     Unsupported(String),
 }
 
+static SCHEMES: [(Oid<'static>, Scheme); 7] = [
+    (oid::OID_PKCS1_SHA256WITHRSA, Scheme::Pkcs1(Hash::Sha256)),
+    (oid::OID_PKCS1_SHA384WITHRSA, Scheme::Pkcs1(Hash::Sha384)),
+    (oid::OID_PKCS1_SHA512WITHRSA, Scheme::Pkcs1(Hash::Sha512)),
+    (oid::OID_SIG_ECDSA_WITH_SHA256, Scheme::Ecdsa(Hash::Sha256)),
+    (oid::OID_SIG_ECDSA_WITH_SHA384, Scheme::Ecdsa(Hash::Sha384)),
+    (oid::OID_SIG_ECDSA_WITH_SHA512, Scheme::Ecdsa(Hash::Sha512)),
+    (oid::OID_SIG_ED25519, Scheme::Ed25519),
+];
+
+/// Each with the only length of salt that Go accepts for it.
+static PSS_HASHES: [(Oid<'static>, u32, Hash); 3] = [
+    (oid::OID_NIST_HASH_SHA256, 32, Hash::Sha256),
+    (oid::OID_NIST_HASH_SHA384, 48, Hash::Sha384),
+    (oid::OID_NIST_HASH_SHA512, 64, Hash::Sha512),
+];
+
 impl Scheme {
     /// `None` for what Go refuses on a certificate, such as SHA-1, MD5 and Ed448.
     pub fn of_certificate(algorithm: &AlgorithmIdentifier<'_>) -> Option<Self> {
-        Some(match algorithm.algorithm.to_id_string().as_str() {
-            "1.2.840.113549.1.1.11" => Self::Pkcs1(Hash::Sha256),
-            "1.2.840.113549.1.1.12" => Self::Pkcs1(Hash::Sha384),
-            "1.2.840.113549.1.1.13" => Self::Pkcs1(Hash::Sha512),
-            "1.2.840.10045.4.3.2" => Self::Ecdsa(Hash::Sha256),
-            "1.2.840.10045.4.3.3" => Self::Ecdsa(Hash::Sha384),
-            "1.2.840.10045.4.3.4" => Self::Ecdsa(Hash::Sha512),
-            "1.3.101.112" => Self::Ed25519,
-            _ => {
-                let Ok(SignatureAlgorithm::RSASSA_PSS(pss)) =
-                    SignatureAlgorithm::try_from(algorithm)
-                else {
-                    return None;
+        let known = match SignatureAlgorithm::try_from(algorithm) {
+            Ok(SignatureAlgorithm::RSASSA_PSS(pss)) => {
+                let is_it = |(hash, salt, _): &&(Oid<'_>, u32, Hash)| {
+                    hash == pss.hash_algorithm_oid() && *salt == pss.salt_length()
                 };
-                match (
-                    pss.hash_algorithm_oid().to_id_string().as_str(),
-                    pss.salt_length(),
-                ) {
-                    ("2.16.840.1.101.3.4.2.1", 32) => Self::Pss(Hash::Sha256),
-                    ("2.16.840.1.101.3.4.2.2", 48) => Self::Pss(Hash::Sha384),
-                    ("2.16.840.1.101.3.4.2.3", 64) => Self::Pss(Hash::Sha512),
-                    _ => return None,
-                }
+                return PSS_HASHES
+                    .iter()
+                    .find(is_it)
+                    .map(|(.., hash)| Self::Pss(*hash));
             }
-        })
+            _ => SCHEMES.iter().find(|(oid, _)| *oid == algorithm.algorithm),
+        };
+        known.map(|(_, scheme)| *scheme)
     }
 }
 
@@ -90,9 +98,8 @@ fn algorithm(
         .algorithm
         .parameters
         .as_ref()
-        .and_then(|curve| curve.as_oid().ok())
-        .map(|oid| oid.to_id_string());
-    Ok(match (scheme, rsa_bits(key), curve.as_deref()) {
+        .and_then(|curve| curve.as_oid().ok());
+    Ok(match (scheme, rsa_bits(key), curve) {
         (Pkcs1(Sha256), Some(1024..), _) => &lc::RSA_PKCS1_1024_8192_SHA256_FOR_LEGACY_USE_ONLY,
         (Pkcs1(Sha384), Some(2048..), _) => &lc::RSA_PKCS1_2048_8192_SHA384,
         (Pkcs1(Sha512), Some(1024..), _) => &lc::RSA_PKCS1_1024_8192_SHA512_FOR_LEGACY_USE_ONLY,
@@ -102,19 +109,19 @@ fn algorithm(
         (Pkcs1(_) | Pss(_), Some(bits), _) => {
             return Err(Failure::Unsupported(format!("a {bits}-bit RSA key")));
         }
-        (Ecdsa(Sha256), _, Some("1.2.840.10045.3.1.7")) => &lc::ECDSA_P256_SHA256_ASN1,
-        (Ecdsa(Sha384), _, Some("1.2.840.10045.3.1.7")) => &lc::ECDSA_P256_SHA384_ASN1,
-        (Ecdsa(Sha512), _, Some("1.2.840.10045.3.1.7")) => &lc::ECDSA_P256_SHA512_ASN1,
-        (Ecdsa(Sha256), _, Some("1.3.132.0.34")) => &lc::ECDSA_P384_SHA256_ASN1,
-        (Ecdsa(Sha384), _, Some("1.3.132.0.34")) => &lc::ECDSA_P384_SHA384_ASN1,
-        (Ecdsa(Sha512), _, Some("1.3.132.0.34")) => &lc::ECDSA_P384_SHA512_ASN1,
-        (Ecdsa(Sha256), _, Some("1.3.132.0.35")) => &lc::ECDSA_P521_SHA256_ASN1,
-        (Ecdsa(Sha384), _, Some("1.3.132.0.35")) => &lc::ECDSA_P521_SHA384_ASN1,
-        (Ecdsa(Sha512), _, Some("1.3.132.0.35")) => &lc::ECDSA_P521_SHA512_ASN1,
+        (Ecdsa(Sha256), _, Some(curve)) if curve == OID_EC_P256 => &lc::ECDSA_P256_SHA256_ASN1,
+        (Ecdsa(Sha384), _, Some(curve)) if curve == OID_EC_P256 => &lc::ECDSA_P256_SHA384_ASN1,
+        (Ecdsa(Sha512), _, Some(curve)) if curve == OID_EC_P256 => &lc::ECDSA_P256_SHA512_ASN1,
+        (Ecdsa(Sha256), _, Some(curve)) if curve == OID_NIST_EC_P384 => &lc::ECDSA_P384_SHA256_ASN1,
+        (Ecdsa(Sha384), _, Some(curve)) if curve == OID_NIST_EC_P384 => &lc::ECDSA_P384_SHA384_ASN1,
+        (Ecdsa(Sha512), _, Some(curve)) if curve == OID_NIST_EC_P384 => &lc::ECDSA_P384_SHA512_ASN1,
+        (Ecdsa(Sha256), _, Some(curve)) if curve == OID_NIST_EC_P521 => &lc::ECDSA_P521_SHA256_ASN1,
+        (Ecdsa(Sha384), _, Some(curve)) if curve == OID_NIST_EC_P521 => &lc::ECDSA_P521_SHA384_ASN1,
+        (Ecdsa(Sha512), _, Some(curve)) if curve == OID_NIST_EC_P521 => &lc::ECDSA_P521_SHA512_ASN1,
         (Ecdsa(_), _, Some(curve)) => {
             return Err(Failure::Unsupported(format!("the elliptic curve {curve}")));
         }
-        (Ed25519, ..) if key.algorithm.algorithm.to_id_string() == "1.3.101.112" => &lc::ED25519,
+        (Ed25519, ..) if key.algorithm.algorithm == oid::OID_SIG_ED25519 => &lc::ED25519,
         _ => return Err(Failure::Mismatch),
     })
 }

@@ -6,6 +6,7 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use x509_parser::oid_registry::{self as oid, Oid};
 use x509_parser::prelude::*;
 
 use super::bundle::Trust;
@@ -17,19 +18,26 @@ use crate::model::text::quoted;
 const SIGNATURE_CHECKS: usize = 100;
 
 /// The extensions that Go understands, so that they may be critical.
-const HANDLED: [&str; 12] = [
-    "2.5.29.14",
-    "2.5.29.15",
-    "2.5.29.17",
-    "2.5.29.19",
-    "2.5.29.30",
-    "2.5.29.31",
-    "2.5.29.32",
-    "2.5.29.33",
-    "2.5.29.35",
-    "2.5.29.36",
-    "2.5.29.37",
-    "2.5.29.54",
+const HANDLED: [Oid<'static>; 12] = [
+    oid::OID_X509_EXT_SUBJECT_KEY_IDENTIFIER,
+    oid::OID_X509_EXT_KEY_USAGE,
+    oid::OID_X509_EXT_SUBJECT_ALT_NAME,
+    oid::OID_X509_EXT_BASIC_CONSTRAINTS,
+    oid::OID_X509_EXT_NAME_CONSTRAINTS,
+    oid::OID_X509_EXT_CRL_DISTRIBUTION_POINTS,
+    oid::OID_X509_EXT_CERTIFICATE_POLICIES,
+    oid::OID_X509_EXT_POLICY_MAPPINGS,
+    oid::OID_X509_EXT_AUTHORITY_KEY_IDENTIFIER,
+    oid::OID_X509_EXT_POLICY_CONSTRAINTS,
+    oid::OID_X509_EXT_EXTENDED_KEY_USAGE,
+    oid::OID_X509_EXT_INHIBIT_ANY_POLICY,
+];
+
+/// Go refuses to parse a certificate that marks one of these critical.
+const NEVER_CRITICAL: [Oid<'static>; 3] = [
+    oid::OID_X509_EXT_AUTHORITY_KEY_IDENTIFIER,
+    oid::OID_X509_EXT_SUBJECT_KEY_IDENTIFIER,
+    oid::OID_PKIX_AUTHORITY_INFO_ACCESS,
 ];
 
 pub struct Certificate<'a> {
@@ -105,7 +113,7 @@ impl<'a> Search<'a> {
         for (parent, is_root) in
             candidates.filter(|(parent, _)| parent.parsed.subject().as_raw() == issuer.as_raw())
         {
-            if path.iter().any(|earlier| earlier.der == parent.der) {
+            if path.iter().any(|earlier| earlier.is_same_identity(parent)) {
                 continue;
             }
             let Some(left) = self.checks_left.checked_sub(1) else {
@@ -178,6 +186,13 @@ impl<'a> Certificate<'a> {
         self.parsed.public_key()
     }
 
+    /// Go never takes such a certificate for a parent, though it may be a renewal with other bytes.
+    fn is_same_identity(&self, other: &Self) -> bool {
+        self.parsed.subject().as_raw() == other.parsed.subject().as_raw()
+            && self.public_key().raw == other.public_key().raw
+            && self.alternative_names() == other.alternative_names()
+    }
+
     fn name(&self) -> String {
         quoted(&self.parsed.subject().to_string())
     }
@@ -222,6 +237,16 @@ impl<'a> Certificate<'a> {
         if signature::rsa_bits(self.public_key()).is_some_and(|bits| bits > 8192) {
             return Err(self.invalid("has an RSA key over 8192 bits"));
         }
+        let mut critical = self
+            .parsed
+            .extensions()
+            .iter()
+            .filter(|extension| extension.critical);
+        if critical.any(|extension| NEVER_CRITICAL.contains(&extension.oid)) {
+            return Err(
+                self.invalid("marks a key identifier or its authority information as critical")
+            );
+        }
         if self
             .parsed
             .raw_serial()
@@ -237,11 +262,8 @@ impl<'a> Certificate<'a> {
 
     fn check_alone(&self, ca: Option<String>, now: Timestamp) -> Result<(), CertFault> {
         for extension in self.parsed.extensions() {
-            let oid = extension.oid.to_id_string();
-            match (
-                HANDLED.contains(&oid.as_str()),
-                extension.parsed_extension(),
-            ) {
+            let oid = &extension.oid;
+            match (HANDLED.contains(oid), extension.parsed_extension()) {
                 (false, _) if extension.critical => {
                     return Err(
                         self.invalid(&format!("has the unhandled critical extension {oid}"))

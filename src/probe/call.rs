@@ -1,12 +1,12 @@
 //! Requests that make the API server itself reach a webhook, each on a new connection.
 
-use std::io::BufRead;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use crate::admission::metrics::Scrape;
 use crate::cluster::reader::{Connection, Harmless, Reader};
+use crate::evidence::Get;
 use crate::model::observation::{Call, Counters, Reply};
 use crate::model::snapshot::{ApiError, Server};
 use crate::model::subject::{Request, Subject, api_path};
@@ -19,33 +19,37 @@ const GET_TIMEOUT: Duration = Duration::from_secs(10);
 /// Names only: the gate has no use for what the objects hold.
 const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
-pub fn proxy_path(destination: &Destination, scheme: &str) -> String {
-    match destination {
-        Destination::Service {
-            namespace,
-            name,
-            port,
-        } => {
-            format!(
-                "/api/v1/namespaces/{}/services/{scheme}:{}:{port}/proxy/",
-                url_encoded(namespace),
-                url_encoded(name)
-            )
-        }
-        Destination::Url(_) => String::new(),
-    }
-}
+/// How many stored objects are read to see that they convert. Each is a call to the webhook.
+const MOST_CONVERTED: usize = 500;
 
-pub async fn get(reader: &Reader, path: &str) -> Reply {
-    reader
-        .fresh(Server::Any)
-        .await?
-        .reply(Harmless::get(path), GET_TIMEOUT)
+pub async fn get(reader: &Reader, get: Get, destination: &Destination, via: Server) -> Reply {
+    let connection = reader.fresh(via).await?;
+    let scheme = match get {
+        Get::ServiceProxy => "https",
+        Get::PlainServiceProxy => "http",
+        Get::Version => {
+            return connection
+                .reply(Harmless::get("/version"), GET_TIMEOUT)
+                .await;
+        }
+    };
+    let Destination::Service {
+        namespace,
+        name,
+        port,
+    } = destination
+    else {
+        return Err(ApiError::NotFound);
+    };
+    let (namespace, name) = (url_encoded(namespace), url_encoded(name));
+    let path = format!("/api/v1/namespaces/{namespace}/services/{scheme}:{name}:{port}/proxy/");
+    connection
+        .reply(Harmless::PassedOn { path: &path }, GET_TIMEOUT)
         .await
 }
 
-pub async fn call(reader: &Reader, subject: &Subject, counted: bool) -> Call {
-    let connection = match reader.fresh(Server::Any).await {
+pub async fn call(reader: &Reader, subject: &Subject, counted: bool, via: Server) -> Call {
+    let connection = match reader.fresh(via).await {
         Ok(connection) => connection,
         Err(error) => {
             return Call {
@@ -119,10 +123,21 @@ async fn ask(connection: &Connection, subject: &Subject) -> Reply {
                 .await
         }
         Some(Request::Discover) => {
+            let path = api_path(&resource.group, &resource.version);
+            connection
+                .reply(Harmless::PassedOn { path: &path }, GET_TIMEOUT)
+                .await
+        }
+        Some(Request::List) => {
+            let path = format!("{collection}?limit={MOST_CONVERTED}");
             connection
                 .reply(
-                    Harmless::get(&api_path(&resource.group, &resource.version)),
-                    GET_TIMEOUT,
+                    Harmless::Get {
+                        path: &path,
+                        accept: METADATA,
+                        gzip: false,
+                    },
+                    DRY_RUN_TIMEOUT,
                 )
                 .await
         }
@@ -138,15 +153,7 @@ async fn scrape(connection: &Connection) -> Result<Scrape, ApiError> {
             gzip: true,
         })
         .await?;
-    let parsing = opened.parse(|mut input| {
-        let (mut scrape, mut line) = (Scrape::default(), String::new());
-        while input.read_line(&mut line)? > 0 {
-            scrape.read(&line);
-            line.clear();
-        }
-        Ok(scrape)
-    });
-    parsing.await
+    opened.parse(Scrape::read).await
 }
 
 async fn moved_since(
@@ -157,5 +164,5 @@ async fn moved_since(
     scrape(connection)
         .await?
         .since(&before)
-        .ok_or_else(|| ApiError::Status(409, "two API servers answered".into()))
+        .ok_or_else(|| ApiError::Decode("two API servers answered".into()))
 }

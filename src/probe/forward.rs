@@ -8,8 +8,9 @@ use tokio::io::copy_bidirectional;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
+use super::link::Broken;
 use crate::cluster::reader::Reader;
-use crate::model::observation::{Direct, Link, Skip};
+use crate::model::observation::{Link, Skip};
 use crate::model::snapshot::ApiError;
 use crate::model::text::quoted;
 use crate::model::webhook::Endpoint;
@@ -26,14 +27,14 @@ pub struct Bridge {
     port: u16,
 }
 
-fn skipped(why: impl std::fmt::Display) -> Direct {
-    Direct::Skipped(Skip::Because(quoted(&format!(
+fn skipped(why: impl std::fmt::Display) -> Broken {
+    Broken::Skipped(Skip::Because(quoted(&format!(
         "port-forward fails ({why})"
     ))))
 }
 
 impl Bridge {
-    pub async fn open(reader: &Reader, endpoint: &Endpoint) -> Result<Self, Direct> {
+    pub async fn open(reader: &Reader, endpoint: &Endpoint) -> Result<Self, Broken> {
         let pod = endpoint
             .pod
             .as_ref()
@@ -44,8 +45,9 @@ impl Bridge {
             .await
             .unwrap_or(Err(ApiError::TimedOut))
             .map_err(|error| match error {
-                ApiError::Forbidden => Direct::Skipped(Skip::PortForwardForbidden),
+                ApiError::Forbidden => Broken::Skipped(Skip::PortForwardForbidden),
                 ApiError::NotFound => skipped("the pod or its node is gone"),
+                ApiError::Throttled(_) => skipped("the API server is throttling requests"),
                 ApiError::TimedOut => skipped("the kubelet does not answer"),
                 ApiError::Status(_, why)
                 | ApiError::Credentials(why)
@@ -77,7 +79,7 @@ impl Bridge {
     }
 
     /// Resolves when the container runtime reports that it could not reach the port.
-    fn refusal(&mut self) -> impl Future<Output = Direct> + use<> {
+    fn refusal(&mut self) -> impl Future<Output = Broken> + use<> {
         let error = self.forwarder.take_error(self.port);
         async move {
             let message = match error {
@@ -86,7 +88,7 @@ impl Bridge {
             };
             match message {
                 Some(message) if message.to_lowercase().contains("connection refused") => {
-                    Direct::Failed(Link::Refused)
+                    Broken::Link(Link::Refused)
                 }
                 Some(message)
                     if !message.contains("connection reset")
@@ -102,8 +104,8 @@ impl Bridge {
     /// Runs an exchange over the bridge.
     pub async fn serve<T>(
         mut self,
-        exchange: impl Future<Output = Result<T, Direct>>,
-    ) -> Result<T, Direct> {
+        exchange: impl Future<Output = Result<T, Broken>>,
+    ) -> Result<T, Broken> {
         let mut refusal = Box::pin(self.refusal());
         let outcome = tokio::select! {
             outcome = exchange => outcome,
@@ -111,7 +113,7 @@ impl Bridge {
             refused = &mut refusal => return Err(refused),
         };
         match outcome {
-            Err(abandoned @ Direct::Failed(Link::Abandoned(_))) => {
+            Err(abandoned @ Broken::Link(Link::Abandoned(_))) => {
                 Err(timeout(ERROR_DELAY, refusal).await.unwrap_or(abandoned))
             }
             outcome => outcome,

@@ -1,8 +1,12 @@
 //! Renders reports and progress. Everything here returns text; `cli` writes it.
 
 pub mod progress;
+mod report;
 pub mod table;
 pub mod text;
+
+use anstyle::{AnsiColor, Style as Color};
+pub use report::report;
 
 /// How text is laid out for where it is going.
 #[derive(Clone, Copy, Debug, Default)]
@@ -12,19 +16,16 @@ pub struct Style {
     pub color: bool,
 }
 
-#[derive(Clone, Copy)]
-enum Color {
-    Bold = 1,
-    Dim = 2,
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-}
+const BOLD: Color = Color::new().bold();
+const DIM: Color = Color::new().dimmed();
+const RED: Color = AnsiColor::Red.on_default();
+const GREEN: Color = AnsiColor::Green.on_default();
+const YELLOW: Color = AnsiColor::Yellow.on_default();
 
 impl Style {
     fn paint(self, color: Color, text: &str) -> String {
         if self.color {
-            format!("\x1b[{}m{text}\x1b[0m", color as u8)
+            format!("{color}{text}{color:#}")
         } else {
             text.to_owned()
         }
@@ -36,13 +37,6 @@ impl Style {
             return format!("{lead}{text}\n");
         };
         let indent = " ".repeat(textwrap::core::display_width(lead));
-        // Names and commands stay whole, so that they can be copied.
-        if let Some((prose, command)) = text.split_once(": kubectl ") {
-            return format!(
-                "{}{indent}kubectl {command}\n",
-                self.paragraph(lead, &format!("{prose}:"))
-            );
-        }
         let options = textwrap::Options::new(width)
             .initial_indent(lead)
             .subsequent_indent(&indent)
@@ -81,25 +75,4 @@ fn shortened(text: &str, width: usize) -> String {
         .chain(&['~'])
         .chain(chars.iter().skip(chars.len() - kept / 2))
         .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_command_gets_a_line_of_its_own_in_a_terminal() {
-        let style = Style {
-            width: Some(20),
-            color: false,
-        };
-        let text = style.paragraph(
-            "fix: ",
-            "wait, or else remove it: kubectl delete apiservice v1.a",
-        );
-        assert_eq!(
-            text,
-            "fix: wait, or else\n     remove it:\n     kubectl delete apiservice v1.a\n"
-        );
-    }
 }

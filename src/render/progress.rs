@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::table::table;
-use super::{Color, Style, grouped, shortened, text};
+use super::{DIM, Style, grouped, shortened, text};
 use crate::model::Id;
 use crate::model::cause::Standing;
 use crate::model::duration::spoken;
@@ -32,20 +32,14 @@ impl Narrator {
         for webhook in report
             .webhooks
             .iter()
-            .filter(|w| self.verbose || w.standing != Some(Standing::Pending))
+            .filter(|w| self.verbose || w.standing() != Some(Standing::Pending))
         {
-            let words = match (webhook.standing, webhook.cause, &webhook.message) {
+            let words = match (webhook.standing(), webhook.cause, &webhook.message) {
                 (Some(Standing::Pending), _, Some(message)) => message.clone(),
                 (_, Some(cause), Some(message)) => format!("{cause}: {message}"),
                 _ => format!("ready, proof: {}", webhook.proof.name()),
             };
-            // Errors quote ports, ids and counts that differ from one try to the next.
-            let gist = Id::of(
-                words
-                    .split_whitespace()
-                    .filter(|word| !word.contains(|c: char| c.is_ascii_digit()))
-                    .collect::<Vec<_>>(),
-            );
+            let gist = Id::of(without_noise(&words));
             let before = self.said.insert(webhook.id(), gist);
             if before != Some(gist) && (before.is_some() || !webhook.ready || self.verbose) {
                 news.push((words, webhook));
@@ -61,6 +55,17 @@ impl Narrator {
         }
         lines
     }
+}
+
+/// An error quoted from elsewhere has ports and ids that differ from one try to the next. The gate's
+/// own counts, as in "1 of 3", are news.
+fn without_noise(words: &str) -> Vec<&str> {
+    let is_count = |word: &str| word.trim_start_matches('(').parse::<u8>().is_ok();
+    let is_noise = |word: &&str| word.contains(|c: char| c.is_ascii_digit()) && !is_count(word);
+    words
+        .split_whitespace()
+        .filter(|word| !is_noise(word))
+        .collect()
 }
 
 /// The table, cut to `height` lines that each fit the terminal, and the time left.
@@ -91,9 +96,6 @@ pub fn live(
         report.webhooks.len()
     );
     let mut lines = table(&shown, style);
-    lines.push(style.paint(
-        Color::Dim,
-        &shortened(&footer, style.width.unwrap_or(usize::MAX)),
-    ));
+    lines.push(style.paint(DIM, &shortened(&footer, style.width.unwrap_or(usize::MAX))));
     lines
 }

@@ -1,6 +1,6 @@
 //! The table of webhooks by stage.
 
-use super::{Color, Style, grouped, shortened};
+use super::{BOLD, DIM, GREEN, RED, Style, YELLOW, grouped, shortened};
 use crate::model::cause::Stage;
 use crate::model::report::{Mark, Proof, WebhookReport};
 use crate::model::webhook::Kind;
@@ -8,6 +8,8 @@ use crate::model::webhook::Kind;
 /// Each stage's column is as wide as its heading or its longest mark.
 const COLUMNS: [usize; 5] = [6, 9, 6, 6, 10];
 const NARROWEST_NAME: usize = 12;
+/// A webhook's name is at most this long. A selector may be far longer.
+const WIDEST_NAME: usize = 256;
 
 pub fn table(webhooks: &[WebhookReport], style: Style) -> Vec<String> {
     let mut rows: Vec<(String, Option<&WebhookReport>)> = Vec::new();
@@ -43,14 +45,17 @@ pub fn table(webhooks: &[WebhookReport], style: Style) -> Vec<String> {
         .width
         .unwrap_or(usize::MAX)
         .saturating_sub(COLUMNS.iter().map(|width| width + 1).sum::<usize>() + 1);
-    let width = longest.unwrap_or_default().min(room).max(NARROWEST_NAME);
+    let width = longest
+        .unwrap_or_default()
+        .min(room)
+        .clamp(NARROWEST_NAME, WIDEST_NAME);
 
     let headings = Stage::ALL
         .iter()
         .zip(COLUMNS)
         .map(|(stage, width)| format!(" {:width$}", stage.name().to_uppercase()));
     let mut lines = vec![style.paint(
-        Color::Bold,
+        BOLD,
         &format!("{:width$} {}", "WEBHOOK", headings.collect::<String>()),
     )];
     for (name, webhook) in rows {
@@ -69,18 +74,18 @@ pub fn table(webhooks: &[WebhookReport], style: Style) -> Vec<String> {
 fn cells(webhook: &WebhookReport, style: Style) -> String {
     let cell = |((stage, mark), width): ((Stage, Mark), usize)| {
         let (color, word) = match mark {
-            Mark::Passed if stage == Stage::ApiServer => (Color::Green, webhook.proof.name()),
+            Mark::Passed if stage == Stage::ApiServer => (GREEN, webhook.proof.name()),
             Mark::Untried
                 if stage == Stage::ApiServer && webhook.ready && webhook.proof == Proof::Direct =>
             {
-                (Color::Yellow, "direct")
+                (YELLOW, "direct")
             }
-            Mark::Passed => (Color::Green, "ok"),
-            Mark::Failed => (Color::Red, "FAIL"),
-            Mark::Waived => (Color::Yellow, "waived"),
-            Mark::Unknown => (Color::Yellow, "?"),
-            Mark::Pending => (Color::Yellow, "..."),
-            Mark::Untried => (Color::Dim, "-"),
+            Mark::Passed => (GREEN, "ok"),
+            Mark::Failed => (RED, "FAIL"),
+            Mark::Waived => (YELLOW, "waived"),
+            Mark::Unknown => (YELLOW, "?"),
+            Mark::Pending => (YELLOW, "..."),
+            Mark::Untried => (DIM, "-"),
         };
         let padding = if stage == Stage::ApiServer {
             0
@@ -91,7 +96,7 @@ fn cells(webhook: &WebhookReport, style: Style) -> String {
     };
     Stage::ALL
         .into_iter()
-        .zip(webhook.marks)
+        .zip(webhook.display.marks)
         .zip(COLUMNS)
         .map(cell)
         .collect()

@@ -3,12 +3,10 @@
 use std::fmt;
 
 use super::table::table;
-use super::{Color, Style, grouped};
+use super::{BOLD, GREEN, RED, Style, YELLOW, grouped};
+use crate::model::cause::Finding;
 use crate::model::report::{Outcome, Proof, Report, WebhookReport};
 use crate::model::text::{counted, listed};
-
-/// Where a cause's anchor is.
-const CAUSES_PAGE: &str = "docs/causes.md";
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -33,7 +31,7 @@ pub fn render(report: &Report, with_table: bool, style: Style) -> String {
         .filter_map(|w| Some((("hint: ", w.hint.as_ref()?), w)));
     for ((lead, note), sharing) in grouped(warnings.chain(hints)) {
         text += &style.paragraph(
-            &style.paint(Color::Yellow, lead),
+            &style.paint(YELLOW, lead),
             &format!("{}: {note}", who(&sharing)),
         );
     }
@@ -42,20 +40,28 @@ pub fn render(report: &Report, with_table: bool, style: Style) -> String {
 
 /// The causes alone. They come last in a report, so that the tail of a log has them.
 pub fn causes(report: &Report, style: Style) -> String {
-    let failing = report
-        .webhooks
-        .iter()
-        .filter_map(|w| Some(((w.cause?, w.message.as_ref()?, w.fix.as_ref()?), w)));
+    let failing = report.webhooks.iter().filter_map(|webhook| {
+        let Finding {
+            cause,
+            message,
+            fix,
+            commands,
+            ..
+        } = webhook.display.finding.as_ref()?;
+        Some(((cause, message, fix, commands), webhook))
+    });
     let mut text = String::new();
-    for ((cause, message, fix), sharing) in grouped(failing) {
+    for ((cause, message, fix, commands), sharing) in grouped(failing) {
         text += "\n";
         text += &style.paragraph(
-            &format!("{}: ", style.paint(Color::Red, cause.name())),
+            &format!("{}: ", style.paint(RED, cause.name())),
             &who(&sharing),
         );
         text += &style.paragraph("  why: ", message);
-        text += &style.paragraph("  see: ", &format!("{CAUSES_PAGE}#{cause}"));
-        text += &style.paragraph(&format!("  {}", style.paint(Color::Bold, "fix: ")), fix);
+        text += &style.paragraph("  see: ", &format!("webhook-await explain {cause}"));
+        text += &style.paragraph(&format!("  {}", style.paint(BOLD, "fix: ")), fix);
+        // Never wrapped, so that they can be pasted.
+        text.extend(commands.iter().map(|command| format!("       {command}\n")));
     }
     text
 }
@@ -92,40 +98,16 @@ pub fn headline(report: &Report, style: Style) -> String {
                 .unwrap_or_default();
             format!(
                 "{} after {seconds:.1}s: {total}{proof}",
-                style.paint(Color::Green, "ready")
+                style.paint(GREEN, "ready")
             )
         }
         Outcome::NotReady => format!(
             "{} after {seconds:.1}s{share}",
-            style.paint(Color::Red, "not ready")
+            style.paint(RED, "not ready")
         ),
         Outcome::Unknown => format!(
             "{} after {seconds:.1}s{share}",
-            style.paint(Color::Yellow, "could not find out")
+            style.paint(YELLOW, "could not find out")
         ),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Cause;
-
-    #[test]
-    fn the_page_of_causes_is_in_step() {
-        let page =
-            std::fs::read_to_string(format!("{}/{}", env!("CARGO_MANIFEST_DIR"), CAUSES_PAGE))
-                .unwrap();
-        let anchors: Vec<&str> = page
-            .lines()
-            .filter_map(|line| line.strip_prefix("## "))
-            .collect();
-        assert_eq!(
-            anchors,
-            Cause::ALL
-                .iter()
-                .map(|cause| cause.name())
-                .collect::<Vec<_>>()
-        );
     }
 }

@@ -1,14 +1,14 @@
 //! What the cluster serves, and in which namespaces. Only the API groups that are needed are discovered, since one
 //! broken APIService fails the discovery of all.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Lookup;
+use super::{Lookup, Question};
 use crate::admission::matching::lists;
-use crate::model::objects::{GroupList, Namespace, ResourceList, ServedResource};
-use crate::model::options::{Location, Options};
+use crate::model::objects::{Crd, CrdSpec, GroupList, ResourceList, ServedResource};
 use crate::model::selector::{Labels, Selector};
-use crate::model::snapshot::{ApiError, Filter, Query, Samples, Watched};
+use crate::model::snapshot::{ApiError, Filter, Item, Key, Query, Samples, Watched};
 use crate::model::subject::{Operation, Resource};
 use crate::model::webhook::Rule;
 use crate::sample::builtin::BUILTINS;
@@ -24,7 +24,7 @@ pub fn versions(
 ) -> Result<Vec<(String, String)>, Undiscovered> {
     let mut found = vec![(String::new(), "v1".to_owned())];
     if rule.api_groups.iter().any(|group| !group.is_empty()) {
-        let list: &GroupList = lookup
+        let list: &Arc<GroupList> = lookup
             .one(&Query::Groups)
             .ok()
             .flatten()
@@ -104,91 +104,128 @@ pub fn by_kind(
     Ok(found.map(Arc::new))
 }
 
-/// Whether kube-apiserver itself is known to serve a resource. An aggregated API may ignore `dryRun` and store the
-/// object, and its admission says nothing of kube-apiserver's path.
+/// Whether kube-apiserver has this API group compiled in.
+pub fn is_built_in(group: &str) -> bool {
+    const BUILT_IN: &str = "admissionregistration apiextensions apiregistration authentication \
+        authorization certificates coordination discovery events flowcontrol.apiserver networking \
+        node rbac.authorization resource scheduling storage";
+    let name = group.strip_suffix(".k8s.io");
+    matches!(group, "" | "apps" | "autoscaling" | "batch" | "policy")
+        || BUILT_IN.split(' ').any(|own| Some(own) == name)
+}
+
+/// Whether kube-apiserver itself is known to serve a resource. An aggregated API may ignore `dryRun`
+/// and store the object, and its admission says nothing of kube-apiserver's path.
 pub fn is_local(resource: &Resource, lookup: &mut Lookup<'_>) -> bool {
-    const BUILT_IN: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \
-        events flowcontrol.apiserver networking node resource scheduling storage";
-    let group = &resource.group;
-    matches!(
-        group.as_str(),
-        "" | "apps" | "autoscaling" | "batch" | "policy"
-    ) || group
-        .strip_suffix(".k8s.io")
-        .is_some_and(|name| BUILT_IN.split(' ').any(|own| own == name))
-        || samples(resource, lookup).is_some()
+    is_built_in(&resource.group) || samples(&crd_name(resource), lookup).is_some()
 }
 
-/// Objects made from the schemas of a resource's CRD. `None` if it has none that the gate can read.
-pub fn samples<'a>(resource: &Resource, lookup: &mut Lookup<'a>) -> Option<&'a Samples> {
-    lookup
-        .one(&Query::Samples(format!(
-            "{}.{}",
-            resource.plural, resource.group
-        )))
-        .ok()
-        .flatten()
+pub fn crd_name(resource: &Resource) -> String {
+    format!("{}.{}", resource.plural, resource.group)
 }
 
-/// A namespace, with its labels if the gate may read them.
-pub type Place = (String, Option<Arc<Labels>>);
+/// A CRD and objects made from its schemas. `None` if there is none that the gate can read.
+pub fn samples<'a>(crd: &str, lookup: &mut Lookup<'a>) -> Option<&'a Arc<Samples>> {
+    lookup.one(&Query::Samples(crd.into())).ok().flatten()
+}
 
-pub fn namespaces<'a>(lookup: &mut Lookup<'a>) -> Option<Vec<&'a Namespace>> {
+pub fn defined_by(crd: &Crd, version: &str) -> Resource {
+    let CrdSpec {
+        group,
+        names,
+        scope,
+        versions,
+        ..
+    } = &crd.spec;
+    Resource {
+        listed_versions: versions.iter().map(|own| own.name.clone()).collect(),
+        ..Resource::new(
+            group,
+            version,
+            &names.plural,
+            &names.kind,
+            scope == "Namespaced",
+        )
+    }
+}
+
+pub fn with_listed_versions(mut resource: Resource, lookup: &mut Lookup<'_>) -> Resource {
+    if resource.listed_versions.is_empty()
+        && let Some(samples) = samples(&crd_name(&resource), lookup)
+    {
+        resource.listed_versions = defined_by(&samples.crd, &resource.version).listed_versions;
+    }
+    resource
+}
+
+/// The namespace that an object goes to.
+#[derive(Default)]
+pub struct InNamespace {
+    pub name: String,
+    /// `None` where the gate may not read them.
+    pub labels: Option<Arc<Labels>>,
+}
+
+pub fn namespaces<'a>(lookup: &mut Lookup<'a>) -> Option<&'a BTreeMap<Key, Item>> {
     lookup
-        .list(&Query::cluster(Watched::Namespaces, Filter::All))
+        .items(&Query::cluster(Watched::Namespaces, Filter::All))
         .ok()
 }
 
 /// The labels of a namespace: `Some(None)` if it does not exist, `None` if the gate cannot tell.
 pub fn namespace_labels<'a>(name: &str, lookup: &mut Lookup<'a>) -> Option<Option<&'a Labels>> {
+    let item = namespaces(lookup)?.get(&(String::new(), name.into()));
     Some(
-        namespaces(lookup)?
-            .into_iter()
-            .find(|ns| ns.metadata.name == name)
-            .map(|ns| &ns.metadata.labels),
+        item.and_then(|item| item.object.metadata())
+            .map(|meta| &meta.labels),
     )
 }
 
 /// The first few namespaces that a selector admits, starting where the gate is likeliest to have permissions.
 pub fn admitted(
     selector: &Selector,
-    options: &Options,
-    location: &Location,
+    question: &Question,
     lookup: &mut Lookup<'_>,
-) -> Vec<Place> {
+) -> Vec<InNamespace> {
     const ENOUGH: usize = 4;
-    let own = options.probe_namespace.iter().map(String::as_str);
-    let mut preferred: Vec<&str> = own
-        .chain([options.namespace(location), &location.namespace, "default"])
-        .collect();
-    let Some(mut all) = namespaces(lookup) else {
-        preferred.dedup();
+    let mut preferred = Vec::from_iter(question.options.probe_namespace.as_deref());
+    for name in [
+        question.namespace(),
+        &question.location.namespace,
+        "default",
+    ] {
+        if !preferred.contains(&name) {
+            preferred.push(name);
+        }
+    }
+    let Some(all) = namespaces(lookup) else {
         preferred.retain(|name| selector.matches_name(name) != Some(false));
-        return preferred
-            .into_iter()
-            .map(|name| (name.to_owned(), None))
-            .collect();
+        let unlabelled = |name: &str| InNamespace {
+            name: name.into(),
+            labels: None,
+        };
+        return preferred.into_iter().map(unlabelled).collect();
     };
-    all.retain(|ns| {
-        ns.metadata.deletion_timestamp.is_none() && selector.matches(&ns.metadata.labels)
-    });
-    all.sort_by_key(|ns| {
-        let name = ns.metadata.name.as_str();
-        (
-            preferred
-                .iter()
-                .position(|own| *own == name)
-                .unwrap_or(usize::MAX),
-            name.starts_with("kube-"),
-        )
-    });
-    all.iter()
+    let first = preferred
+        .iter()
+        .filter_map(|name| all.get(&(String::new(), (*name).into())));
+    let others = |system: bool| {
+        let preferred = &preferred;
+        let is_wanted =
+            move |name: &str| name.starts_with("kube-") == system && !preferred.contains(&name);
+        all.iter()
+            .filter(move |((_, name), _)| is_wanted(name))
+            .map(|(_, item)| item)
+    };
+    first
+        .chain(others(false))
+        .chain(others(true))
+        .filter_map(|item| item.object.metadata())
+        .filter(|meta| meta.deletion_timestamp.is_none() && selector.matches(&meta.labels))
         .take(ENOUGH)
-        .map(|ns| {
-            (
-                ns.metadata.name.clone(),
-                Some(Arc::new(ns.metadata.labels.clone())),
-            )
+        .map(|meta| InNamespace {
+            name: meta.name.clone(),
+            labels: Some(meta.labels.clone().into()),
         })
         .collect()
 }

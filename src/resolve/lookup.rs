@@ -1,13 +1,14 @@
-//! Looks things up in a snapshot, and notes each query so that the gate knows what to watch.
+//! Looks things up in a snapshot, and notes each query so that the engine knows what to watch.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
 
-use jiff::Timestamp;
+use crate::model::cause::{Cause, Finding, Stage};
+use crate::model::permission::Permission;
+use crate::model::snapshot::{ApiError, Filter, Item, Key, Query, Snapshot, Stored, Watched};
 
-use crate::model::cause::{Finding, Stage};
-use crate::model::snapshot::{ApiError, Query, Snapshot, Stored};
-
-/// Whether a fetched answer is good for the rest of the wait. Watches keep themselves current.
+/// Whether a fetched answer stays good. Watches keep themselves current.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refetch {
     Never,
@@ -15,86 +16,152 @@ pub enum Refetch {
     Regularly,
 }
 
-pub type Reads = BTreeMap<Query, Refetch>;
+pub type Queries = BTreeMap<Query, Refetch>;
+
+/// An object, and when it last changed where calls go.
+pub type Dated<'a, T> = (&'a Arc<T>, Option<Instant>);
 
 pub struct Lookup<'a> {
     snapshot: &'a Snapshot,
-    pub reads: Reads,
-    /// Why the snapshot cannot be trusted to be whole and current. The gate stays shut while there is one.
+    pub queries: Queries,
+    /// Why the snapshot cannot be trusted to be whole and current. The gate stays shut while there
+    /// is one.
     pub gap: Option<Finding>,
     /// How many lookups found nothing because their answer is still to come.
     pub awaited: usize,
+    /// Whether to share one cluster-wide watch for each resource, since each watch is a connection.
+    pub cluster_wide: bool,
 }
 
 impl<'a> Lookup<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         Self {
             snapshot,
-            reads: Reads::new(),
+            queries: Queries::new(),
             gap: None,
             awaited: 0,
+            cluster_wide: false,
         }
     }
 
-    /// A missing permission is left to the caller, who may do without. Any other error is a gap as well.
-    pub fn list<T: Stored>(&mut self, query: &Query) -> Result<Vec<&'a T>, Finding> {
-        if !self.reads.contains_key(query) {
-            self.reads.insert(query.clone(), Refetch::Never);
+    /// A missing permission is left to the caller, who may do without. Any other error is a gap too.
+    pub fn items(&mut self, query: &Query) -> Result<&'a BTreeMap<Key, Item>, Finding> {
+        if !self.queries.contains_key(query) {
+            self.queries.insert(query.clone(), Refetch::Never);
         }
         let loading = || Finding::pending(Stage::Config, "reading the cluster");
-        let Some(read) = self.snapshot.get(query) else {
+        let listing = self.snapshot.get(query);
+        let (items, error) = (
+            listing.and_then(|own| own.items.as_ref()),
+            self.error(query),
+        );
+        let failure = error.map(|error| could_not_read(error, &query.permission()));
+        if error.is_some_and(|error| !is_an_answer(query, error)) {
+            self.awaited += usize::from(items.is_none());
+            self.gap.clone_from(&failure);
+        } else if listing.is_some_and(|own| own.is_behind()) || (items.is_none() && error.is_none())
+        {
             self.awaited += 1;
             self.gap.get_or_insert_with(loading);
-            return Err(loading());
-        };
-        if read.interrupted {
-            self.gap.get_or_insert_with(loading);
         }
-        let failure = read
-            .error
-            .as_ref()
-            .map(|error| error.finding(&query.permission()));
-        if read
-            .error
-            .as_ref()
-            .is_some_and(|error| !is_an_answer(query, error))
-        {
-            self.awaited += usize::from(read.objects.is_none());
-            self.gap.clone_from(&failure);
-        }
-        match (&read.objects, failure) {
-            (None, Some(failure)) => Err(failure),
-            (objects, _) => Ok(objects
-                .iter()
-                .flat_map(BTreeMap::values)
-                .filter_map(T::within)
-                .collect()),
-        }
+        items.ok_or_else(|| failure.unwrap_or_else(loading))
     }
 
-    pub fn one<T: Stored>(&mut self, query: &Query) -> Result<Option<&'a T>, Finding> {
-        self.list(query).map(|objects| objects.first().copied())
+    pub fn dated<T: Stored>(&mut self, query: &Query) -> Result<Vec<Dated<'a, T>>, Finding> {
+        Ok(self.items(query)?.values().filter_map(dated).collect())
+    }
+
+    pub fn one<T: Stored>(&mut self, query: &Query) -> Result<Option<&'a Arc<T>>, Finding> {
+        Ok(self
+            .items(query)?
+            .values()
+            .find_map(|item| T::within(&item.object)))
+    }
+
+    pub fn dated_in<T: Stored>(
+        &mut self,
+        namespace: &str,
+        what: Watched,
+        filter: Filter,
+    ) -> Result<Vec<Dated<'a, T>>, Finding> {
+        let shared = if filter == Filter::Warnings {
+            Filter::Warnings
+        } else {
+            Filter::All
+        };
+        let shared = Query::cluster(what, shared);
+        if self.cluster_wide {
+            let items = self.items(&shared);
+            if self.error(&shared) != Some(&ApiError::Forbidden) {
+                let from = items?.range((namespace.to_owned(), String::new())..);
+                let own = from
+                    .take_while(|((own, _), _)| own == namespace)
+                    .map(|(_, item)| item);
+                let admitted = |item: &&Item| {
+                    item.object
+                        .metadata()
+                        .is_some_and(|meta| filter.admits(meta))
+                };
+                return Ok(own.filter(admitted).filter_map(dated).collect());
+            }
+        }
+        self.dated(&Query::within(namespace, what, filter))
+    }
+
+    pub fn list_in<T: Stored>(
+        &mut self,
+        namespace: &str,
+        what: Watched,
+        filter: Filter,
+    ) -> Result<Vec<&'a Arc<T>>, Finding> {
+        let all = self.dated_in(namespace, what, filter)?;
+        Ok(all.into_iter().map(|(object, _)| object).collect())
     }
 
     pub fn error(&self, query: &Query) -> Option<&'a ApiError> {
         self.snapshot.get(query)?.error.as_ref()
     }
 
-    pub fn listed_at(&self, query: &Query) -> Option<Timestamp> {
-        self.snapshot.get(query)?.listed_at
-    }
-
     pub fn refetch(&mut self, query: Query) {
-        self.reads.insert(query, Refetch::Regularly);
+        self.queries.insert(query, Refetch::Regularly);
     }
+}
+
+fn dated<T: Stored>(item: &Item) -> Option<Dated<'_, T>> {
+    Some((T::within(&item.object)?, item.changed_at))
 }
 
 /// Whether an error tells something, as opposed to leaving the gate in the dark.
 fn is_an_answer(query: &Query, error: &ApiError) -> bool {
-    // An aggregated API that is down is no reason to doubt the rest.
-    matches!(
-        (query, error),
-        (_, ApiError::Forbidden | ApiError::NotFound)
-            | (Query::Resources(..), ApiError::Status(500.., _))
-    )
+    match (query, error) {
+        (_, ApiError::Forbidden | ApiError::NotFound) => true,
+        // An aggregated API that is down is no reason to doubt the rest.
+        (Query::Resources(..), ApiError::Status(500.., _)) => true,
+        (Query::Server(_), error) => !matches!(error, ApiError::Throttled(_)),
+        _ => false,
+    }
+}
+
+/// What to tell the user of a request that brought nothing, given the permission that it needed.
+pub fn could_not_read(error: &ApiError, permission: &Permission) -> Finding {
+    let rule = &permission.rule;
+    let what = rule.resources.first().or(rule.non_resource_urls.first());
+    let what = what.map_or("", String::as_str);
+    let message = match error {
+        ApiError::Forbidden => {
+            let message = format!("this account may not {} {what}", rule.verbs.join(" and "));
+            return Finding::new(Cause::PermissionMissing, message)
+                .fix(format!("add {permission}"))
+                .unknown();
+        }
+        ApiError::NotFound => format!("the API server does not serve {what}"),
+        ApiError::Throttled(_) => "the API server answers 429: too many requests".into(),
+        ApiError::Status(401, _) => "the API server does not accept the credentials (401)".into(),
+        ApiError::Status(code, message) => format!("the API server answers {code}: {message}"),
+        ApiError::Credentials(why) => format!("there are no credentials for the API server: {why}"),
+        ApiError::Connect(why) => format!("cannot reach the API server: {why}"),
+        ApiError::Decode(why) => format!("the API server's answer cannot be read: {why}"),
+        ApiError::TimedOut => "the API server does not answer".into(),
+    };
+    Finding::new(Cause::ClusterUnreachable, message).unknown()
 }

@@ -1,232 +1,242 @@
-//! Turns the user's objects, from `-f` and `--probe`, into subjects.
+//! Turns the user's objects, from `-f`, a write or `--probe`, into subjects.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::catalog::{self, Place, Undiscovered};
-use super::select::Selected;
-use super::{Entry, Lookup};
-use crate::admission::matching::{Match, covers, equivalent_groups, reaches};
-use crate::admission::workload::pod_of;
+use super::catalog::{self, InNamespace, Undiscovered};
+use super::{Entry, Lookup, Question, could_not_read};
+use crate::admission::matching::{Match, covers, equivalent_groups, may_cover, reaches_as};
 use crate::model::cause::{Cause, Finding};
-use crate::model::objects::Crd;
-use crate::model::options::{Location, Options};
 use crate::model::selector::{Labels, NAMESPACE_NAME, Selector};
 use crate::model::snapshot::Query;
 use crate::model::subject::{
-    Manifest, Operation, Origin, PROBE_NAME, Request, Resource, Subject, api_version,
+    Manifest, Operation, Origin, PROBE_NAME, Request, Resource, Subject, Template, api_version,
 };
 use crate::model::webhook::{Kind, Rule, Webhook};
-use crate::sample::builtin::BUILTINS;
+use crate::model::write::Write;
 
-/// What must be in place before the manifests of `-f` can be applied.
+/// What must be in place before some objects can be written.
 #[derive(Default)]
 pub struct Needs {
-    pub subjects: Vec<Arc<Subject>>,
+    /// By resource, so that a webhook's rules are looked at once for each.
+    subjects: Vec<(Arc<Resource>, Vec<Arc<Subject>>)>,
     /// The CRDs and APIServices that may serve their kinds.
     pub providers: BTreeSet<(Kind, String)>,
     pub unserved: Vec<Finding>,
-    /// The CRDs that the manifests bring.
-    defined: Vec<Crd>,
-}
-
-pub fn needs(options: &Options, location: &Location, lookup: &mut Lookup<'_>) -> Needs {
-    let of_kind = |kind: &'static str| {
-        options
-            .manifests
-            .iter()
-            .filter(move |manifest| manifest.kind == kind)
-    };
-    let defined: Vec<Crd> = of_kind("CustomResourceDefinition")
-        .filter_map(|m| m.template.decode())
-        .collect();
-    let mut needs = Needs {
-        defined,
-        ..Needs::default()
-    };
-    let mut kinds = BTreeMap::new();
-    let mut places: BTreeMap<&str, Place> = BTreeMap::new();
-    let pods: Vec<Manifest> = options.manifests.iter().filter_map(pod_of).collect();
-    for manifest in options.manifests.iter().chain(&pods) {
-        let Manifest {
-            group,
-            version,
-            kind,
-            ..
-        } = manifest;
-        let resource = kinds
-            .entry((group, version, kind))
-            .or_insert_with(|| needs.resource(manifest, lookup));
-        let Some(resource) = resource else { continue };
-        let namespace = manifest
-            .namespace
-            .as_deref()
-            .unwrap_or(options.namespace(location));
-        let place = places.entry(namespace).or_insert_with(|| {
-            // A namespace that the manifests bring along gains its labels before their objects arrive.
-            let brought = of_kind("Namespace").filter(|own| own.name.as_deref() == Some(namespace));
-            place(
-                namespace,
-                brought.flat_map(|own| own.labels.clone()).collect(),
-                lookup,
-            )
-        });
-        needs.subjects.push(Arc::new(subject(
-            manifest,
-            Origin::Manifest,
-            resource,
-            place,
-        )));
-    }
-    needs
 }
 
 impl Needs {
-    /// Whether `kubectl apply` of the manifests could make the API server call a webhook.
+    pub fn of(question: &Question, lookup: &mut Lookup<'_>) -> Self {
+        let mut needs = Self::default();
+        // A namespace that the manifests bring along gains its labels before their objects arrive.
+        let mut brought: HashMap<&str, Labels> = HashMap::new();
+        for namespace in question
+            .objects()
+            .filter(|object| object.kind == "Namespace")
+        {
+            let name = namespace.name.as_deref().unwrap_or_default();
+            brought
+                .entry(name)
+                .or_default()
+                .extend(namespace.labels.clone());
+        }
+        let (mut kinds, mut namespaces) = (BTreeMap::new(), HashMap::new());
+        for manifest in question.objects() {
+            let Manifest {
+                group,
+                version,
+                kind,
+                ..
+            } = manifest;
+            let index = kinds.entry((group, version, kind)).or_insert_with(|| {
+                let resource = needs.resource(manifest, question, lookup)?;
+                needs.subjects.push((resource, Vec::new()));
+                Some(needs.subjects.len() - 1)
+            });
+            let Some(index) = index else { continue };
+            let name = manifest
+                .namespace
+                .as_deref()
+                .unwrap_or(question.namespace());
+            let namespace = namespaces.entry(name).or_insert_with(|| {
+                in_namespace(name, brought.remove(name).unwrap_or_default(), lookup)
+            });
+            let (resource, subjects) = &mut needs.subjects[*index];
+            subjects.push(subject(manifest, Origin::Manifest, resource, namespace).into());
+        }
+        if let Some(Write::Request {
+            resource,
+            operation,
+            namespace,
+            name,
+        }) = &question.options.write
+        {
+            let labels = |name: &String| in_namespace(name, Labels::new(), lookup).labels;
+            let subject = Subject {
+                origin: Origin::Unseen,
+                resource: resource.clone().into(),
+                operation: *operation,
+                name: name.clone(),
+                labels: Labels::new(),
+                namespace: namespace.clone(),
+                namespace_labels: namespace.as_ref().and_then(labels),
+                template: Template::new(serde_json::json!({})),
+                request: None,
+            };
+            needs.add_provider(resource);
+            needs
+                .subjects
+                .push((subject.resource.clone(), vec![subject.into()]));
+        }
+        needs
+    }
+
+    /// For each resource, the first object that the webhook may see.
+    pub fn seen_by<'a>(&'a self, webhook: &'a Webhook) -> impl Iterator<Item = Arc<Subject>> + 'a {
+        let covered = self
+            .subjects
+            .iter()
+            .filter(|(resource, _)| may_cover(webhook, resource));
+        covered.filter_map(|(_, subjects)| {
+            subjects
+                .iter()
+                .find_map(|subject| as_seen_by(subject, webhook))
+        })
+    }
+
+    /// Whether writing the objects could make the API server call an admission webhook.
     pub fn intercepted_by(&self, webhook: &Webhook, lookup: &mut Lookup<'_>) -> bool {
         let rules = webhook
             .coverage()
             .map_or(&[][..], |coverage| &coverage.rules);
-        self.subjects
-            .iter()
-            .filter(|subject| as_seen_by(subject, webhook).is_some())
-            .any(|subject| {
-                let covered = |resource: &Resource| {
-                    rules.iter().any(|rule| {
-                        [Operation::Create, Operation::Update]
-                            .iter()
-                            .any(|op| covers(rule, resource, *op))
-                    })
-                };
-                // `matchPolicy: Equivalent` counts only through a version that is served.
-                covered(&subject.resource)
-                    || self
-                        .equivalents(&subject.resource, lookup)
-                        .map_or(true, |all| all.iter().any(covered))
-            })
+        self.seen_by(webhook).any(|subject| {
+            let covered = |resource: &Resource| {
+                rules
+                    .iter()
+                    .any(|rule| covers(rule, resource, subject.operation))
+            };
+            covered(&subject.resource)
+                || equivalents(&subject.resource, lookup)
+                    .map_or(true, |all| all.iter().any(covered))
+        })
     }
 
-    fn equivalents(
-        &self,
-        resource: &Resource,
+    fn add_provider(&mut self, resource: &Resource) {
+        if !catalog::is_built_in(&resource.group) {
+            self.providers
+                .insert((Kind::Conversion, catalog::crd_name(resource)));
+        }
+    }
+
+    fn resource(
+        &mut self,
+        manifest: &Manifest,
+        question: &Question,
         lookup: &mut Lookup<'_>,
-    ) -> Result<Vec<Resource>, Undiscovered> {
-        if let Some(crd) = self.defined.iter().find(|crd| {
-            crd.spec.group == resource.group && crd.spec.names.plural == resource.plural
-        }) {
-            let served = crd.spec.versions.iter().filter(|version| version.served);
-            return Ok(served
-                .map(|version| Resource {
-                    version: version.name.clone(),
-                    ..resource.clone()
-                })
-                .collect());
-        }
-        let api_groups = equivalent_groups(resource)
-            .into_iter()
-            .map(String::from)
-            .collect();
-        let mut found = Vec::new();
-        for (group, version) in catalog::versions(
-            &Rule {
-                api_groups,
-                api_versions: vec!["*".into()],
-                ..Rule::default()
-            },
-            lookup,
-        )? {
-            found.extend(
-                catalog::resources(&group, &version, lookup)?
-                    .into_iter()
-                    .filter(|own| own.full_name() == resource.plural),
-            );
-        }
-        Ok(found)
-    }
-
-    fn resource(&mut self, manifest: &Manifest, lookup: &mut Lookup<'_>) -> Option<Arc<Resource>> {
+    ) -> Option<Arc<Resource>> {
         let Manifest {
             group,
             version,
             kind,
+            place,
             ..
         } = manifest;
-        if let Some(Crd { spec, .. }) = self
-            .defined
-            .iter()
-            .find(|crd| crd.spec.group == *group && crd.spec.names.kind == *kind)
+        let mut crds = question.crds.iter();
+        let found = match crds.find(|crd| crd.spec.group == *group && crd.spec.names.kind == *kind)
         {
-            return Some(
-                Resource::new(
-                    group,
-                    version,
-                    &spec.names.plural,
-                    kind,
-                    spec.scope == "Namespaced",
-                )
-                .into(),
-            );
-        }
-        match catalog::by_kind(group, version, kind, lookup) {
-            Ok(Some(resource)) => {
-                if group.contains('.') && !BUILTINS.iter().any(|own| own.resource.group == *group) {
-                    self.providers
-                        .insert((Kind::Conversion, format!("{}.{group}", resource.plural)));
-                }
-                return Some(resource);
-            }
+            Some(crd) => Ok(Some(catalog::defined_by(crd, version).into())),
+            None => catalog::by_kind(group, version, kind, lookup),
+        };
+        match &found {
+            // The CRD may be in the cluster already, with its conversion webhook, even if the
+            // manifests bring it too.
+            Ok(Some(resource)) => self.add_provider(resource),
             Ok(None) => self.unserved.push(unserved(manifest)),
             Err(Undiscovered) => {
                 let query = Query::Resources(group.clone(), version.clone());
-                if let Some(error) = lookup.error(&query) {
-                    self.providers
-                        .insert((Kind::ApiService, format!("{version}.{group}")));
-                    self.unserved.push(
-                        error
-                            .finding(&query.permission())
-                            .and(format_args!("{} needs it", manifest.place)),
-                    );
-                }
+                let finding = could_not_read(lookup.error(&query)?, &query.permission());
+                self.providers
+                    .insert((Kind::ApiService, format!("{version}.{group}")));
+                self.unserved
+                    .push(finding.and(format_args!("{place} needs it")));
             }
         }
-        None
+        found.ok().flatten()
     }
 }
 
-fn unserved(manifest: &Manifest) -> Finding {
-    let Manifest {
+/// The resource in each version that `matchPolicy: Equivalent` goes through.
+fn equivalents(
+    resource: &Resource,
+    lookup: &mut Lookup<'_>,
+) -> Result<Vec<Resource>, Undiscovered> {
+    let in_version = |(group, version)| Resource {
+        group,
+        version,
+        ..resource.clone()
+    };
+    if !catalog::is_built_in(&resource.group) {
+        let listed = catalog::with_listed_versions(resource.clone(), lookup).listed_versions;
+        if listed.is_empty() {
+            return Err(Undiscovered);
+        }
+        return Ok(listed
+            .into_iter()
+            .map(|version| in_version((resource.group.clone(), version)))
+            .collect());
+    }
+    let any_version = Rule {
+        api_groups: equivalent_groups(resource)
+            .into_iter()
+            .map(String::from)
+            .collect(),
+        api_versions: vec!["*".into()],
+        ..Rule::default()
+    };
+    let mut found = Vec::new();
+    for (group, version) in catalog::versions(&any_version, lookup)? {
+        let served = catalog::resources(&group, &version, lookup)?;
+        if served.iter().any(|own| own.plural == resource.plural) {
+            found.push(in_version((group, version)));
+        }
+    }
+    Ok(found)
+}
+
+fn unserved(
+    Manifest {
         group,
         version,
         kind,
         place,
         ..
-    } = manifest;
-    let message = format!(
-        "the cluster does not serve {kind} in {} yet, which {place} uses",
-        api_version(group, version)
-    );
+    }: &Manifest,
+) -> Finding {
+    let api_version = api_version(group, version);
+    let message =
+        format!("the cluster does not serve {kind} in {api_version} yet, which {place} uses");
     Finding::new(Cause::CrdNotEstablished, message)
         .fix("install its CustomResourceDefinition, or correct apiVersion and kind")
 }
 
-fn place(namespace: &str, added: Labels, lookup: &mut Lookup<'_>) -> Place {
-    let labels = catalog::namespace_labels(namespace, lookup).map(|existing| {
+fn in_namespace(name: &str, added: Labels, lookup: &mut Lookup<'_>) -> InNamespace {
+    let labels = catalog::namespace_labels(name, lookup).map(|existing| {
         let mut labels = existing.cloned().unwrap_or_default();
-        labels.extend(
-            added
-                .into_iter()
-                .chain([(NAMESPACE_NAME.to_owned(), namespace.to_owned())]),
-        );
+        labels.extend(added);
+        labels.insert(NAMESPACE_NAME.into(), name.into());
         Arc::new(labels)
     });
-    (namespace.to_owned(), labels)
+    InNamespace {
+        name: name.into(),
+        labels,
+    }
 }
 
 fn subject(
     manifest: &Manifest,
     origin: Origin,
     resource: &Arc<Resource>,
-    (namespace, labels): &Place,
+    namespace: &InNamespace,
 ) -> Subject {
     Subject {
         origin,
@@ -234,8 +244,8 @@ fn subject(
         operation: Operation::Create,
         name: manifest.name.clone().unwrap_or_else(|| PROBE_NAME.into()),
         labels: manifest.labels.clone(),
-        namespace: resource.namespaced.then(|| namespace.clone()),
-        namespace_labels: labels.clone().filter(|_| resource.namespaced),
+        namespace: resource.namespaced.then(|| namespace.name.clone()),
+        namespace_labels: namespace.labels.clone().filter(|_| resource.namespaced),
         template: manifest.template.clone(),
         request: Some(Request::Create),
     }
@@ -243,15 +253,18 @@ fn subject(
 
 /// The object as a webhook would meet it on `kubectl apply`: as a create, or failing that as an update.
 pub fn as_seen_by(subject: &Arc<Subject>, webhook: &Webhook) -> Option<Arc<Subject>> {
-    if reaches(subject, webhook) != Match::No {
+    if reaches_as(subject, subject.operation, webhook) != Match::No {
         return Some(subject.clone());
     }
-    let update = Subject {
-        operation: Operation::Update,
-        request: None,
-        ..Subject::clone(subject)
-    };
-    (reaches(&update, webhook) != Match::No).then(|| update.into())
+    let as_update = subject.origin != Origin::Unseen
+        && reaches_as(subject, Operation::Update, webhook) != Match::No;
+    as_update.then(|| {
+        Arc::new(Subject {
+            operation: Operation::Update,
+            request: None,
+            ..Subject::clone(subject)
+        })
+    })
 }
 
 #[derive(Default)]
@@ -261,67 +274,55 @@ pub struct Probes {
     pub unmatched: Vec<Entry>,
 }
 
-pub fn probes(
-    options: &Options,
-    location: &Location,
-    targeted: &[Selected],
-    lookup: &mut Lookup<'_>,
-) -> Probes {
+pub fn probes(question: &Question, targeted: &[Arc<Webhook>], lookup: &mut Lookup<'_>) -> Probes {
     let mut probes = Probes::default();
-    for manifest in &options.probes {
-        let Manifest {
-            group,
-            version,
-            kind,
-            ..
-        } = manifest;
-        let finding = match catalog::by_kind(group, version, kind, lookup) {
-            Ok(Some(resource)) => match placed(manifest, &resource, options, location, targeted, lookup) {
-                Some(subject) => {
-                    probes.subjects.push(subject);
-                    continue;
-                }
-                None => Finding::new(
-                    Cause::Unproven,
-                    format!("no targeted webhook intercepts the {kind} in {}", manifest.place),
-                )
-                .fix("give a --probe that the webhook's rules, namespaceSelector and objectSelector match"),
-            },
-            Ok(None) | Err(Undiscovered) => unserved(manifest),
-        };
-        let finding = Some(lookup.gap.clone().unwrap_or(finding));
-        probes.unmatched.push(Entry {
-            target: format!("--probe {}", manifest.place),
-            finding,
-            ..Entry::default()
-        });
+    for manifest in &question.options.probes {
+        match probe(manifest, question, targeted, lookup) {
+            Ok(subject) => probes.subjects.push(subject),
+            Err(finding) => probes.unmatched.push(Entry {
+                target: format!("--probe {}", manifest.place),
+                finding: Some(lookup.gap.clone().unwrap_or(finding)),
+                ..Entry::default()
+            }),
+        }
     }
     probes
 }
 
 /// A probe that names no namespace goes to one that a targeted webhook admits: charts often exempt their own.
-fn placed(
+fn probe(
     manifest: &Manifest,
-    resource: &Arc<Resource>,
-    options: &Options,
-    location: &Location,
-    targeted: &[Selected],
+    question: &Question,
+    targeted: &[Arc<Webhook>],
     lookup: &mut Lookup<'_>,
-) -> Option<Arc<Subject>> {
-    targeted.iter().find_map(|Selected { webhook, .. }| {
-        let places = match &manifest.namespace {
-            Some(namespace) => vec![place(namespace, Labels::new(), lookup)],
-            None if !resource.namespaced => vec![Place::default()],
-            None => {
-                let selector = webhook
-                    .coverage()
-                    .map_or_else(Selector::default, |c| c.namespace_selector.clone());
-                catalog::admitted(&selector, options, location, lookup)
+) -> Result<Arc<Subject>, Finding> {
+    let Manifest {
+        group,
+        version,
+        kind,
+        place,
+        ..
+    } = manifest;
+    let Ok(Some(resource)) = catalog::by_kind(group, version, kind, lookup) else {
+        return Err(unserved(manifest));
+    };
+    for webhook in targeted {
+        let namespaces = match (&manifest.namespace, webhook.coverage()) {
+            _ if !resource.namespaced => vec![InNamespace::default()],
+            (Some(name), _) => vec![in_namespace(name, Labels::new(), lookup)],
+            (None, Some(coverage)) => {
+                catalog::admitted(&coverage.namespace_selector, question, lookup)
             }
+            (None, None) => catalog::admitted(&Selector::default(), question, lookup),
         };
-        let mut subjects = places
-            .iter()
-            .map(|place| Arc::new(subject(manifest, Origin::Probe, resource, place)));
-        subjects.find(|subject| as_seen_by(subject, webhook).is_some())
-    })
+        for namespace in &namespaces {
+            let subject = Arc::new(subject(manifest, Origin::Probe, &resource, namespace));
+            if as_seen_by(&subject, webhook).is_some() {
+                return Ok(subject);
+            }
+        }
+    }
+    let message = format!("no targeted webhook intercepts the {kind} in {place}");
+    let fix = "give a --probe that the webhook's rules, namespaceSelector and objectSelector match";
+    Err(Finding::new(Cause::Unproven, message).fix(fix))
 }

@@ -3,36 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
-use super::{Entry, Lookup, manifests};
-use crate::model::Id;
+use super::lookup::Dated;
+use super::manifests::Needs;
+use super::{Entry, Lookup, Question};
 use crate::model::cause::{Cause, Finding};
-use crate::model::objects::{ApiService, Condition, Configuration, Crd, Meta, condition};
-use crate::model::options::{Location, Options};
+use crate::model::options::Options;
+use crate::model::registration::Registration;
 use crate::model::snapshot::{Filter, Query, Watched};
-use crate::model::subject::Subject;
 use crate::model::target::Target;
-use crate::model::text::{listed, quoted};
+use crate::model::text::listed;
 use crate::model::webhook::{Destination, Kind, Webhook};
-
-/// A webhook configuration, CRD or APIService.
-#[derive(Debug)]
-pub struct Registration {
-    pub kind: Kind,
-    pub name: String,
-    pub uid: String,
-    pub created: Option<Timestamp>,
-    /// Changes when it would match other requests, or send them elsewhere.
-    pub shape: Id,
-    /// It may have been written within the second before the gate read it.
-    pub young: bool,
-    /// Who is to write its `caBundle`, going by its annotations.
-    injector: Option<String>,
-    /// Why a CRD is not established, or an APIService not available.
-    pub trouble: Option<String>,
-    webhooks: Vec<Arc<Webhook>>,
-}
 
 pub struct Selected {
     pub entry: Entry,
@@ -45,216 +25,108 @@ pub struct Selection {
     pub webhooks: Vec<Selected>,
     /// Entries without a webhook to probe.
     pub others: Vec<Entry>,
-    pub registrations: Vec<Arc<Registration>>,
-    /// The objects of `-f`.
-    pub manifests: Vec<Arc<Subject>>,
+    /// What `-f` or the write needs.
+    pub needs: Needs,
+    /// Each by its kind, its registration's name and its own.
     taken: BTreeSet<(Kind, String, String)>,
 }
 
-impl Registration {
-    fn new(
-        kind: Kind,
-        meta: &Meta,
-        webhooks: Vec<Webhook>,
-        trouble: Option<String>,
-        read_at: Option<Timestamp>,
-    ) -> Self {
-        let notes = &meta.annotations;
-        let injectors = [
-            (
-                &notes.inject_from_certificate,
-                "cert-manager's cainjector is to copy it from Certificate",
-            ),
-            (
-                &notes.inject_from_secret,
-                "cert-manager's cainjector is to copy it from Secret",
-            ),
-            (
-                &notes.inject_api_server_ca,
-                "cert-manager's cainjector is to write it, as inject-apiserver-ca is",
-            ),
-            (
-                &notes.inject_openshift,
-                "OpenShift's service CA operator is to write it, as inject-cabundle is",
-            ),
-        ];
-        let injector = injectors
-            .iter()
-            .find_map(|(value, who)| Some(format!("{who} {}", quoted(value.as_ref()?))));
-        let shape: Vec<_> = webhooks
-            .iter()
-            .map(|w| {
-                (
-                    &w.name,
-                    &w.destination,
-                    &w.path,
-                    w.coverage(),
-                    w.fails_open(),
-                )
-            })
-            .collect();
-        Self {
-            kind,
-            name: meta.name.clone(),
-            uid: meta.uid.clone(),
-            created: meta.creation_timestamp,
-            shape: Id::of((&meta.uid, shape)),
-            young: meta.is_young(1, read_at),
-            injector,
-            trouble,
-            webhooks: webhooks.into_iter().map(Arc::new).collect(),
-        }
-    }
-
-    /// Adds who should have written the `caBundle`.
-    pub fn with_injector(&self, finding: Finding) -> Finding {
-        match &self.injector {
-            Some(injector) => finding
-                .and(injector)
-                .fix("check that the injector is running, and that its source is ready"),
-            None => finding.and("it carries no injector's annotation"),
-        }
-    }
-}
-
-/// Reads the registrations of one kind. A CRD or APIService without a webhook counts only when it is named.
-fn registrations(
+fn registrations<'a>(
     kind: Kind,
     filter: Filter,
-    lookup: &mut Lookup<'_>,
-) -> Result<Vec<Arc<Registration>>, Finding> {
-    let named = matches!(filter, Filter::Name(_));
-    let query = Query::cluster(Watched::Registrations(kind), filter);
-    let read_at = lookup.listed_at(&query);
-    let new = |meta: &Meta, webhooks: Vec<Webhook>, trouble: Option<String>| {
-        (named || !webhooks.is_empty() || Kind::ADMISSION.contains(&kind))
-            .then(|| Arc::new(Registration::new(kind, meta, webhooks, trouble, read_at)))
-    };
-    Ok(match kind {
-        Kind::Mutating | Kind::Validating => {
-            let each = |c: &Configuration| {
-                new(
-                    &c.metadata,
-                    c.webhooks
-                        .iter()
-                        .map(|e| Webhook::admission(kind, c, e))
-                        .collect(),
-                    None,
-                )
-            };
-            lookup.list(&query)?.into_iter().filter_map(each).collect()
-        }
-        Kind::Conversion => {
-            let each = |crd: &Crd| {
-                let unmet = ["NamesAccepted", "Established"]
-                    .iter()
-                    .find_map(|name| unmet(&crd.status.conditions, name));
-                let established =
-                    condition(&crd.status.conditions, "Established").is_some_and(Condition::holds);
-                new(
-                    &crd.metadata,
-                    Webhook::conversion(crd).into_iter().collect(),
-                    unmet.filter(|_| !established),
-                )
-            };
-            lookup.list(&query)?.into_iter().filter_map(each).collect()
-        }
-        Kind::ApiService => {
-            let each = |api: &ApiService| {
-                new(
-                    &api.metadata,
-                    Webhook::aggregated(api).into_iter().collect(),
-                    unmet(&api.status.conditions, "Available"),
-                )
-            };
-            lookup.list(&query)?.into_iter().filter_map(each).collect()
-        }
-    })
-}
-
-fn unmet(conditions: &[Condition], name: &str) -> Option<String> {
-    match condition(conditions, name) {
-        Some(condition) if condition.holds() => None,
-        Some(condition) => Some(quoted(&format!(
-            "{}: {}",
-            condition.reason, condition.message
-        ))),
-        None => Some(format!("it has no {name} condition yet")),
-    }
+    lookup: &mut Lookup<'a>,
+) -> Result<Vec<Dated<'a, Registration>>, Finding> {
+    lookup.dated(&Query::cluster(Watched::Registrations(kind), filter))
 }
 
 pub fn all_webhooks(lookup: &mut Lookup<'_>) -> Option<Vec<Arc<Webhook>>> {
     let [mutating, validating] =
         Kind::ADMISSION.map(|kind| registrations(kind, Filter::All, lookup));
+    let all = mutating.ok()?.into_iter().chain(validating.ok()?);
     Some(
-        mutating
-            .ok()?
-            .iter()
-            .chain(&validating.ok()?)
-            .flat_map(|registration| registration.webhooks.clone())
+        all.flat_map(|(registration, _)| registration.webhooks.clone())
             .collect(),
     )
 }
 
-pub fn select(options: &Options, location: &Location, lookup: &mut Lookup<'_>) -> Selection {
+pub fn select(question: &Question, lookup: &mut Lookup<'_>) -> Selection {
+    let options = &*question.options;
     let mut selection = Selection::default();
     for target in &options.targets {
+        let entry = Entry {
+            target: target.to_string(),
+            is_named: !matches!(target, Target::All | Target::Manifests),
+            ..Entry::default()
+        };
         let mut search = Search {
             options,
             lookup,
             selection: &mut selection,
-            target: target.to_string(),
+            entry,
         };
         match target {
             Target::Service { namespace, name } => {
-                let namespace = namespace.as_deref().unwrap_or(options.namespace(location));
-                let calls_it = |webhook: &Webhook| matches!(&webhook.destination, Destination::Service { namespace: ns, name: n, .. } if ns == namespace && n == name);
-                if !search.across(&Kind::ALL, &Filter::All, calls_it) {
-                    let message = format!(
-                        "no webhook, CRD or APIService calls Service {namespace}/{name} yet"
-                    );
-                    search.push(search.entry(), Finding::new(Cause::NotRegistered, message));
-                }
+                search.service(namespace.as_deref().unwrap_or(question.namespace()), name);
             }
             Target::Labelled(selector) => {
-                if !search.across(&Kind::ADMISSION, &Filter::Labels(selector.clone()), |_| {
-                    true
-                }) {
-                    let message = format!("no webhook configuration has the labels {selector} yet");
-                    search.push(search.entry(), Finding::new(Cause::NotRegistered, message));
+                if !search.across(
+                    &Kind::ADMISSION,
+                    &Filter::Selector(selector.clone()),
+                    |_, _| true,
+                ) {
+                    search.not_registered(format!(
+                        "no webhook configuration has the labels {selector} yet"
+                    ));
                 }
             }
-            Target::Named(kind, name) => search.named(*kind, name, Need::Required),
+            Target::Named(kind, name) => {
+                if !search.named(*kind, name) {
+                    search.entry = search.entry_for(*kind, name);
+                    search.not_registered(format!("there is no {} {name} yet", kind.object_kind()));
+                }
+            }
             Target::All => {
-                if !search.across(&Kind::ALL, &Filter::All, |_| true) {
+                if !search.across(&Kind::ALL, &Filter::All, |_, _| true) {
                     search.nothing("the cluster has no webhooks");
                 }
             }
-            Target::Manifests => search.for_manifests(location),
+            Target::Manifests => search.manifests(question),
         }
     }
-    let unseen: Vec<&String> = options
-        .webhooks
-        .iter()
-        .filter(|name| !selection.taken.iter().any(|(.., n)| n == *name))
-        .collect();
-    // A target that is missing altogether is the better explanation.
-    if !unseen.is_empty() && selection.others.iter().all(|entry| entry.finding.is_none()) {
-        let message = format!("the targets have no webhook named {} yet", listed(&unseen));
-        let finding = Some(Finding::new(Cause::NotRegistered, message));
-        selection.others.push(Entry {
-            target: format!("--webhook {}", listed(&unseen)),
-            finding,
-            ..Entry::default()
-        });
-    }
+    selection.hold_if_empty();
+    selection.hold_for_missing_names(&options.webhooks);
     selection
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Need {
-    Required,
-    IfItExists,
+impl Selection {
+    /// Controllers create their configuration first and fill it later. Beside a webhook that does
+    /// exist, an empty one may stay so: Kyverno's do until there is a policy.
+    fn hold_if_empty(&mut self) {
+        let is_empty = |entry: &Entry| entry.registration.is_some() && entry.name.is_none();
+        if self.webhooks.is_empty() && self.others.iter().all(|entry| entry.name.is_none()) {
+            for entry in self.others.iter_mut().filter(|entry| is_empty(entry)) {
+                let finding = Finding::new(Cause::NoRules, "it has no webhooks yet");
+                entry.finding = Some(
+                    finding.fix("look at the logs of the server that fills it in at start-up"),
+                );
+                entry.warnings.clear();
+            }
+        }
+    }
+
+    fn hold_for_missing_names(&mut self, names: &[String]) {
+        let is_missing = |name: &&String| !self.taken.iter().any(|(.., own)| own == *name);
+        let missing = listed(names.iter().filter(is_missing));
+        // A target that is missing altogether is the better explanation.
+        if !missing.is_empty() && self.others.iter().all(|entry| entry.finding.is_none()) {
+            let message = format!("the targets have no webhook named {missing} yet");
+            self.others.push(Entry {
+                target: format!("--webhook {missing}"),
+                finding: Some(Finding::new(Cause::NotRegistered, message)),
+                ..Entry::default()
+            });
+        }
+    }
 }
 
 /// The search for one target.
@@ -262,30 +134,31 @@ struct Search<'s, 'a> {
     options: &'s Options,
     lookup: &'s mut Lookup<'a>,
     selection: &'s mut Selection,
-    target: String,
+    /// What its entries have in common.
+    entry: Entry,
 }
 
-impl Search<'_, '_> {
-    fn entry(&self) -> Entry {
-        Entry {
-            target: self.target.clone(),
-            ..Entry::default()
-        }
-    }
-
+impl<'a> Search<'_, 'a> {
     fn entry_for(&self, kind: Kind, name: &str) -> Entry {
         Entry {
             kind: Some(kind),
             configuration: Some(name.into()),
-            ..self.entry()
+            ..self.entry.clone()
         }
     }
 
-    fn push(&mut self, entry: Entry, finding: Finding) {
+    fn hold(&mut self, entry: Entry, finding: Finding) {
         self.selection.others.push(Entry {
             finding: Some(finding),
             ..entry
         });
+    }
+
+    fn not_registered(&mut self, message: String) {
+        self.hold(
+            self.entry.clone(),
+            Finding::new(Cause::NotRegistered, message),
+        );
     }
 
     fn nothing(&mut self, what: &str) {
@@ -294,25 +167,49 @@ impl Search<'_, '_> {
         )];
         self.selection.others.push(Entry {
             warnings,
-            ..self.entry()
+            ..self.entry.clone()
         });
     }
 
-    /// Takes the wanted webhooks of several kinds. Returns whether the report has anything to say of them.
+    fn service(&mut self, namespace: &str, name: &str) {
+        let calls_it = |webhook: &Webhook, _: &mut Lookup<'a>| match &webhook.destination {
+            Destination::Service {
+                namespace: own_namespace,
+                name: own,
+                ..
+            } => own_namespace == namespace && own == name,
+            Destination::Url(_) => false,
+        };
+        if !self.across(&Kind::ALL, &Filter::All, calls_it) {
+            self.not_registered(format!(
+                "no webhook, CRD or APIService calls Service {namespace}/{name} yet"
+            ));
+        }
+    }
+
+    /// Takes the wanted webhooks of several kinds. Returns whether the report has anything to say
+    /// of them.
     fn across(
         &mut self,
         kinds: &[Kind],
         filter: &Filter,
-        wanted: impl Fn(&Webhook) -> bool,
+        wanted: impl Fn(&Webhook, &mut Lookup<'a>) -> bool,
     ) -> bool {
         let first = self.selection.webhooks.len();
         let (mut found, mut unread) = (false, Vec::new());
         for kind in kinds {
-            match registrations(*kind, filter.clone(), self.lookup) {
-                Ok(all) => all.iter().for_each(|registration| {
-                    found |= self.take(registration, *filter != Filter::All, &wanted)
-                }),
-                Err(finding) => unread.push((kind, finding)),
+            let all = registrations(*kind, filter.clone(), self.lookup);
+            for dated in all
+                .map_err(|finding| unread.push((kind, finding)))
+                .unwrap_or_default()
+            {
+                let mut webhooks: Vec<_> = dated.0.webhooks.iter().collect();
+                webhooks
+                    .retain(|webhook| !self.is_skipped(webhook) && wanted(webhook, self.lookup));
+                if !webhooks.is_empty() || *filter != Filter::All {
+                    self.take(dated, webhooks);
+                    found = true;
+                }
             }
         }
         let mut said = found;
@@ -323,131 +220,116 @@ impl Search<'_, '_> {
                     "{}, so none of those is checked: {}",
                     finding.message, finding.fix
                 );
-                self.selection
-                    .webhooks
-                    .iter_mut()
-                    .skip(first)
-                    .for_each(|s| s.entry.warnings.push(warning.clone()));
+                for selected in &mut self.selection.webhooks[first..] {
+                    selected.entry.warnings.push(warning.clone());
+                }
             } else if forbidden || !said {
-                self.push(self.entry(), finding);
+                self.hold(self.entry.clone(), finding);
                 said = true;
             }
         }
         said
     }
 
-    fn named(&mut self, kind: Kind, name: &str, need: Need) {
-        let entry = self.entry_for(kind, name);
-        match registrations(kind, Filter::Name(name.into()), self.lookup).as_deref() {
-            Err(finding) => self.push(entry, finding.clone()),
-            Ok([registration, ..]) => _ = self.take(registration, true, &|_| true),
-            Ok([]) if need == Need::IfItExists => {}
-            Ok([]) => {
-                let message = format!("there is no {} {name} yet", kind.object_kind());
-                self.push(entry, Finding::new(Cause::NotRegistered, message));
-            }
-        }
+    fn is_skipped(&self, webhook: &Webhook) -> bool {
+        self.options.skip_fail_open && webhook.fails_open()
     }
 
-    /// `by_name` says that the registration itself is targeted, so that it counts even with no webhooks.
+    /// Returns false if there is no such registration.
+    fn named(&mut self, kind: Kind, name: &str) -> bool {
+        match registrations(kind, Filter::Name(name.into()), self.lookup).as_deref() {
+            Err(finding) => self.hold(self.entry_for(kind, name), finding.clone()),
+            Ok([dated, ..]) => self.take(*dated, dated.0.webhooks.iter().collect()),
+            Ok([]) => return false,
+        }
+        true
+    }
+
     fn take(
         &mut self,
-        registration: &Arc<Registration>,
-        by_name: bool,
-        wanted: &impl Fn(&Webhook) -> bool,
-    ) -> bool {
-        let Registration {
-            kind,
-            name,
-            trouble,
-            ..
-        } = &**registration;
-        let webhooks: Vec<_> = registration
-            .webhooks
-            .iter()
-            .filter(|webhook| wanted(webhook))
-            .collect();
-        if webhooks.is_empty() && !by_name {
-            return false;
-        }
-        self.selection.registrations.push(registration.clone());
-        let is_admission = Kind::ADMISSION.contains(kind);
-        let unmet = trouble.as_ref().and_then(|why| match kind {
-            Kind::Conversion => Some(Finding::new(
+        (registration, changed_at): Dated<'_, Registration>,
+        webhooks: Vec<&Arc<Webhook>>,
+    ) {
+        let (kind, name) = (registration.kind, registration.name());
+        let entry = Entry {
+            registration: Some(registration.clone()),
+            changed_at,
+            ..self.entry_for(kind, name)
+        };
+        let finding = match (&registration.trouble, kind) {
+            (Some(why), Kind::Conversion) => Some(Finding::new(
                 Cause::CrdNotEstablished,
                 format!("it is not established: {why}"),
             )),
-            _ => webhooks.is_empty().then(|| {
-                Finding::new(Cause::ApiServerError, format!("it is not available: {why}"))
-            }),
-        });
-        if webhooks.is_empty() || unmet.is_some() {
+            (Some(why), _) if webhooks.is_empty() => Some(Finding::new(
+                Cause::ApiServerError,
+                format!("it is not available: {why}"),
+            )),
+            _ => None,
+        };
+        if webhooks.is_empty() || finding.is_some() {
             if self
                 .selection
                 .taken
-                .insert((*kind, name.clone(), name.clone()))
+                .insert((kind, name.into(), name.into()))
             {
-                let warnings = is_admission
-                    .then(|| "it has no webhooks".to_owned())
-                    .into_iter()
-                    .collect();
-                let entry = self.entry_for(*kind, name);
-                self.selection.others.push(Entry {
-                    name: (!is_admission).then(|| name.clone()),
-                    finding: unmet,
-                    warnings,
-                    ..entry
+                self.selection.others.push(match kind {
+                    Kind::Mutating | Kind::Validating => Entry {
+                        warnings: vec!["it has no webhooks".into()],
+                        ..entry
+                    },
+                    // No webhook has to be loaded, so there is no change to wait out.
+                    _ => Entry {
+                        name: Some(name.into()),
+                        changed_at: None,
+                        finding,
+                        ..entry
+                    },
                 });
             }
-            return true;
+            return;
         }
         let narrowed = &self.options.webhooks;
-        for webhook in webhooks
-            .into_iter()
-            .filter(|webhook| narrowed.is_empty() || narrowed.contains(&webhook.name))
-        {
-            if self
-                .selection
-                .taken
-                .insert((*kind, name.clone(), webhook.name.clone()))
+        for webhook in webhooks {
+            if (narrowed.is_empty() || narrowed.contains(&webhook.name))
+                && self
+                    .selection
+                    .taken
+                    .insert((kind, name.into(), webhook.name.clone()))
             {
-                let entry = Entry {
-                    name: Some(webhook.name.clone()),
-                    ..self.entry_for(*kind, name)
-                };
                 self.selection.webhooks.push(Selected {
-                    entry,
+                    entry: Entry {
+                        name: Some(webhook.name.clone()),
+                        webhook: Some(webhook.clone()),
+                        ..entry.clone()
+                    },
                     webhook: webhook.clone(),
                     registration: registration.clone(),
                 });
             }
         }
-        true
     }
 
-    fn for_manifests(&mut self, location: &Location) {
-        let before = self.selection.taken.len() + self.selection.others.len();
-        let needs = manifests::needs(self.options, location, self.lookup);
-        let mut intercepting = all_webhooks(self.lookup).unwrap_or_default();
-        intercepting.retain(|webhook| needs.intercepted_by(webhook, self.lookup));
-        let found = self.across(&Kind::ADMISSION, &Filter::All, |webhook| {
-            intercepting.iter().any(|own| **own == *webhook)
+    fn manifests(&mut self, question: &Question) {
+        let needs = Needs::of(question, self.lookup);
+        let mut found = self.across(&Kind::ADMISSION, &Filter::All, |webhook, lookup| {
+            needs.intercepted_by(webhook, lookup)
         });
         for (kind, name) in &needs.providers {
-            self.named(*kind, name, Need::IfItExists);
+            found |= self.named(*kind, name);
         }
-        for finding in needs.unserved {
-            self.push(
+        for finding in &needs.unserved {
+            self.hold(
                 Entry {
                     kind: Some(Kind::Conversion),
-                    ..self.entry()
+                    ..self.entry.clone()
                 },
-                finding,
+                finding.clone(),
             );
         }
-        if !found && before == self.selection.taken.len() + self.selection.others.len() {
+        if !found && needs.unserved.is_empty() {
             self.nothing("no registered webhook intercepts these manifests");
         }
-        self.selection.manifests = needs.subjects;
+        self.selection.needs = needs;
     }
 }

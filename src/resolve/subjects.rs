@@ -1,25 +1,23 @@
 //! Chooses the objects to show each webhook.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::json;
 
-use super::catalog::{self, Place, Undiscovered};
-use super::{Lookup, manifests};
-use crate::admission::matching::{self, covers};
+use super::catalog::{self, InNamespace};
+use super::manifests::{Needs, as_seen_by};
+use super::resources::{self, Covered, FEW};
+use super::{Lookup, Question};
+use crate::admission::matching::{self, covers, may_cover_as};
 use crate::model::Id;
-use crate::model::options::{Location, Options};
+use crate::model::cause::Finding;
 use crate::model::selector::{Labels, NAMESPACE_NAME, Selector};
-use crate::model::snapshot::Query;
 use crate::model::subject::{
     Operation, Origin, PROBE_NAME, Request, Resource, Subject, Template, is_sensitive,
 };
-use crate::model::webhook::{Coverage, Role, Rule, Webhook};
+use crate::model::webhook::{Coverage, Role, Webhook};
 use crate::sample::builtin::BUILTINS;
-
-/// How many discovered resources, patches and kinds of manifest to try for one webhook.
-const FEW: usize = 3;
 
 #[derive(Clone, Default)]
 pub struct Choice {
@@ -29,31 +27,25 @@ pub struct Choice {
     pub given: Vec<Arc<Subject>>,
     /// Made-up objects, the best first. Webhooks with the same coverage share the list.
     pub built: Arc<[Arc<Subject>]>,
+    /// Why nothing can reach it at present.
     pub idle: Option<&'static str>,
-    pub warning: Option<String>,
+    pub(super) finding: Option<Finding>,
+    pub(super) warning: Option<String>,
 }
 
 pub struct Chooser<'a> {
-    options: &'a Options,
-    location: &'a Location,
+    question: &'a Question,
     probes: Vec<Arc<Subject>>,
-    manifests: Vec<Arc<Subject>>,
+    needs: Needs,
     by_coverage: BTreeMap<Id, Choice>,
 }
 
 impl<'a> Chooser<'a> {
-    pub fn new(
-        options: &'a Options,
-        location: &'a Location,
-        probes: Vec<Arc<Subject>>,
-        mut manifests: Vec<Arc<Subject>>,
-    ) -> Self {
-        manifests.retain(|subject| !is_sensitive(&subject.resource.group, &subject.resource.kind));
+    pub fn new(question: &'a Question, probes: Vec<Arc<Subject>>, needs: Needs) -> Self {
         Self {
-            options,
-            location,
+            question,
             probes,
-            manifests,
+            needs,
             by_coverage: BTreeMap::new(),
         }
     }
@@ -64,7 +56,7 @@ impl<'a> Chooser<'a> {
                 let resource = Resource::new(group, version, "", "", false).into();
                 let subject = Subject {
                     request: Some(Request::Discover),
-                    ..made_up(resource, skeleton(), None)
+                    ..made_up(&resource, &skeleton(), None)
                 };
                 Choice {
                     built: [subject.into()].into(),
@@ -78,33 +70,54 @@ impl<'a> Chooser<'a> {
                 namespaced,
                 storage,
                 others,
+                stored,
             } => {
-                let places =
-                    catalog::admitted(&Selector::default(), self.options, self.location, lookup);
-                let mut built = Vec::new();
-                // Only a create in a version that is not stored makes the API server convert.
-                for version in others.iter().take(FEW) {
-                    let resource =
-                        Arc::new(Resource::new(group, version, plural, kind, *namespaced));
+                let in_version = |version: &String| {
+                    Arc::new(Resource::new(group, version, plural, kind, *namespaced))
+                };
+                let namespaces = catalog::admitted(&Selector::default(), self.question, lookup);
+                let mut objects = |resource: Arc<Resource>| -> Vec<Subject> {
                     let templates =
                         templates(&resource, lookup).unwrap_or_else(|| vec![skeleton()]);
-                    built.extend(
-                        templates
-                            .into_iter()
-                            .map(|own| Arc::new(made_up(resource.clone(), own, places.first()))),
-                    );
-                }
-                let warning = others
+                    templates
+                        .iter()
+                        .map(|own| made_up(&resource, own, namespaces.first()))
+                        .collect()
+                };
+                // Only a create in a version that is not stored makes the API server convert.
+                let mut built: Vec<Subject> = others
+                    .iter()
+                    .take(FEW)
+                    .map(in_version)
+                    .flat_map(&mut objects)
+                    .collect();
+                let old = stored.iter().take(1).map(in_version).flat_map(objects);
+                built.extend(old.take(1).map(|subject| Subject {
+                    request: None,
+                    ..subject
+                }));
+                let warning = built
                     .is_empty()
                     .then(|| format!("it serves only {storage}, so no request makes it convert"));
                 let given = self.given(webhook);
-                let reviewed = given.iter().chain(&built).take(1).cloned().collect();
+                let reviewed = given
+                    .first()
+                    .cloned()
+                    .or(built.first().cloned().map(Arc::new));
+                if warning.is_none() {
+                    let listed = in_version(others.first().unwrap_or(storage));
+                    built.push(Subject {
+                        request: Some(Request::List),
+                        ..made_up(&listed, &skeleton(), None)
+                    });
+                }
+                let built = built.into_iter().map(Arc::new).collect();
                 Choice {
-                    reviewed,
+                    reviewed: Vec::from_iter(reviewed),
                     given,
-                    built: built.into(),
-                    idle: None,
+                    built,
                     warning,
+                    ..Choice::default()
                 }
             }
             Role::Admission {
@@ -113,19 +126,17 @@ impl<'a> Chooser<'a> {
                 ..
             } => {
                 let key = Id::of(coverage);
-                let choice = self
-                    .by_coverage
-                    .get(&key)
-                    .cloned()
-                    .unwrap_or_else(|| self.admission(webhook, coverage, lookup));
+                let known = self.by_coverage.get(&key).cloned();
+                let choice = known.unwrap_or_else(|| self.admission(webhook, coverage, lookup));
                 self.by_coverage
                     .entry(key)
                     .or_insert_with(|| choice.clone());
                 if *side_effects || webhook.review_version.is_none() {
                     let warning =
-                        Some("it does not support dry runs, so it is sent no review".to_owned());
+                        Some("it does not support dry runs, so it is sent no review".into());
                     return Choice {
                         idle: choice.idle,
+                        finding: choice.finding,
                         warning,
                         ..Choice::default()
                     };
@@ -137,110 +148,49 @@ impl<'a> Chooser<'a> {
 
     /// Every probe that it would see, and a manifest of each of a few kinds.
     fn given(&self, webhook: &Webhook) -> Vec<Arc<Subject>> {
-        let seen = |subject: &Arc<Subject>| manifests::as_seen_by(subject, webhook);
-        let mut kinds = BTreeSet::new();
-        let varied = self
-            .manifests
+        let is_usable = |subject: &Arc<Subject>| {
+            subject.origin == Origin::Manifest
+                && !is_sensitive(&subject.resource.group, &subject.resource.kind)
+        };
+        let mut given: Vec<_> = self
+            .probes
             .iter()
-            .filter_map(seen)
-            .filter(|subject| kinds.insert(Id::of(&subject.resource)));
-        self.probes
-            .iter()
-            .filter_map(seen)
-            .chain(varied.take(FEW))
-            .collect()
+            .filter_map(|probe| as_seen_by(probe, webhook))
+            .collect();
+        if self.question.probes_with_objects {
+            given.extend(self.needs.seen_by(webhook).filter(is_usable).take(FEW));
+        }
+        given
     }
 
     fn admission(&self, webhook: &Webhook, coverage: &Coverage, lookup: &mut Lookup<'_>) -> Choice {
-        let places = catalog::admitted(
-            &coverage.namespace_selector,
-            self.options,
-            self.location,
-            lookup,
-        );
-        let (resources, all_discovered) = self.covered(coverage, lookup);
-        let (mut creates, mut rest, mut unbuilt) = (Vec::new(), Vec::new(), Vec::new());
-        for resource in resources
-            .iter()
-            .filter(|resource| !resource.namespaced || !places.is_empty())
-        {
-            let operations = resource.operations.iter().filter(|op| {
-                coverage
-                    .rules
-                    .iter()
-                    .any(|rule| covers(rule, resource, **op))
-            });
-            let selector = matching::own_selector(coverage, resource);
-            let templates = templates(resource, lookup).unwrap_or_else(|| {
-                unbuilt.push(resource.kind.clone());
-                vec![skeleton()]
-            });
-            let harmless = !is_sensitive(&resource.group, &resource.kind)
-                && catalog::is_local(resource, lookup);
-            let labelled = |template: &Template, place| {
-                labelled(
-                    made_up(resource.clone(), template.clone(), place),
-                    &selector,
-                )
-            };
-            for operation in operations {
-                let request = match (operation, resource.subresource.as_str()) {
-                    (Operation::Create, "") if harmless => {
-                        // A second namespace, in case the first is one where the gate may not create.
-                        let spare = places
-                            .get(1)
-                            .filter(|_| creates.is_empty() && resource.namespaced);
-                        creates.extend(
-                            templates
-                                .iter()
-                                .filter_map(|template| labelled(template, places.first())),
-                        );
-                        creates.extend(
-                            spare
-                                .zip(templates.first())
-                                .and_then(|(place, template)| labelled(template, Some(place))),
-                        );
-                        continue;
-                    }
-                    (Operation::Update, "" | "status" | "scale") if harmless => {
-                        Some(Request::PatchAny(selector.to_string()))
-                    }
-                    _ => None,
-                };
-                let subject = templates
-                    .first()
-                    .and_then(|template| labelled(template, places.first()));
-                rest.extend(subject.map(|subject| Subject {
-                    operation: *operation,
-                    request,
-                    ..subject
-                }));
+        let namespaces = catalog::admitted(&coverage.namespace_selector, self.question, lookup);
+        let Covered {
+            resources,
+            unserved,
+            incomplete,
+            finding,
+        } = resources::covered(coverage, &self.question.options, lookup);
+        let built = build(&resources, coverage, &namespaces, lookup);
+        let mut given = self.given(webhook);
+        for subject in &mut given {
+            if !catalog::is_local(&subject.resource, lookup) {
+                Arc::make_mut(subject).request = None;
             }
         }
-        rest.sort_by_key(|subject| subject.request.is_none());
-        let built: Arc<[Arc<Subject>]> = creates
-            .into_iter()
-            .chain(rest.into_iter().take(FEW))
-            .map(Arc::new)
-            .collect();
-
-        let mut given = self.given(webhook);
-        for subject in given
-            .iter_mut()
-            .filter(|subject| !catalog::is_local(&subject.resource, lookup))
-        {
-            Arc::make_mut(subject).request = None;
-        }
         // An object in another version than the rules name would have to be converted first.
-        let exact = |subject: &&Arc<Subject>| {
+        let is_exact = |subject: &&Arc<Subject>| {
             coverage
                 .rules
                 .iter()
                 .any(|rule| covers(rule, &subject.resource, subject.operation))
         };
-        let mut reviewed: Vec<_> = given.iter().filter(exact).cloned().collect();
-        reviewed.extend(built.first().filter(|_| reviewed.is_empty()).cloned());
-        let idle = if !reviewed.is_empty() || !given.is_empty() || !all_discovered {
+        let mut reviewed: Vec<_> = given.iter().filter(is_exact).cloned().collect();
+        if reviewed.is_empty() {
+            let converted = build(unserved.as_slice(), coverage, &namespaces, lookup);
+            reviewed.extend(built.iter().chain(&converted).find(is_exact).cloned());
+        }
+        let idle = if !reviewed.is_empty() || !given.is_empty() || incomplete {
             None
         } else if coverage.rules.is_empty() {
             Some("it has no rules")
@@ -250,165 +200,150 @@ impl<'a> Chooser<'a> {
             catalog::namespaces(lookup).map(|_| "its selectors admit no namespace or object")
         };
         let warning = match built.first() {
-            None if idle.is_none() && given.is_empty() => {
-                Some("no object could be built for its rules; give one with --probe".into())
-            }
-            Some(first) if given.is_empty() && unbuilt.contains(&first.resource.kind) => {
+            _ if !given.is_empty() || idle.is_some() => None,
+            None => Some("no object could be built for its rules; give one with --probe".into()),
+            Some(first) if templates(&first.resource, lookup).is_none() => {
+                let kind = &first.resource.kind;
                 Some(format!(
-                    "no valid {} could be built from its schema; give one with --probe",
-                    first.resource.kind
+                    "no valid {kind} could be built from its schema; give one with --probe"
                 ))
             }
-            _ => None,
+            Some(_) => None,
         };
         Choice {
             reviewed,
             given,
-            built,
+            built: built.into(),
             idle,
+            finding,
             warning,
         }
     }
+}
 
-    /// The served resources that the rules cover, the best first, and whether discovery answered for all of them.
-    fn covered(&self, coverage: &Coverage, lookup: &mut Lookup<'_>) -> (Vec<Arc<Resource>>, bool) {
-        let by = |rule: &Rule, resource: &Resource| {
-            resource
-                .operations
-                .iter()
-                .any(|op| covers(rule, resource, *op))
+/// Made-up objects that the rules and selectors match: every create, and then a few other operations.
+fn build(
+    resources: &[Arc<Resource>],
+    coverage: &Coverage,
+    namespaces: &[InNamespace],
+    lookup: &mut Lookup<'_>,
+) -> Vec<Arc<Subject>> {
+    let (mut creates, mut rest) = (Vec::new(), Vec::new());
+    for resource in resources
+        .iter()
+        .filter(|own| !own.namespaced || !namespaces.is_empty())
+    {
+        let selector = matching::own_selector(coverage, resource);
+        let templates = templates(resource, lookup).unwrap_or_else(|| vec![skeleton()]);
+        let harmless =
+            !is_sensitive(&resource.group, &resource.kind) && catalog::is_local(resource, lookup);
+        let matching = |template: &Template, namespace| {
+            labelled(made_up(resource, template, namespace), &selector)
         };
-        let by_any = |resource: &Resource| coverage.rules.iter().any(|rule| by(rule, resource));
-        let builtins = BUILTINS.iter().map(|builtin| builtin.resource.clone());
-        let mut found: Vec<Arc<Resource>> = builtins.filter(|resource| by_any(resource)).collect();
-
-        let mut searches: Vec<Rule> = coverage
-            .rules
+        let first_in = |namespace| {
+            templates
+                .first()
+                .and_then(|template| matching(template, namespace))
+        };
+        for operation in resource
+            .operations
             .iter()
-            .filter(|rule| !found.iter().any(|r| by(rule, r)))
-            .cloned()
-            .collect();
-        let is_preferred = |resource: &Resource| self.options.prefers(resource);
-        if let Some((group, plural)) = self
-            .options
-            .probe_resource
-            .as_ref()
-            .filter(|_| !found.iter().any(|r| is_preferred(r)))
-            && coverage
-                .rules
-                .iter()
-                .any(|rule| matching::lists(&rule.api_groups, group))
+            .filter(|own| may_cover_as(coverage, resource, **own))
         {
-            let any = || vec!["*".to_owned()];
-            let (api_groups, resources) = (vec![group.clone()], vec![plural.clone()]);
-            searches.insert(
-                0,
-                Rule {
-                    api_groups,
-                    resources,
-                    api_versions: any(),
-                    operations: any(),
-                    scope: "*".into(),
-                },
-            );
-        }
-        let (mut discovered, mut complete, mut asked) =
-            (Vec::<Resource>::new(), true, vec![Query::Groups]);
-        for rule in &searches {
-            let versions =
-                catalog::versions(rule, lookup).inspect_err(|Undiscovered| complete = false);
-            for (group, version) in versions.unwrap_or_default() {
-                if discovered.len() >= FEW {
-                    break;
-                }
-                let served = catalog::resources(&group, &version, lookup)
-                    .inspect_err(|Undiscovered| complete = false);
-                for resource in served
-                    .unwrap_or_default()
-                    .into_iter()
-                    .filter(|r| by(rule, r) && by_any(r))
-                {
-                    if !discovered.iter().any(|known| {
-                        (&known.group, known.full_name()) == (&resource.group, resource.full_name())
-                    }) {
-                        discovered.push(resource);
+            let request = match (operation, resource.subresource.as_str()) {
+                (Operation::Create, "") if harmless => {
+                    let is_first = creates.is_empty();
+                    creates.extend(
+                        templates
+                            .iter()
+                            .filter_map(|own| matching(own, namespaces.first())),
+                    );
+                    // A second namespace, in case the first is one where the gate may not create.
+                    if is_first && resource.namespaced && namespaces.len() > 1 {
+                        creates.extend(first_in(namespaces.get(1)));
                     }
+                    continue;
                 }
-                asked.push(Query::Resources(group, version));
-            }
+                (Operation::Update, "" | "status" | "scale") if harmless => {
+                    Some(Request::PatchAny(selector.to_string()))
+                }
+                _ => None,
+            };
+            rest.extend(first_in(namespaces.first()).map(|own| Subject {
+                operation: *operation,
+                request,
+                ..own
+            }));
         }
-        if found.is_empty() && discovered.is_empty() && !searches.is_empty() {
-            // Its CRDs may be on their way.
-            asked.into_iter().for_each(|query| lookup.refetch(query));
-        }
-        discovered.sort_by_key(|r| {
-            (
-                !is_preferred(r),
-                !r.subresource.is_empty(),
-                is_sensitive(&r.group, &r.kind),
-            )
-        });
-        // A webhook that names custom resources is mostly about them, and they are the less powerful to create.
-        found.splice(0..0, discovered.into_iter().take(FEW).map(Arc::new));
-        found.sort_by_key(|r| (!is_preferred(r), !r.subresource.is_empty()));
-        (found, complete)
     }
+    rest.sort_by_key(|subject| subject.request.is_none());
+    rest.truncate(FEW);
+    creates.into_iter().chain(rest).map(Arc::new).collect()
 }
 
 /// `None` if the resource has a schema that no object could be built for.
 fn templates(resource: &Resource, lookup: &mut Lookup<'_>) -> Option<Vec<Template>> {
-    let same_kind = |own: &Resource| {
-        (&own.group, &own.version, &own.kind)
-            == (&resource.group, &resource.version, &resource.kind)
-    };
-    if let Some(builtin) = BUILTINS.iter().find(|builtin| same_kind(&builtin.resource)) {
+    let Resource {
+        group,
+        version,
+        kind,
+        ..
+    } = resource;
+    let is_same_kind =
+        |own: &Resource| (&own.group, &own.version, &own.kind) == (group, version, kind);
+    if let Some(builtin) = BUILTINS
+        .iter()
+        .find(|builtin| is_same_kind(&builtin.resource))
+    {
         return Some(vec![builtin.template.clone()]);
     }
-    let is_custom = resource.group.contains('.')
+    let is_custom = !catalog::is_built_in(group)
         && resource.foreign_kind.is_none()
-        && !is_sensitive(&resource.group, &resource.kind);
-
-    match is_custom
-        .then(|| catalog::samples(resource, lookup))
-        .flatten()
-        .and_then(|all| all.0.get(&resource.version))
+        && !is_sensitive(group, kind);
+    if is_custom
+        && let Some(samples) = catalog::samples(&catalog::crd_name(resource), lookup)
+        && let Some(samples) = samples.by_version.get(version)
     {
-        Some(samples) => Some(samples.clone()).filter(|samples| !samples.is_empty()),
-        None => Some(vec![skeleton()]),
+        return Some(samples.clone()).filter(|samples| !samples.is_empty());
     }
+    Some(vec![skeleton()])
 }
 
 fn skeleton() -> Template {
     Template::new(json!({}))
 }
 
-fn made_up(resource: Arc<Resource>, template: Template, place: Option<&Place>) -> Subject {
-    let place = place.filter(|_| resource.namespaced);
+fn made_up(
+    resource: &Arc<Resource>,
+    template: &Template,
+    namespace: Option<&InNamespace>,
+) -> Subject {
+    let namespace = namespace.filter(|_| resource.namespaced);
     Subject {
         origin: Origin::Built,
         operation: Operation::Create,
-        name: template
-            .value()
-            .pointer("/metadata/name")
-            .and_then(|name| name.as_str())
-            .unwrap_or(PROBE_NAME)
-            .into(),
+        // A CRD's name is dictated by its spec.
+        name: match resource.kind.as_str() {
+            "CustomResourceDefinition" => template.value()["metadata"]["name"]
+                .as_str()
+                .unwrap_or(PROBE_NAME)
+                .into(),
+            _ => PROBE_NAME.into(),
+        },
         labels: Labels::new(),
-        namespace: place.map(|(name, _)| name.clone()),
-        namespace_labels: place.and_then(|(_, labels)| labels.clone()),
+        namespace: namespace.map(|own| own.name.clone()),
+        namespace_labels: namespace.and_then(|own| own.labels.clone()),
         request: Some(Request::Create),
-        resource,
-        template,
+        resource: resource.clone(),
+        template: template.clone(),
     }
 }
 
 /// Gives a subject labels that the selector matches. A selector on a Namespace may dictate its name.
 fn labelled(mut subject: Subject, selector: &Selector) -> Option<Subject> {
     subject.labels = selector.satisfied(subject.effective_labels())?;
-    if let Some(name) = subject
-        .labels
-        .get(NAMESPACE_NAME)
-        .filter(|_| subject.resource.is_namespace())
+    if subject.resource.is_namespace()
+        && let Some(name) = subject.labels.get(NAMESPACE_NAME)
     {
         subject.name.clone_from(name);
     }

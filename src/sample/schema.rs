@@ -19,7 +19,7 @@ const BUDGET: usize = 2000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Definition {
+struct Definition {
     spec: Spec,
 }
 
@@ -85,16 +85,16 @@ enum Additional {
     Any(serde::de::IgnoredAny),
 }
 
-impl Definition {
-    pub fn samples(&self) -> Samples {
-        Samples(
-            self.spec
-                .versions
-                .iter()
-                .map(|version| (version.name.clone(), objects(&version.schema.root)))
-                .collect(),
-        )
-    }
+/// The CRD is read twice, for its schemas and for the rest.
+pub fn samples(crd: &[u8]) -> serde_json::Result<Samples> {
+    let Definition { spec } = serde_json::from_slice(crd)?;
+    let versions = spec.versions.into_iter();
+    Ok(Samples {
+        by_version: versions
+            .map(|version| (version.name, objects(&version.schema.root)))
+            .collect(),
+        crd: serde_json::from_slice(crd)?,
+    })
 }
 
 /// With a `spec`, as real objects have; with only what is required; and with each field of `spec` filled in.

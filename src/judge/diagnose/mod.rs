@@ -2,35 +2,51 @@
 //! merely less exact.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::pods;
+pub use pods::lasting_trouble;
+
 use crate::admission::matching::covers;
 use crate::model::cause::{Cause, Finding, Standing};
 use crate::model::duration::spoken;
 use crate::model::objects::{Event, IngressRule, NetworkPolicy, Pod, Workload, condition};
+use crate::model::registration::Registration;
 use crate::model::selector::{Labels, Selector};
-use crate::model::snapshot::{Filter, Query, Watched};
+use crate::model::snapshot::{Filter, Watched};
 use crate::model::subject::{Operation, Resource};
 use crate::model::text::{listed, quoted, shell_word};
 use crate::model::webhook::{Destination, Kind, Role, Rule, Webhook};
-use crate::resolve::{Backend, Hook, Lookup, namespace_labels};
+use crate::resolve::{Backend, Entry, Hook, Lookup, Resolution, namespace_labels};
+
+mod pods;
 
 pub fn sharpen(
     finding: Finding,
-    backend: &Backend,
-    hook: &Hook,
+    entry: &Entry,
+    resolution: &Resolution,
     lookup: &mut Lookup<'_>,
     now: Timestamp,
 ) -> Finding {
+    if let (Cause::CaBundleMissing | Cause::CaBundleInvalid, Some(registration)) =
+        (finding.cause, &entry.registration)
+    {
+        return with_injector(finding, registration);
+    }
+    let Some(index) = entry.hook else {
+        return finding;
+    };
+    let backend = &resolution.backends[index.backend];
     let Destination::Service { namespace, .. } = &backend.destination else {
         return finding;
     };
     match finding.cause {
         _ if finding.standing != Standing::Fault => finding,
-        Cause::ServiceMissing => left_over(finding, namespace, hook, lookup, now),
+        Cause::ServiceMissing => {
+            left_over(finding, namespace, &backend.hooks[index.hook], lookup, now)
+        }
         Cause::NoPods => no_pods(finding, namespace, backend, lookup),
         Cause::PodsNotReady => not_ready(finding, namespace, &backend.serving.pods, lookup),
         Cause::Unreachable | Cause::ApiServerBlocked => {
@@ -40,10 +56,44 @@ pub fn sharpen(
     }
 }
 
+fn with_injector(finding: Finding, registration: &Registration) -> Finding {
+    let notes = &registration.metadata.annotations;
+    let injectors = [
+        (
+            &notes.inject_from_certificate,
+            "cert-manager's cainjector is to copy it from Certificate",
+        ),
+        (
+            &notes.inject_from_secret,
+            "cert-manager's cainjector is to copy it from Secret",
+        ),
+        (
+            &notes.inject_api_server_ca,
+            "cert-manager's cainjector is to write it, as inject-apiserver-ca is",
+        ),
+        (
+            &notes.inject_openshift,
+            "OpenShift's service CA operator is to write it, as inject-cabundle is",
+        ),
+    ];
+    match injectors
+        .iter()
+        .find_map(|(value, who)| Some(format!("{who} {}", quoted(value.as_ref()?))))
+    {
+        Some(injector) => finding
+            .and(injector)
+            .fix("check that the injector is running, and that its source is ready"),
+        None => finding.and("it carries no injector's annotation"),
+    }
+}
+
 fn events<'a>(namespace: &str, lookup: &mut Lookup<'a>) -> Vec<&'a Event> {
-    lookup
-        .list(&Query::within(namespace, Watched::Events, Filter::Warnings))
+    let events = lookup.list_in::<Event>(namespace, Watched::Events, Filter::Warnings);
+    events
         .unwrap_or_default()
+        .into_iter()
+        .map(Arc::as_ref)
+        .collect()
 }
 
 fn left_over(
@@ -57,9 +107,12 @@ fn left_over(
     if namespace_labels(namespace, lookup) == Some(None) {
         finding = finding.and("its namespace is gone too");
     }
-    let age = match registration.created.map_or(0, |created| {
-        now.duration_since(created).as_secs().max(0).unsigned_abs()
-    }) {
+    let age = match registration
+        .metadata
+        .creation_timestamp
+        .map_or(0, |created| {
+            now.duration_since(created).as_secs().max(0).unsigned_abs()
+        }) {
         0..60 => "under a minute".into(),
         // Whole minutes, so that the message does not change by the second.
         seconds => spoken(Duration::from_secs(seconds - seconds % 60)),
@@ -74,11 +127,13 @@ fn left_over(
         Kind::Conversion => finding.fix(
             "reinstall the operator that converts it, or set spec.conversion.strategy to None",
         ),
-        _ => finding.fix(format!(
-            "install the Service; or, if its owner was uninstalled: kubectl delete {} {}",
-            kind.to_lowercase(),
-            shell_word(&registration.name)
-        )),
+        _ => finding
+            .fix("install the Service; or, if its owner was uninstalled")
+            .command(format!(
+                "kubectl delete {} {}",
+                kind.to_lowercase(),
+                shell_word(registration.name())
+            )),
     }
 }
 
@@ -122,7 +177,7 @@ fn consequence(webhook: &Webhook) -> String {
 fn not_ready(
     mut finding: Finding,
     namespace: &str,
-    pods: &[Pod],
+    pods: &[Arc<Pod>],
     lookup: &mut Lookup<'_>,
 ) -> Finding {
     let events = events(namespace, lookup);
@@ -166,7 +221,7 @@ fn no_pods(
         (
             kind,
             lookup
-                .list::<Workload>(&Query::within(namespace, what, Filter::All))
+                .list_in::<Workload>(namespace, what, Filter::All)
                 .unwrap_or_default(),
         )
     });
@@ -248,11 +303,7 @@ fn policies(
     lookup: &mut Lookup<'_>,
 ) -> Finding {
     let all = lookup
-        .list::<NetworkPolicy>(&Query::within(
-            namespace,
-            Watched::NetworkPolicies,
-            Filter::All,
-        ))
+        .list_in::<NetworkPolicy>(namespace, Watched::NetworkPolicies, Filter::All)
         .unwrap_or_default();
     for endpoint in backend.serving.ready() {
         let pod = backend.serving.pods.iter().find(|pod| {
@@ -265,7 +316,7 @@ fn policies(
             continue;
         };
         let port = endpoint.address.port();
-        let isolates = |policy: &&&NetworkPolicy| {
+        let isolates = |policy: &&&Arc<NetworkPolicy>| {
             policy
                 .spec
                 .policy_types

@@ -1,0 +1,292 @@
+//! One open question: its view of the cluster, its verdicts over time, and its end.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use jiff::Timestamp;
+
+use crate::evidence::Evidence;
+use crate::judge::{self, Opening, Verdict};
+use crate::model::Id;
+use crate::model::cause::{Cause, Finding, Stage, Standing};
+use crate::model::report::Report;
+use crate::model::snapshot::{Query, Snapshot};
+use crate::render;
+use crate::resolve::{Queries, Question, Refetch, Resolution, resolve};
+use crate::schedule::{self, Due};
+use crate::timing::{BUSY_TICK, DIAGNOSIS_GRACE, DIAGNOSIS_TIME, IDLE_TICK};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AskId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Wait,
+    /// Look once, and do not wait for anything to heal.
+    Check,
+}
+
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Interim(Report),
+    Final(Report),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Waiting,
+    /// The answer is no, and what would make its cause more exact is still being read.
+    Diagnosing {
+        until: Instant,
+    },
+    Stopped,
+}
+
+pub struct OpenAsk {
+    question: Question,
+    mode: Mode,
+    started: Instant,
+    deadline: Option<Instant>,
+    phase: Phase,
+    /// `None` once the snapshot has changed under it.
+    resolved_at: Option<Instant>,
+    resolution: Resolution,
+    diagnosis_queries: Queries,
+    opening: Opening,
+    /// The last cause of each webhook that has not been ready since.
+    last_causes: BTreeMap<Id, Verdict>,
+    pub due: Vec<Due>,
+    /// When to judge it again, if nothing happens before.
+    pub next_look: Instant,
+}
+
+impl OpenAsk {
+    pub fn new(question: Question, mode: Mode, deadline: Option<Instant>, now: Instant) -> Self {
+        Self {
+            question,
+            mode,
+            started: now,
+            deadline,
+            phase: Phase::Waiting,
+            resolved_at: None,
+            resolution: Resolution::default(),
+            diagnosis_queries: Queries::new(),
+            opening: Opening::default(),
+            last_causes: BTreeMap::new(),
+            due: Vec::new(),
+            next_look: now,
+        }
+    }
+
+    pub fn queries(&self) -> impl Iterator<Item = (&Query, &Refetch)> {
+        self.resolution
+            .queries
+            .iter()
+            .chain(&self.diagnosis_queries)
+    }
+
+    pub fn backends(&self) -> impl Iterator<Item = Id> {
+        self.resolution.backends.iter().map(|backend| backend.id)
+    }
+
+    pub fn on_update(&mut self, query: &Query, now: Instant) {
+        if self.resolution.queries.contains_key(query) {
+            (self.resolved_at, self.next_look) = (None, now);
+        } else if self.diagnosis_queries.contains_key(query) {
+            self.next_look = now;
+        }
+    }
+
+    pub fn stop(&mut self, now: Instant) {
+        (self.phase, self.next_look) = (Phase::Stopped, now);
+    }
+
+    pub fn look(
+        &mut self,
+        snapshot: &Snapshot,
+        evidence: &Evidence,
+        now: Instant,
+        wall_clock: Timestamp,
+    ) -> Answer {
+        self.keep_resolved(snapshot, now, wall_clock);
+        let (question, resolution) = (&self.question, &self.resolution);
+        let assessments = judge::assess(question, resolution, evidence, now);
+        let mut verdicts = judge::verdicts(
+            question,
+            resolution,
+            &assessments,
+            (snapshot, evidence),
+            (now, wall_clock),
+        );
+        let each = resolution.backends.iter().zip(&assessments);
+        let mut due: Vec<Due> = each
+            .flat_map(|(backend, assessment)| {
+                schedule::timetable(backend, assessment, evidence.ledger(backend.id), now)
+            })
+            .collect();
+        let is_conclusive = verdicts
+            .all
+            .iter()
+            .all(|verdict| verdict.standing() != Some(Standing::Pending))
+            && !self.is_unread()
+            && (resolution.loading || !assessments.iter().any(|assessment| assessment.provisional));
+
+        if !question.probes_with_objects && verdicts.all.iter().any(fails_a_review) {
+            self.question.probes_with_objects = true;
+            self.resolved_at = None;
+            return self.look(snapshot, evidence, now, wall_clock);
+        }
+        self.remember(&verdicts.all);
+        let stable_for = self.question.options.stable_for;
+        let stale_at = due
+            .iter()
+            .filter(|due| due.is_refresh)
+            .map(|due| due.at)
+            .min();
+        if self
+            .opening
+            .decide(&mut verdicts.all, stable_for, stale_at, now)
+        {
+            return Answer::Final(self.report(&verdicts.all, now));
+        }
+        // A verdict that is only being confirmed is no reason for `check` to end.
+        let is_conclusive = is_conclusive && self.opening.ready_since.is_none();
+        if self.advance(is_conclusive, verdicts.diagnosing, now) {
+            let last_words: Vec<Verdict> = verdicts
+                .all
+                .into_iter()
+                .map(|verdict| self.last_word(verdict))
+                .collect();
+            return Answer::Final(self.report(&last_words, now));
+        }
+
+        due.retain(|due| {
+            !self.resolution.loading && (!due.is_refresh || self.opening.ready_since.is_some())
+        });
+        let is_probing = due.iter().any(|due| due.at <= now);
+        let tick = now + if is_probing { BUSY_TICK } else { IDLE_TICK };
+        let opens_at = self.opening.ready_since.map(|since| since + stable_for);
+        let ends_at = match self.phase {
+            Phase::Diagnosing { until } => Some(until),
+            _ => self.deadline,
+        };
+        let moments = [verdicts.next_change, opens_at, ends_at]
+            .into_iter()
+            .flatten();
+        self.next_look = moments.filter(|at| *at > now).fold(tick, Instant::min);
+        (self.due, self.diagnosis_queries) = (due, verdicts.queries);
+        Answer::Interim(self.report(&verdicts.all, now))
+    }
+
+    fn keep_resolved(&mut self, snapshot: &Snapshot, now: Instant, wall_clock: Timestamp) {
+        // A rollout can become stuck by the clock alone.
+        let mut findings = self
+            .resolution
+            .backends
+            .iter()
+            .filter_map(|backend| backend.serving.finding.as_ref());
+        let follows_the_clock = findings.any(|finding| finding.cause == Cause::RolloutInProgress);
+        if self
+            .resolved_at
+            .is_some_and(|at| !follows_the_clock || now < at + IDLE_TICK)
+        {
+            return;
+        }
+        let revisions = |resolution: &Resolution| -> Vec<(Id, Id)> {
+            resolution
+                .backends
+                .iter()
+                .map(|backend| (backend.id, backend.revision))
+                .collect()
+        };
+        let resolution = resolve(&self.question, snapshot, wall_clock);
+        if revisions(&resolution) != revisions(&self.resolution) {
+            self.opening = Opening::default();
+        }
+        (self.resolution, self.resolved_at) = (resolution, Some(now));
+    }
+
+    fn is_unread(&self) -> bool {
+        self.resolution
+            .gap
+            .as_ref()
+            .is_some_and(|gap| gap.standing == Standing::Pending)
+    }
+
+    /// Moves on to the next phase, and returns whether the question is over.
+    fn advance(&mut self, is_conclusive: bool, diagnosing: bool, now: Instant) -> bool {
+        let is_late = self.deadline.is_some_and(|deadline| now >= deadline);
+        let is_no = is_late || (self.mode == Mode::Check && is_conclusive);
+        match self.phase {
+            Phase::Stopped => return true,
+            _ if !is_no => self.phase = Phase::Waiting,
+            _ if !diagnosing => return true,
+            Phase::Diagnosing { .. } => {}
+            Phase::Waiting => {
+                let until = now + DIAGNOSIS_TIME;
+                let until = self
+                    .deadline
+                    .map_or(until, |deadline| until.min(deadline + DIAGNOSIS_GRACE));
+                self.phase = Phase::Diagnosing { until };
+            }
+        }
+        matches!(self.phase, Phase::Diagnosing { until } if now >= until)
+    }
+
+    fn remember(&mut self, verdicts: &[Verdict]) {
+        let mut earlier = std::mem::take(&mut self.last_causes);
+        for verdict in verdicts.iter().filter(|verdict| verdict.finding.is_some()) {
+            let id = verdict.entry.id();
+            let kept = match earlier.remove(&id) {
+                known if verdict.standing() == Some(Standing::Pending) => known,
+                // Losing the API server does not undo what was seen.
+                Some(known)
+                    if has_lost_the_cluster(verdict)
+                        && known.standing() == Some(Standing::Fault) =>
+                {
+                    Some(known)
+                }
+                _ => Some(verdict.clone()),
+            };
+            self.last_causes.extend(kept.map(|kept| (id, kept)));
+        }
+    }
+
+    /// When time is up, a webhook whose state has only just changed gets its last known cause.
+    fn last_word(&self, mut verdict: Verdict) -> Verdict {
+        if verdict.standing() == Some(Standing::Pending) || has_lost_the_cluster(&verdict) {
+            if let Some(known) = self.last_causes.get(&verdict.entry.id()) {
+                return known.clone();
+            }
+            if self.is_unread() {
+                verdict.finding = Some(
+                    Finding::new(Cause::ClusterUnreachable, "the API server has not answered")
+                        .unknown(),
+                );
+            }
+        }
+        verdict
+    }
+
+    fn report(&self, verdicts: &[Verdict], now: Instant) -> Report {
+        render::report(
+            verdicts,
+            &self.resolution.servers,
+            &self.question.location,
+            now - self.started,
+        )
+    }
+}
+
+fn has_lost_the_cluster(verdict: &Verdict) -> bool {
+    verdict
+        .finding
+        .as_ref()
+        .is_some_and(|finding| finding.cause == Cause::ClusterUnreachable)
+}
+
+fn fails_a_review(verdict: &Verdict) -> bool {
+    verdict.finding.as_ref().is_some_and(|finding| {
+        finding.stage == Stage::Review && finding.standing == Standing::Fault
+    })
+}

@@ -1,0 +1,160 @@
+//! Which queries are being kept current, and the snapshot that they fill.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::core::Effect;
+use crate::model::snapshot::{ApiError, Filter, Query, Snapshot, Update, Watched};
+use crate::model::webhook::Kind;
+use crate::model::write::Written;
+use crate::resolve::Refetch;
+use crate::timing::{LINGER, POLL};
+
+#[derive(Default)]
+pub struct Watches {
+    pub snapshot: Snapshot,
+    feeds: BTreeMap<Query, Feed>,
+    serial: u64,
+}
+
+struct Feed {
+    /// Tells its updates from those of an earlier feed for the same query. `None` until it starts.
+    serial: Option<u64>,
+    unneeded_since: Option<Instant>,
+    /// When a query that cannot be watched was last answered, and how often before.
+    fetched: Option<Instant>,
+    fetches: u32,
+}
+
+impl Watches {
+    /// Returns whether the update is from the query's current feed.
+    pub fn update(&mut self, query: &Query, serial: u64, update: Update, now: Instant) -> bool {
+        let Some(feed) = self
+            .feeds
+            .get_mut(query)
+            .filter(|feed| feed.serial == Some(serial))
+        else {
+            return false;
+        };
+        if !matches!(query, Query::Watch { .. })
+            && matches!(
+                update,
+                Update::Listed { .. } | Update::Failed(ApiError::NotFound)
+            )
+        {
+            feed.fetched = Some(now);
+        }
+        self.snapshot
+            .entry(query.clone())
+            .or_default()
+            .apply(update, now);
+        true
+    }
+
+    /// Marks every answer that may not show the write yet as behind, and returns their queries.
+    pub fn wrote(&mut self, written: &Written, now: Instant) -> Vec<Query> {
+        let mut behind = Vec::new();
+        for (query, feed) in self
+            .feeds
+            .iter_mut()
+            .filter(|(query, _)| is_affected(query, written))
+        {
+            let listing = self.snapshot.entry(query.clone()).or_default();
+            match (query, written.resource_version.parse()) {
+                (
+                    Query::Watch {
+                        filter: Filter::All | Filter::Name(_),
+                        ..
+                    },
+                    Ok(version),
+                ) => listing.await_version(version),
+                // A watch by label may never deliver this object, so only a new list will do.
+                _ => {
+                    listing.apply(Update::Interrupted, now);
+                    feed.serial = None;
+                }
+            }
+            behind.push(query.clone());
+        }
+        behind
+    }
+
+    /// Starts what is needed, and ends what has not been for a while. Returns when to call it again.
+    pub fn follow(
+        &mut self,
+        needed: &BTreeMap<&Query, Refetch>,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) -> Option<Instant> {
+        for query in needed.keys() {
+            if !self.feeds.contains_key(query) {
+                self.feeds.insert(
+                    (*query).clone(),
+                    Feed {
+                        serial: None,
+                        unneeded_since: None,
+                        fetched: None,
+                        fetches: 0,
+                    },
+                );
+            }
+        }
+        let mut moments = Vec::new();
+        self.feeds.retain(|query, feed| {
+            let Some(refetch) = needed.get(query) else {
+                let ends_at = *feed.unneeded_since.get_or_insert(now) + LINGER;
+                if now < ends_at {
+                    moments.push(ends_at);
+                    return true;
+                }
+                self.snapshot.remove(query);
+                effects.push(Effect::Unwatch(query.clone()));
+                return false;
+            };
+            feed.unneeded_since = None;
+            if let (Refetch::Regularly, Some(fetched)) = (refetch, feed.fetched) {
+                match fetched + POLL.pause(feed.fetches) {
+                    due if now < due => moments.push(due),
+                    _ => (feed.serial, feed.fetches) = (None, feed.fetches.saturating_add(1)),
+                }
+            }
+            if feed.serial.is_none() {
+                self.serial += 1;
+                (feed.serial, feed.fetched) = (Some(self.serial), None);
+                effects.push(Effect::Watch(query.clone(), self.serial));
+            }
+            true
+        });
+        moments.into_iter().min()
+    }
+}
+
+fn is_affected(query: &Query, written: &Written) -> bool {
+    let is_a = |what: Watched| what.names() == (written.group.as_str(), written.plural.as_str());
+    let is_crd = is_a(Watched::Registrations(Kind::Conversion));
+    let changes_discovery = is_crd || is_a(Watched::Registrations(Kind::ApiService));
+    match query {
+        Query::Watch {
+            what,
+            namespace,
+            filter,
+        } => {
+            is_a(*what)
+                && namespace
+                    .as_ref()
+                    .is_none_or(|own| *own == written.namespace)
+                && !matches!(filter, Filter::Name(name) if *name != written.name && !written.name.is_empty())
+        }
+        Query::Groups => changes_discovery,
+        // Both kinds of object are named for their group.
+        Query::Resources(group, _) => {
+            changes_discovery
+                && written
+                    .name
+                    .split_once('.')
+                    .is_some_and(|(_, own)| own == group)
+        }
+        Query::Samples(name) => is_crd && *name == written.name,
+        Query::Server(_) => false,
+    }
+}
