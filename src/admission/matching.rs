@@ -1,5 +1,6 @@
 //! Whether the API server sends a request to a webhook.
 
+use super::conditions::{self, Object};
 use crate::model::objects::PartialObject;
 use crate::model::selector::Selector;
 use crate::model::subject::{Operation, Origin, Request, Resource, Subject, Template};
@@ -8,7 +9,7 @@ use crate::model::webhook::{Coverage, Role, Rule, Webhook};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Match {
     No,
-    /// It depends on something that the gate does not evaluate, such as `matchConditions`.
+    /// It depends on something that the gate does not evaluate, such as a `matchCondition` on the user.
     Maybe,
     Yes,
 }
@@ -24,6 +25,15 @@ pub fn reaches(subject: &Subject, webhook: &Webhook) -> Match {
 }
 
 pub fn reaches_as(subject: &Subject, operation: Operation, webhook: &Webhook) -> Match {
+    reaches_knowing(subject, operation, webhook, Object::AsSent)
+}
+
+fn reaches_knowing(
+    subject: &Subject,
+    operation: Operation,
+    webhook: &Webhook,
+    known: Object,
+) -> Match {
     let resource = &subject.resource;
     match (&webhook.role, &subject.request) {
         (Role::Aggregated { group, version, .. }, Some(Request::Discover)) => {
@@ -51,8 +61,13 @@ pub fn reaches_as(subject: &Subject, operation: Operation, webhook: &Webhook) ->
             if matched != Match::No {
                 matched = matched.min(by_labels(coverage, subject));
             }
-            if matched != Match::No && !coverage.conditions.is_empty() {
-                matched = Match::Maybe;
+            if matched != Match::No {
+                matched = matched.min(conditions::matches(
+                    &coverage.conditions,
+                    subject,
+                    operation,
+                    known,
+                ));
             }
             matched
         }
@@ -74,14 +89,21 @@ pub fn reaches_stored(subject: &Subject, stored: &Template, webhook: &Webhook) -
     let Some(PartialObject { metadata }) = stored.decode() else {
         return Match::Maybe;
     };
-    reaches(
-        &Subject {
-            labels: metadata.labels,
-            template: stored.clone(),
-            ..subject.clone()
-        },
-        webhook,
-    )
+    let stored = Subject {
+        name: metadata.name,
+        labels: metadata.labels,
+        template: stored.clone(),
+        ..subject.clone()
+    };
+    reaches_knowing(&stored, subject.operation, webhook, Object::AsStored)
+}
+
+pub fn covers_new_pods(coverage: &Coverage) -> bool {
+    let pods = Resource::new("", "v1", "pods", "Pod", true);
+    coverage
+        .rules
+        .iter()
+        .any(|rule| covers(rule, &pods, Operation::Create))
 }
 
 /// Whether any request for the resource could reach the webhook.

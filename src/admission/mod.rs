@@ -3,6 +3,8 @@
 
 pub mod answer;
 pub mod call_error;
+pub mod cel;
+pub mod conditions;
 mod defaults;
 pub mod endpoints;
 pub mod matching;

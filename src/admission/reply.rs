@@ -128,6 +128,17 @@ fn named_webhook(message: &str) -> Option<Admission<'_>> {
     Some(Admission::ConversionFailed { group, kind, error })
 }
 
+/// The webhook that a controller's error says the API server failed to call.
+pub fn failing_webhook(message: &str) -> Option<&str> {
+    Some(
+        message
+            .split_once("failed calling webhook \"")?
+            .1
+            .split_once('"')?
+            .0,
+    )
+}
+
 /// The error of a request that the API server was to pass on to a Service.
 pub fn transport_error(message: &str) -> Option<CallError> {
     let (_, error) = message.split_once("rror trying to reach service: ")?;

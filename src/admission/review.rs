@@ -21,6 +21,14 @@ pub fn write(webhook: &Webhook, subject: &Subject, uid: &str, now: Timestamp) ->
         let request = json!({"uid": uid, "desiredAPIVersion": api_version(group, storage), "objects": [object]});
         return json!({"apiVersion": format!("apiextensions.k8s.io/{version}"), "kind": "ConversionReview", "request": request});
     }
+    let mut request = request(subject, subject.operation, object);
+    request["uid"] = json!(uid);
+    request["userInfo"] = json!({"username": "webhook-await", "groups": ["system:authenticated"]});
+    json!({"apiVersion": format!("admission.k8s.io/{version}"), "kind": "AdmissionReview", "request": request})
+}
+
+/// The AdmissionRequest, less its `uid` and `userInfo`.
+pub fn request(subject: &Subject, operation: Operation, object: Value) -> Value {
     let resource = &subject.resource;
     let (kind_group, kind_version) = resource.kind_group_version();
     let kind = json!({"group": kind_group, "version": kind_version, "kind": resource.kind});
@@ -28,7 +36,7 @@ pub fn write(webhook: &Webhook, subject: &Subject, uid: &str, now: Timestamp) ->
         json!({"group": resource.group, "version": resource.version, "resource": resource.plural});
     let options =
         |kind: &str| json!({"apiVersion": "meta.k8s.io/v1", "kind": kind, "dryRun": ["All"]});
-    let (new, old, options) = match subject.operation {
+    let (new, old, options) = match operation {
         Operation::Create => (object, Value::Null, options("CreateOptions")),
         Operation::Update => (object.clone(), object, options("UpdateOptions")),
         Operation::Delete => (Value::Null, object, options("DeleteOptions")),
@@ -39,14 +47,12 @@ pub fn write(webhook: &Webhook, subject: &Subject, uid: &str, now: Timestamp) ->
         ),
     };
     let mut request = json!({
-        "uid": uid,
         "kind": kind,
         "resource": names,
         "requestKind": kind,
         "requestResource": names,
         "name": subject.name,
-        "operation": subject.operation.name(),
-        "userInfo": {"username": "webhook-await", "groups": ["system:authenticated"]},
+        "operation": operation.name(),
         "object": new,
         "oldObject": old,
         "dryRun": true,
@@ -63,5 +69,5 @@ pub fn write(webhook: &Webhook, subject: &Subject, uid: &str, now: Timestamp) ->
         request["subResource"] = json!(resource.subresource);
         request["requestSubResource"] = json!(resource.subresource);
     }
-    json!({"apiVersion": format!("admission.k8s.io/{version}"), "kind": "AdmissionReview", "request": request})
+    request
 }

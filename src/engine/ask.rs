@@ -271,7 +271,7 @@ impl OpenAsk {
     fn report(&self, verdicts: &[Verdict], now: Instant) -> Report {
         render::report(
             verdicts,
-            &self.resolution.servers,
+            &self.resolution,
             &self.question.location,
             now - self.started,
         )

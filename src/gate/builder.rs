@@ -125,6 +125,22 @@ impl Builder {
         self.set(|options| options.webhooks.push(name.into()))
     }
 
+    /// Leaves out what this target, or the webhook of this name, would add.
+    pub fn exclude(self, target: impl Into<String>) -> Self {
+        self.with(|builder| {
+            builder
+                .options
+                .excluded
+                .extend(target::parse(&[target.into()])?);
+            Ok(())
+        })
+    }
+
+    /// Whether to leave out the webhooks with `failurePolicy: Ignore`.
+    pub fn skip_fail_open(self, skip: bool) -> Self {
+        self.set(|options| options.skip_fail_open = skip)
+    }
+
     /// The namespace of targets and manifests that name none.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         self.set(|options| options.namespace = Some(namespace.into()))
@@ -194,6 +210,19 @@ impl Builder {
 
     pub(crate) fn into_options(self) -> Result<Options, Error> {
         let mut options = self.options;
+        let Source {
+            kubeconfig,
+            context,
+            ..
+        } = &self.source;
+        options.kubectl_flags.extend(
+            kubeconfig
+                .iter()
+                .map(|path| format!("--kubeconfig={}", path.display())),
+        );
+        options
+            .kubectl_flags
+            .extend(context.iter().map(|name| format!("--context={name}")));
         if let Some(error) = self.error {
             return Err(error);
         }

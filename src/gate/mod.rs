@@ -20,7 +20,7 @@ use crate::model::options::{Location, Options};
 use crate::model::report::Report;
 use crate::model::target::Target;
 use crate::render;
-use crate::resolve::{Entry, Servers};
+use crate::resolve::{Entry, Resolution};
 
 /// Waits for webhooks to work. It needs a Tokio runtime, and stops all its work when its future is dropped.
 #[derive(Clone, Debug)]
@@ -112,7 +112,7 @@ impl Gate {
         let verdicts: Vec<Verdict> = self.options.targets.iter().map(verdict).collect();
         render::report(
             &verdicts,
-            &Servers::default(),
+            &Resolution::default(),
             &Location::default(),
             Duration::ZERO,
         )

@@ -49,7 +49,7 @@ impl Grant<'_> {
                     listed.extend(Kind::ALL);
                 }
                 Target::All | Target::Manifests => listed.extend(Kind::ALL),
-                Target::Labelled(_) => listed.extend(Kind::ADMISSION),
+                Target::Labelled(_) | Target::Webhook(_) => listed.extend(Kind::ADMISSION),
                 Target::Named(..) => {}
             }
         }

@@ -223,7 +223,7 @@ impl Search<'_> {
         Continue(())
     }
 
-    /// A call to any webhook proves the backend. One that failed the gate's own review needs its own.
+    /// A call to any webhook proves the backend. One that failed the gate's own checks needs its own.
     fn needs_proof(&self, hook: usize) -> bool {
         let calls = &self.calls;
         let is_decided =
@@ -231,7 +231,7 @@ impl Search<'_> {
         let is_doubted = matches!(
             self.direct.hooks[hook],
             DirectStatus::Doubt(_, Waiver::Hook)
-        );
+        ) || self.context.backend.hooks[hook].choice.unguarded.is_some();
         !is_decided && (calls.called_at.is_none() || is_doubted)
     }
 

@@ -220,7 +220,7 @@ fn excuse(link: &Link) -> Option<Excuse> {
         Link::Certificate(CertFault::NoBundle | CertFault::Unsupported(_)) => {
             Some(Excuse::Unverifiable)
         }
-        Link::NotTls(_) | Link::Alert(_) | Link::Certificate(_) => None,
+        Link::NotTls(_) | Link::Alert(_) | Link::Certificate(_) | Link::Untrusted(..) => None,
     }
 }
 

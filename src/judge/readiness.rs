@@ -4,10 +4,12 @@ use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::attempt::Failure;
 use super::calls::CallStatus;
+use super::diagnose::Diagnoser;
 use super::direct::{DirectStatus, Waiver};
 use super::service_proxy::ProxyStatus;
-use super::{Assessment, Context, Path, diagnose, explain};
+use super::{Assessment, Context, Path, explain};
 use crate::evidence::Evidence;
 use crate::model::cause::{Cause, Finding, Stage, Standing};
 use crate::model::duration::spoken;
@@ -74,8 +76,13 @@ pub fn verdicts(
     (snapshot, evidence): (&Snapshot, &Evidence),
     (now, wall_clock): (Instant, Timestamp),
 ) -> Verdicts {
-    let mut lookup = Lookup::new(snapshot);
-    lookup.cluster_wide = resolution.cluster_wide;
+    let mut diagnoser = Diagnoser::new(
+        question,
+        resolution,
+        evidence,
+        Lookup::new(snapshot),
+        wall_clock,
+    );
     let mut all = Vec::new();
     for entry in &resolution.entries {
         let mut verdict = Verdict::new(entry.clone());
@@ -97,17 +104,27 @@ pub fn verdicts(
             verdict.finding = Some(unsettled());
         }
         verdict.finding = match (verdict.finding.take(), &resolution.gap) {
-            (Some(known), _) if known.standing != Standing::Pending => Some(diagnose::sharpen(
-                known,
-                entry,
-                resolution,
-                &mut lookup,
-                wall_clock,
-            )),
+            (Some(known), _) if known.standing != Standing::Pending => {
+                Some(diagnoser.sharpen(known, entry))
+            }
             (Some(pending), Some(gap)) if gap.standing == Standing::Pending => Some(pending),
             // What looks ready in a partial or outdated snapshot may not be.
             (finding, gap) => gap.clone().or(finding),
         };
+        let is_down = verdict
+            .finding
+            .as_ref()
+            .is_some_and(|finding| finding.is_outage);
+        if is_down
+            && entry
+                .webhook
+                .as_ref()
+                .is_some_and(|webhook| webhook.fails_open())
+        {
+            verdict
+                .warnings
+                .push("it fails open, so objects are being admitted unchecked".into());
+        }
         all.push(verdict);
     }
     let settling = resolution
@@ -121,8 +138,8 @@ pub fn verdicts(
     let next_change = settling.chain(rerouting).filter(|at| *at > now).min();
     Verdicts {
         all,
-        diagnosing: lookup.awaited > 0,
-        queries: lookup.queries,
+        diagnosing: diagnoser.lookup.awaited > 0,
+        queries: diagnoser.lookup.queries,
         next_change,
     }
 }
@@ -279,6 +296,19 @@ impl Judge<'_> {
                 ));
             }
             _ => {}
+        }
+        // Only a real call could show that a mutation adds the missing key first.
+        let hook = &context.backend.hooks[self.hook];
+        if let Some(error) = &hook.choice.unguarded
+            && !hook.webhook.fails_open()
+            && !calls.waives(Waiver::Hook, self.hook)
+        {
+            return Some(explain::failure(
+                context,
+                &Failure::Condition(error.clone()),
+                &self.assessment.direct,
+                path,
+            ));
         }
         let proof = proof(status, Some(path));
         let is_unanswered = self.is_expectation_unanswered(status, path);

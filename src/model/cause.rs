@@ -173,6 +173,25 @@ pub struct Finding {
     pub fix: String,
     /// Shell commands that carry out the fix, in order.
     pub commands: Vec<String>,
+    /// The commands mend it, as opposed to showing more.
+    pub is_mended_by_commands: bool,
+    /// What holds for one webhook, where several may share the message.
+    pub details: Vec<String>,
+    /// The API server's calls fail.
+    pub is_outage: bool,
+    /// And so do the requests that cause them.
+    pub blocks_requests: bool,
+    /// The name of another webhook, whose outage is the cause of this one.
+    pub blocked_by: Option<String>,
+    pub stop_gap: Option<StopGap>,
+}
+
+/// A way to let requests through until a webhook is mended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct StopGap {
+    pub risk: String,
+    pub commands: Vec<String>,
+    pub undo: String,
 }
 
 impl Finding {
@@ -184,6 +203,12 @@ impl Finding {
             message: message.into(),
             fix: cause.fix().into(),
             commands: Vec::new(),
+            is_mended_by_commands: false,
+            details: Vec::new(),
+            is_outage: false,
+            blocks_requests: false,
+            blocked_by: None,
+            stop_gap: None,
         }
     }
 

@@ -51,8 +51,16 @@ objects! {
         #[serde(rename = "cert-manager.io/inject-ca-from-secret")] inject_from_secret: Option<String>,
         #[serde(rename = "cert-manager.io/inject-apiserver-ca")] inject_api_server_ca: Option<String>,
         #[serde(rename = "service.beta.openshift.io/inject-cabundle")] inject_openshift: Option<String>,
+        #[serde(rename = "meta.helm.sh/release-name")] helm_release: Option<String>,
+        #[serde(rename = "meta.helm.sh/release-namespace")] helm_namespace: Option<String>,
+        #[serde(rename = "argocd.argoproj.io/tracking-id")] argocd_tracking_id: Option<String>,
     }
-    ManagedField { time: Option<Timestamp>, subresource: String }
+    ManagedField {
+        manager: String,
+        time: Option<Timestamp>,
+        subresource: String,
+        #[serde(rename = "fieldsV1")] fields: Fields,
+    }
     Reference { kind: String, name: String, namespace: String, uid: String, controller: bool }
     Condition {
         r#type: String,
@@ -103,8 +111,7 @@ objects! {
     Namespace { metadata: Meta }
 
     /// cert-manager's.
-    Certificate { metadata: Meta, spec: CertificateSpec, status: Conditions }
-    CertificateSpec { secret_name: String }
+    Certificate { metadata: Meta, status: Conditions }
 
     Service { metadata: Meta, spec: ServiceSpec }
     ServiceSpec {
@@ -123,7 +130,14 @@ objects! {
     SlicePort { name: Option<String>, port: Option<u16> }
 
     Pod { metadata: Meta, spec: PodSpec, status: PodStatus }
-    PodSpec { host_network: bool, init_containers: Vec<Container>, containers: Vec<Container> }
+    PodSpec {
+        host_network: bool,
+        init_containers: Vec<Container>,
+        containers: Vec<Container>,
+        volumes: Vec<Volume>,
+    }
+    Volume { secret: SecretVolume }
+    SecretVolume { secret_name: String }
     Container { name: String, ports: Vec<ContainerPort> }
     ContainerPort { name: String, container_port: u16 }
     PodStatus {
@@ -179,7 +193,37 @@ objects! {
     Status { kind: String, code: u16, reason: String, message: String }
 }
 
+/// The fields that one manager owns, of which only this much is kept.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "serde_json::Value")]
+pub struct Fields {
+    has_ca_bundle: bool,
+}
+
+impl From<serde_json::Value> for Fields {
+    fn from(fields: serde_json::Value) -> Self {
+        fn has_ca_bundle(fields: &serde_json::Value) -> bool {
+            let mut each = fields.as_object().into_iter().flatten();
+            each.any(|(name, inner)| name == "f:caBundle" || has_ca_bundle(inner))
+        }
+        Self {
+            has_ca_bundle: has_ca_bundle(&fields),
+        }
+    }
+}
+
 impl Meta {
+    /// The field manager that last wrote a `caBundle` in it.
+    pub fn ca_bundle_manager(&self) -> Option<&str> {
+        let owners = self
+            .managed_fields
+            .iter()
+            .filter(|own| own.fields.has_ca_bundle);
+        owners
+            .max_by_key(|own| own.time)
+            .map(|own| own.manager.as_str())
+    }
+
     pub fn controller(&self) -> Option<&Reference> {
         self.owner_references.iter().find(|owner| owner.controller)
     }

@@ -99,6 +99,8 @@ pub enum Link {
     /// The server ended the handshake with this alert, as one without a certificate yet does.
     Alert(String),
     Certificate(CertFault),
+    /// No CA of the bundle signed this chain, which is in DER.
+    Untrusted(CertFault, Vec<Vec<u8>>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -52,12 +52,16 @@ pub struct Options {
     pub write: Option<Write>,
     /// Leaves out the webhooks with `failurePolicy: Ignore`.
     pub skip_fail_open: bool,
+    /// Leaves out what these targets would select.
+    pub excluded: Vec<Target>,
     /// The API group and plural of the resource to try first in dry runs.
     pub probe_resource: Option<(String, String)>,
     pub probe_namespace: Option<String>,
     pub expect: Expect,
     pub require: Proof,
     pub dial: Dial,
+    /// The flags that send a kubectl command to the same cluster.
+    pub kubectl_flags: Vec<String>,
 }
 
 impl Default for Options {
@@ -79,6 +83,8 @@ impl Default for Options {
             expect: Expect::default(),
             require: Proof::Direct,
             dial: Dial::default(),
+            kubectl_flags: Vec::new(),
+            excluded: Vec::new(),
         }
     }
 }
@@ -110,6 +116,7 @@ impl Options {
             probe_namespace: self.probe_namespace.clone(),
             require: self.require,
             dial: self.dial,
+            kubectl_flags: self.kubectl_flags.clone(),
             ..Self::default()
         }
     }
@@ -120,6 +127,7 @@ impl Options {
         Self {
             write: Some(write),
             skip_fail_open: true,
+            excluded: self.excluded.clone(),
             ..self.for_targets(vec![Target::Manifests])
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Id;
-use super::cause::{Cause, Finding, Stage, Standing};
+use super::cause::{Cause, Finding, Stage, Standing, StopGap};
 use super::webhook::Kind;
 
 /// How strong the evidence is that the API server can call a webhook, weakest first.
@@ -61,6 +61,22 @@ pub struct Report {
     pub webhooks: Vec<WebhookReport>,
     /// How the cluster's API servers were covered.
     pub(crate) api_servers: ApiServers,
+    /// What `--exclude` and `--skip-fail-open` left out.
+    pub(crate) excluded: Vec<Excluded>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Excluded {
+    pub kind: Kind,
+    pub configuration: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct ServiceReport {
+    pub namespace: String,
+    pub name: String,
+    pub port: u16,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -121,6 +137,12 @@ pub struct WebhookReport {
     pub warnings: Vec<String>,
     /// The addresses behind its Service.
     pub endpoints: Vec<EndpointReport>,
+    /// `Fail` or `Ignore`, for an admission webhook.
+    pub(crate) failure_policy: Option<&'static str>,
+    pub(crate) service: Option<ServiceReport>,
+    /// The shell commands that end `fix`.
+    pub(crate) commands: Vec<String>,
+    pub(crate) stop_gap: Option<StopGap>,
     #[serde(skip)]
     pub(crate) display: Display,
 }
@@ -164,6 +186,7 @@ impl Report {
             elapsed_seconds: 0.0,
             webhooks: Vec::new(),
             api_servers: ApiServers::default(),
+            excluded: Vec::new(),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Error;
+use super::text::closest;
 use super::webhook::Kind;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +15,8 @@ pub enum Target {
     },
     /// One webhook configuration, CRD or APIService.
     Named(Kind, String),
+    /// The admission webhooks with this name, which is all that the API server's errors give.
+    Webhook(String),
     /// The webhook configurations with these labels.
     Labelled(String),
     /// Everything in the cluster.
@@ -70,14 +73,47 @@ fn parse_one(word: &str) -> Result<Target, Error> {
         reason,
     };
     let Some((kind, rest)) = word.split_once('/') else {
-        return Err(bad(format!("write KIND/NAME, where KIND is {KINDS}")));
+        // A webhook's name has at least three parts.
+        if is_dns_name(word) && word.split('.').count() >= 3 {
+            return Ok(Target::Webhook(word.into()));
+        }
+        return Err(bad(format!(
+            "write KIND/NAME, where KIND is {KINDS}, or a webhook's full name"
+        )));
     };
-    let kind = find_type(kind).ok_or_else(|| bad(format!("the kind must be {KINDS}")))?;
+    let kind = find_type(kind).ok_or_else(|| {
+        let spellings = TYPES
+            .iter()
+            .flat_map(|(names, ..)| *names)
+            .map(|name| (*name, *name));
+        match closest(kind.to_ascii_lowercase().trim_end_matches('s'), spellings).as_slice() {
+            [] => bad(format!("the kind must be {KINDS}")),
+            meant => bad(format!(
+                "the kind must be {KINDS}; did you mean {}/{rest}?",
+                meant.join(&format!("/{rest} or "))
+            )),
+        }
+    })?;
     let name = |name: &str, valid: fn(&str) -> bool| match valid(name) {
         true => Ok(name.to_owned()),
         false => Err(bad(format!("{name:?} is not a valid name for it"))),
     };
-    match (kind, rest.split_once('/')) {
+    // As in a URL: NAME.NAMESPACE.svc, with or without the cluster's domain and the port.
+    let host = rest
+        .split(':')
+        .next()
+        .unwrap_or_default()
+        .split('.')
+        .collect::<Vec<_>>();
+    let in_namespace = match host[..] {
+        [service, namespace] | [service, namespace, "svc", ..]
+            if kind.is_none() && !rest.contains('/') =>
+        {
+            Some((namespace, service))
+        }
+        _ => rest.split_once('/'),
+    };
+    match (kind, in_namespace) {
         (None, None) => Ok(Target::Service {
             namespace: None,
             name: name(rest, is_dns_label)?,
@@ -141,6 +177,7 @@ impl fmt::Display for Target {
                 name,
             } => write!(f, "service/{name}"),
             Self::Named(kind, name) => write!(f, "{}/{name}", kind.short_name()),
+            Self::Webhook(name) => f.write_str(name),
             Self::Labelled(selector) => write!(f, "-l {selector}"),
             Self::All => f.write_str("--all"),
             Self::Manifests => f.write_str("-f"),
@@ -179,6 +216,11 @@ mod tests {
             ),
             ("vwc a b", "vwc/a vwc/b"),
             (
+                "svc/a.ns.svc svc/b.ns.svc.cluster.local:443",
+                "service/ns/a service/ns/b",
+            ),
+            ("webhook.cert-manager.io", "webhook.cert-manager.io"),
+            (
                 "crds.apiextensions/widgets.example.com",
                 "crd/widgets.example.com",
             ),
@@ -199,7 +241,8 @@ mod tests {
             ("services.serving.knative.dev/a", "the kind must be"),
             ("svc/", "\"\" is not a valid name"),
             ("svc/a/b/c", "\"b/c\" is not a valid name"),
-            ("svc/a.ns.svc", "is not a valid name"),
+            ("svc/a.b.c", "is not a valid name"),
+            ("servce/a", "did you mean service/a?"),
             ("vwc/ns/a", "only a Service has a namespace"),
             ("crd/widgets", "PLURAL.GROUP"),
         ] {

@@ -72,6 +72,25 @@ pub fn listed<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
     }
 }
 
+/// Of the candidates, each a name and a value, the values whose names are closest to a word, if
+/// that could be a slip for them.
+pub fn closest<'a, T>(word: &str, candidates: impl IntoIterator<Item = (&'a str, T)>) -> Vec<T> {
+    let most = (word.len() / 4).clamp(1, 3);
+    let distance = |name: &str| match strsim::damerau_levenshtein(word, name) {
+        near if near <= most => Some(near),
+        _ => (word.len() >= 5 && name.contains(word)).then_some(most + 1),
+    };
+    let near: Vec<(usize, T)> = candidates
+        .into_iter()
+        .filter_map(|(name, value)| Some((distance(name)?, value)))
+        .collect();
+    let best = near.iter().map(|(distance, _)| *distance).min();
+    near.into_iter()
+        .filter(|(distance, _)| Some(*distance) == best)
+        .map(|(_, value)| value)
+        .collect()
+}
+
 /// "1 pod", "2 pods".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -68,6 +68,14 @@ pub enum Destination {
 }
 
 impl Destination {
+    pub fn needs_cluster_dns(&self) -> bool {
+        let host = self.host();
+        matches!(self, Self::Url(_))
+            && (host.ends_with(".svc")
+                || host.contains(".svc.")
+                || host.ends_with(".cluster.local"))
+    }
+
     /// The name that the certificate must have, whatever address is dialled.
     pub fn host(&self) -> String {
         match self {

@@ -86,6 +86,10 @@ pub fn verify(
     Ok(path.iter().map(|certificate| certificate.dates().1).min())
 }
 
+pub fn not_before(der: &[u8]) -> Option<Timestamp> {
+    Some(Certificate::parse(der).ok()?.dates().0)
+}
+
 struct Search<'a> {
     roots: &'a [Certificate<'a>],
     intermediates: &'a [Certificate<'a>],

@@ -163,7 +163,12 @@ impl Connection {
         };
         let notes = self.verifier.notes().clone();
         if let Some(fault) = notes.fault {
-            return Err(Broken::Link(Link::Certificate(fault)));
+            return Err(Broken::Link(match fault {
+                CertFault::UnknownIssuer { .. } | CertFault::RegeneratedCa(_) => {
+                    Link::Untrusted(fault, notes.chain)
+                }
+                fault => Link::Certificate(fault),
+            }));
         }
         let malformed = |why: String| Broken::Answer(BadAnswer::Malformed(why));
         Err(match outcome {

@@ -65,6 +65,8 @@ pub struct Verifier {
 pub struct Notes {
     pub connected: bool,
     pub fault: Option<CertFault>,
+    /// What the server presented, if that was refused.
+    pub chain: Vec<Vec<u8>>,
     pub expires: Option<Timestamp>,
     pub verified: bool,
     pub client_certificate_requested: bool,
@@ -141,8 +143,11 @@ impl ServerCertVerifier for Verifier {
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let chain: Vec<&[u8]> = [leaf].into_iter().chain(rest).map(AsRef::as_ref).collect();
-        let expires = x509::verify(&chain, &self.trust, &self.host, Timestamp::now())
-            .map_err(|fault| self.refuse(fault))?;
+        let expires =
+            x509::verify(&chain, &self.trust, &self.host, Timestamp::now()).map_err(|fault| {
+                self.notes().chain = chain.iter().map(|der| der.to_vec()).collect();
+                self.refuse(fault)
+            })?;
         self.notes().expires = expires;
         Ok(ServerCertVerified::assertion())
     }

@@ -1,5 +1,6 @@
 //! Renders reports and progress. Everything here returns text; `cli` writes it.
 
+mod causes;
 pub mod progress;
 mod report;
 pub mod table;

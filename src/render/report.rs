@@ -6,19 +6,27 @@ use crate::judge::Verdict;
 use crate::model::cause::{Cause, Finding, Stage, Standing};
 use crate::model::options::Location;
 use crate::model::report::{
-    ApiServers, Display, EndpointReport, Mark, Proof, Report, WebhookReport,
+    ApiServers, Display, EndpointReport, Excluded, Mark, Proof, Report, ServiceReport,
+    WebhookReport,
 };
 use crate::model::text::printable;
-use crate::model::webhook::Endpoint;
-use crate::resolve::Servers;
+use crate::model::webhook::{Destination, Endpoint, Kind};
+use crate::resolve::Resolution;
 
 pub fn report(
     verdicts: &[Verdict],
-    servers: &Servers,
+    resolution: &Resolution,
     location: &Location,
     elapsed: Duration,
 ) -> Report {
+    let servers = &resolution.servers;
+    let excluded = |(kind, configuration, name): &(Kind, String, String)| Excluded {
+        kind: *kind,
+        configuration: printable(configuration),
+        name: printable(name),
+    };
     let mut report = Report {
+        excluded: resolution.left_out.iter().map(excluded).collect(),
         ready: !verdicts.is_empty() && verdicts.iter().all(|verdict| verdict.finding.is_none()),
         webhooks: verdicts
             .iter()
@@ -37,7 +45,7 @@ pub fn report(
 }
 
 fn line(verdict: &Verdict, location: &Location) -> WebhookReport {
-    let entry = &verdict.entry;
+    let (entry, webhook) = (&verdict.entry, verdict.entry.webhook.as_ref());
     let finding = verdict
         .finding
         .clone()
@@ -60,7 +68,33 @@ fn line(verdict: &Verdict, location: &Location) -> WebhookReport {
         proof: verdict.proof,
         stage: finding.as_ref().map(|finding| finding.stage),
         cause: finding.as_ref().map(|finding| finding.cause),
-        message: finding.as_ref().map(|finding| finding.message.clone()),
+        message: finding.as_ref().map(|finding| {
+            [std::slice::from_ref(&finding.message), &finding.details]
+                .concat()
+                .join("; ")
+        }),
+        failure_policy: webhook
+            .filter(|own| own.coverage().is_some())
+            .map(|own| if own.fails_open() { "Ignore" } else { "Fail" }),
+        service: match webhook.map(|own| &own.destination) {
+            Some(Destination::Service {
+                namespace,
+                name,
+                port,
+            }) => Some(ServiceReport {
+                namespace: printable(namespace),
+                name: printable(name),
+                port: *port,
+            }),
+            _ => None,
+        },
+        commands: finding
+            .iter()
+            .flat_map(|finding| finding.commands.clone())
+            .collect(),
+        stop_gap: finding
+            .as_ref()
+            .and_then(|finding| finding.stop_gap.clone()),
         fix: finding.as_ref().map(fix),
         hint: verdict
             .hint
@@ -84,9 +118,22 @@ fn worded(mut finding: Finding, location: &Location) -> Finding {
     if finding.cause == Cause::ClusterUnreachable && !location.server.is_empty() {
         finding = finding.and(format_args!("the server is {}", location.server));
     }
-    for text in [&mut finding.message, &mut finding.fix]
+    let Finding {
+        message,
+        fix,
+        commands,
+        details,
+        stop_gap,
+        ..
+    } = &mut finding;
+    let stop_gap = stop_gap
+        .iter_mut()
+        .flat_map(|own| own.commands.iter_mut().chain([&mut own.undo]));
+    for text in [message, fix]
         .into_iter()
-        .chain(&mut finding.commands)
+        .chain(commands)
+        .chain(details)
+        .chain(stop_gap)
     {
         *text = printable(text);
     }

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
+pub use super::causes::causes;
 use super::table::table;
-use super::{BOLD, GREEN, RED, Style, YELLOW, grouped};
-use crate::model::cause::Finding;
-use crate::model::report::{Outcome, Proof, Report, WebhookReport};
+use super::{GREEN, RED, Style, YELLOW, grouped};
+use crate::model::report::{ApiServers, Outcome, Proof, Report, ServerCoverage, WebhookReport};
 use crate::model::text::{counted, listed};
 
 impl fmt::Display for Report {
@@ -35,35 +35,30 @@ pub fn render(report: &Report, with_table: bool, style: Style) -> String {
             &format!("{}: {note}", who(&sharing)),
         );
     }
-    text + &causes(report, style)
-}
-
-/// The causes alone. They come last in a report, so that the tail of a log has them.
-pub fn causes(report: &Report, style: Style) -> String {
-    let failing = report.webhooks.iter().filter_map(|webhook| {
-        let Finding {
-            cause,
-            message,
-            fix,
-            commands,
-            ..
-        } = webhook.display.finding.as_ref()?;
-        Some(((cause, message, fix, commands), webhook))
-    });
-    let mut text = String::new();
-    for ((cause, message, fix, commands), sharing) in grouped(failing) {
-        text += "\n";
-        text += &style.paragraph(
-            &format!("{}: ", style.paint(RED, cause.name())),
-            &who(&sharing),
-        );
-        text += &style.paragraph("  why: ", message);
-        text += &style.paragraph("  see: ", &format!("webhook-await explain {cause}"));
-        text += &style.paragraph(&format!("  {}", style.paint(BOLD, "fix: ")), fix);
-        // Never wrapped, so that they can be pasted.
-        text.extend(commands.iter().map(|command| format!("       {command}\n")));
+    if !report.excluded.is_empty() {
+        let names: Vec<&str> = report
+            .excluded
+            .iter()
+            .map(|own| own.name.as_str())
+            .collect();
+        text += &style.paragraph("left out: ", &names.join(", "));
     }
-    text
+    let ApiServers {
+        coverage,
+        asked,
+        left_out,
+        ..
+    } = &report.api_servers;
+    let how = match coverage {
+        ServerCoverage::Each => format!("each was asked at its own address: {}", listed(asked.iter().map(ToString::to_string))),
+        ServerCoverage::Sampled if !left_out.is_empty() => format!("none of the {} can be dialled, so they were sampled through the usual address", left_out.len()),
+        ServerCoverage::Unlisted => "they were sampled through the usual address; to ask each, let this account list and watch endpointslices in namespace default".into(),
+        ServerCoverage::Sampled | ServerCoverage::Single => String::new(),
+    };
+    if !how.is_empty() {
+        text += &style.paragraph("API servers: ", &how);
+    }
+    text + &causes(report, style)
 }
 
 pub fn who(webhooks: &[&WebhookReport]) -> String {

@@ -12,7 +12,7 @@ mod servers;
 mod serving;
 mod subjects;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -21,9 +21,9 @@ pub use catalog::namespace_labels;
 use jiff::Timestamp;
 pub use lookup::{Lookup, Queries, Refetch, could_not_read};
 pub use question::Question;
-use select::Selected;
+use select::{Selected, WebhookName};
 pub use servers::Servers;
-pub use serving::{Replica, Serving, slices_of};
+pub use serving::{Replica, Serving};
 
 use crate::model::Id;
 use crate::model::cause::{Cause, Finding};
@@ -43,6 +43,8 @@ pub struct Resolution {
     /// `None` if the gate may not list them.
     pub all_webhooks: Option<AllWebhooks>,
     pub servers: Servers,
+    /// By `--exclude` and `--skip-fail-open`.
+    pub left_out: BTreeSet<WebhookName>,
     pub queries: Queries,
     pub cluster_wide: bool,
     pub gap: Option<Finding>,
@@ -187,6 +189,7 @@ pub fn resolve(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Reso
         cluster_wide: lookup.cluster_wide,
         queries: lookup.queries,
         gap: lookup.gap,
+        left_out: selection.left_out,
         ..resolution
     }
 }

@@ -14,6 +14,9 @@ use crate::model::target::Target;
 use crate::model::text::listed;
 use crate::model::webhook::{Destination, Kind, Webhook};
 
+/// A webhook's kind, its registration's name and its own.
+pub type WebhookName = (Kind, String, String);
+
 pub struct Selected {
     pub entry: Entry,
     pub webhook: Arc<Webhook>,
@@ -27,8 +30,8 @@ pub struct Selection {
     pub others: Vec<Entry>,
     /// What `-f` or the write needs.
     pub needs: Needs,
-    /// Each by its kind, its registration's name and its own.
-    taken: BTreeSet<(Kind, String, String)>,
+    taken: BTreeSet<WebhookName>,
+    pub left_out: BTreeSet<WebhookName>,
 }
 
 fn registrations<'a>(
@@ -60,6 +63,7 @@ pub fn select(question: &Question, lookup: &mut Lookup<'_>) -> Selection {
         };
         let mut search = Search {
             options,
+            namespace: question.namespace(),
             lookup,
             selection: &mut selection,
             entry,
@@ -79,6 +83,13 @@ pub fn select(question: &Question, lookup: &mut Lookup<'_>) -> Selection {
                     ));
                 }
             }
+            Target::Webhook(name) => {
+                if !search.across(&Kind::ADMISSION, &Filter::All, |webhook, _| {
+                    webhook.name == *name
+                }) {
+                    search.not_registered(format!("no webhook is named {name} yet"));
+                }
+            }
             Target::Named(kind, name) => {
                 if !search.named(*kind, name) {
                     search.entry = search.entry_for(*kind, name);
@@ -95,6 +106,18 @@ pub fn select(question: &Question, lookup: &mut Lookup<'_>) -> Selection {
     }
     selection.hold_if_empty();
     selection.hold_for_missing_names(&options.webhooks);
+    if let ([], [], Some(target)) = (
+        &selection.webhooks[..],
+        &selection.others[..],
+        options.targets.first(),
+    ) {
+        let warnings = vec!["every webhook that it selects is left out".into()];
+        selection.others.push(Entry {
+            target: target.to_string(),
+            warnings,
+            ..Entry::default()
+        });
+    }
     selection
 }
 
@@ -115,7 +138,12 @@ impl Selection {
     }
 
     fn hold_for_missing_names(&mut self, names: &[String]) {
-        let is_missing = |name: &&String| !self.taken.iter().any(|(.., own)| own == *name);
+        let is_missing = |name: &&String| {
+            !self
+                .taken
+                .union(&self.left_out)
+                .any(|(.., own)| own == *name)
+        };
         let missing = listed(names.iter().filter(is_missing));
         // A target that is missing altogether is the better explanation.
         if !missing.is_empty() && self.others.iter().all(|entry| entry.finding.is_none()) {
@@ -129,9 +157,14 @@ impl Selection {
     }
 }
 
+fn calls(webhook: &Webhook, namespace: &str, service: &str) -> bool {
+    matches!(&webhook.destination, Destination::Service { namespace: own, name, .. } if own == namespace && name == service)
+}
+
 /// The search for one target.
 struct Search<'s, 'a> {
     options: &'s Options,
+    namespace: &'s str,
     lookup: &'s mut Lookup<'a>,
     selection: &'s mut Selection,
     /// What its entries have in common.
@@ -172,15 +205,9 @@ impl<'a> Search<'_, 'a> {
     }
 
     fn service(&mut self, namespace: &str, name: &str) {
-        let calls_it = |webhook: &Webhook, _: &mut Lookup<'a>| match &webhook.destination {
-            Destination::Service {
-                namespace: own_namespace,
-                name: own,
-                ..
-            } => own_namespace == namespace && own == name,
-            Destination::Url(_) => false,
-        };
-        if !self.across(&Kind::ALL, &Filter::All, calls_it) {
+        if !self.across(&Kind::ALL, &Filter::All, |webhook, _| {
+            calls(webhook, namespace, name)
+        }) {
             self.not_registered(format!(
                 "no webhook, CRD or APIService calls Service {namespace}/{name} yet"
             ));
@@ -204,8 +231,7 @@ impl<'a> Search<'_, 'a> {
                 .unwrap_or_default()
             {
                 let mut webhooks: Vec<_> = dated.0.webhooks.iter().collect();
-                webhooks
-                    .retain(|webhook| !self.is_skipped(webhook) && wanted(webhook, self.lookup));
+                webhooks.retain(|webhook| wanted(webhook, self.lookup));
                 if !webhooks.is_empty() || *filter != Filter::All {
                     self.take(dated, webhooks);
                     found = true;
@@ -231,8 +257,19 @@ impl<'a> Search<'_, 'a> {
         said
     }
 
-    fn is_skipped(&self, webhook: &Webhook) -> bool {
-        self.options.skip_fail_open && webhook.fails_open()
+    fn is_left_out(&self, webhook: &Webhook) -> bool {
+        let selects = |target: &Target| match target {
+            Target::Service { namespace, name } => calls(
+                webhook,
+                namespace.as_deref().unwrap_or(self.namespace),
+                name,
+            ),
+            Target::Named(kind, name) => webhook.kind == *kind && webhook.configuration == *name,
+            Target::Webhook(name) => webhook.name == *name,
+            Target::Labelled(_) | Target::All | Target::Manifests => false,
+        };
+        (self.options.skip_fail_open && webhook.fails_open())
+            || self.options.excluded.iter().any(selects)
     }
 
     /// Returns false if there is no such registration.
@@ -256,6 +293,19 @@ impl<'a> Search<'_, 'a> {
             changed_at,
             ..self.entry_for(kind, name)
         };
+        let (left_out, webhooks): (Vec<_>, Vec<_>) = webhooks
+            .into_iter()
+            .partition(|webhook| self.is_left_out(webhook));
+        if !left_out.is_empty() {
+            self.selection.left_out.extend(
+                left_out
+                    .iter()
+                    .map(|webhook| (kind, name.into(), webhook.name.clone())),
+            );
+            if webhooks.is_empty() {
+                return;
+            }
+        }
         let finding = match (&registration.trouble, kind) {
             (Some(why), Kind::Conversion) => Some(Finding::new(
                 Cause::CrdNotEstablished,

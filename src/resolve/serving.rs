@@ -41,12 +41,9 @@ impl Serving {
         self.endpoints.iter().filter(|endpoint| endpoint.ready)
     }
 
-    pub fn pod_behind(&self, endpoint: &Endpoint) -> Option<&Pod> {
+    pub fn pod_behind(&self, endpoint: &Endpoint) -> Option<&Arc<Pod>> {
         let name = &endpoint.pod.as_ref()?.name;
-        self.pods
-            .iter()
-            .find(|pod| pod.metadata.name == *name)
-            .map(Arc::as_ref)
+        self.pods.iter().find(|pod| pod.metadata.name == *name)
     }
 }
 

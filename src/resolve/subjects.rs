@@ -10,6 +10,7 @@ use super::manifests::{Needs, as_seen_by};
 use super::resources::{self, Covered, FEW};
 use super::{Lookup, Question};
 use crate::admission::matching::{self, covers, may_cover_as};
+use crate::admission::{cel, conditions};
 use crate::model::Id;
 use crate::model::cause::Finding;
 use crate::model::selector::{Labels, NAMESPACE_NAME, Selector};
@@ -18,6 +19,7 @@ use crate::model::subject::{
 };
 use crate::model::webhook::{Coverage, Role, Webhook};
 use crate::sample::builtin::BUILTINS;
+use crate::sample::conditions::satisfying;
 
 #[derive(Clone, Default)]
 pub struct Choice {
@@ -29,6 +31,8 @@ pub struct Choice {
     pub built: Arc<[Arc<Subject>]>,
     /// Why nothing can reach it at present.
     pub idle: Option<&'static str>,
+    /// The error that a `matchCondition` ends in for the object that is reviewed.
+    pub unguarded: Option<String>,
     pub(super) finding: Option<Finding>,
     pub(super) warning: Option<String>,
 }
@@ -163,8 +167,37 @@ impl<'a> Chooser<'a> {
         given
     }
 
+    /// Those that the selector admits, with any that a condition asks for by name among them.
+    fn namespaces(&self, coverage: &Coverage, lookup: &mut Lookup<'_>) -> Vec<InNamespace> {
+        let mut namespaces = catalog::admitted(&coverage.namespace_selector, self.question, lookup);
+        let on_namespace = || {
+            coverage
+                .conditions
+                .iter()
+                .filter(|own| own.contains(".namespace"))
+        };
+        for name in on_namespace().flat_map(|expression| cel::strings(expression)) {
+            let labels = catalog::namespace_labels(name, lookup).flatten();
+            if let Some(labels) =
+                labels.filter(|labels| coverage.namespace_selector.matches(labels))
+            {
+                namespaces.push(InNamespace {
+                    name: name.into(),
+                    labels: Some(labels.clone().into()),
+                });
+            }
+        }
+        let any_object = Arc::new(Resource::new("", "v1", "configmaps", "ConfigMap", true));
+        namespaces.sort_by_cached_key(|namespace| {
+            let subject = made_up(&any_object, &skeleton(), Some(namespace));
+            on_namespace()
+                .any(|own| conditions::truth(own, &subject, Operation::Create) == cel::Truth::False)
+        });
+        namespaces
+    }
+
     fn admission(&self, webhook: &Webhook, coverage: &Coverage, lookup: &mut Lookup<'_>) -> Choice {
-        let namespaces = catalog::admitted(&coverage.namespace_selector, self.question, lookup);
+        let namespaces = self.namespaces(coverage, lookup);
         let Covered {
             resources,
             unserved,
@@ -190,6 +223,12 @@ impl<'a> Chooser<'a> {
             let converted = build(unserved.as_slice(), coverage, &namespaces, lookup);
             reviewed.extend(built.iter().chain(&converted).find(is_exact).cloned());
         }
+        let unguarded = reviewed
+            .first()
+            .and_then(|subject| conditions::unguarded(&coverage.conditions, subject));
+        let unguarded = unguarded.map(|(expression, key)| {
+            format!("expression '{expression}' results in error: no such key: {key}")
+        });
         let idle = if !reviewed.is_empty() || !given.is_empty() || incomplete {
             None
         } else if coverage.rules.is_empty() {
@@ -215,6 +254,7 @@ impl<'a> Chooser<'a> {
             given,
             built: built.into(),
             idle,
+            unguarded,
             finding,
             warning,
         }
@@ -238,7 +278,10 @@ fn build(
         let harmless =
             !is_sensitive(&resource.group, &resource.kind) && catalog::is_local(resource, lookup);
         let matching = |template: &Template, namespace| {
-            labelled(made_up(resource, template, namespace), &selector)
+            Some(satisfying(
+                &coverage.conditions,
+                labelled(made_up(resource, template, namespace), &selector)?,
+            ))
         };
         let first_in = |namespace| {
             templates

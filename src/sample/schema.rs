@@ -1,7 +1,7 @@
 //! Builds custom resources from a CRD's OpenAPI schema.
 //!
-//! CEL rules are not evaluated. Instead there are up to three objects for each version, and the gate moves on to the
-//! next when the API server refuses one.
+//! There are up to three objects for each version, and the gate moves on to the next when the API
+//! server refuses one, as it may for a rule that cannot be evaluated here.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,12 +10,17 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::pattern;
+use crate::admission::cel::{self, Truth};
 use crate::model::objects::or_default;
 use crate::model::snapshot::Samples;
 use crate::model::subject::Template;
 
 /// The most values, plus a value for each 16 characters, in one object. A schema may demand billions.
-const BUDGET: usize = 2000;
+const BUDGET: usize = 4000;
+/// Of CEL rules, for one object.
+const MOST_EVALUATIONS: usize = 2000;
+/// How many values are tried for a field that breaks a rule.
+const FEW_VALUES: usize = 3;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -76,6 +81,14 @@ struct Schema {
     embedded_resource: bool,
     #[serde(rename = "x-kubernetes-list-type")]
     list_type: String,
+    #[serde(rename = "x-kubernetes-validations")]
+    validations: Vec<ValidationRule>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ValidationRule {
+    rule: String,
 }
 
 #[derive(Deserialize)]
@@ -103,6 +116,7 @@ fn objects(root: &Schema) -> Vec<Template> {
     for spec in [Some(Fill::Required), None, Some(Fill::Optional)] {
         let builder = Builder {
             left: Cell::new(BUDGET),
+            evaluations_left: Cell::new(MOST_EVALUATIONS),
         };
         let object = builder
             .object(root, 0, Fill::Required)
@@ -127,6 +141,7 @@ enum Fill {
 
 struct Builder {
     left: Cell<usize>,
+    evaluations_left: Cell<usize>,
 }
 
 impl Builder {
@@ -137,6 +152,125 @@ impl Builder {
 
     /// Different values of `variant` give different results where the schema has room for that.
     fn value(&self, schema: &Schema, variant: usize, fill: Fill) -> Option<Value> {
+        let value = self.by_type(schema, variant, fill)?;
+        Some(self.validated(schema, value))
+    }
+
+    /// Makes the one change at a time that leaves the fewest of the schema's own rules broken.
+    fn validated(&self, schema: &Schema, mut value: Value) -> Value {
+        let mut broken = self.broken_rules(schema, &value);
+        while let Some(rule) = broken.first() {
+            let candidates = self.alternatives(schema, rule, &value).into_iter();
+            let judged =
+                candidates.map(|candidate| (self.broken_rules(schema, &candidate), candidate));
+            match judged.min_by_key(|(rules, _)| rules.len()) {
+                Some(better) if better.0.len() < broken.len() => (broken, value) = better,
+                _ => break,
+            }
+        }
+        value
+    }
+
+    fn broken_rules<'a>(&self, schema: &'a Schema, value: &Value) -> Vec<&'a str> {
+        let is_broken = |rule: &&str| {
+            let Some(left) = self.evaluations_left.get().checked_sub(1) else {
+                return true;
+            };
+            self.evaluations_left.set(left);
+            // A rule on `oldSelf` is about updates, and is unknown here.
+            matches!(
+                cel::evaluate(rule, &[("self", value)]),
+                Truth::False | Truth::NoSuchKey(_)
+            )
+        };
+        schema
+            .validations
+            .iter()
+            .map(|own| own.rule.as_str())
+            .filter(is_broken)
+            .collect()
+    }
+
+    /// The value with a field that the rule names set, set otherwise or left out, or with two set.
+    fn alternatives(&self, schema: &Schema, rule: &str, value: &Value) -> Vec<Value> {
+        let literals = || {
+            cel::strings(rule)
+                .into_iter()
+                .take(FEW_VALUES)
+                .map(Value::from)
+        };
+        let others = |schema: &Schema| -> Vec<Value> {
+            (0..FEW_VALUES)
+                .filter_map(|variant| self.by_type(schema, variant, Fill::Required))
+                .collect()
+        };
+        let Value::Object(object) = value else {
+            return literals()
+                .filter(|_| value.is_string())
+                .chain(others(schema))
+                .collect();
+        };
+        let with = |object: &Map<String, Value>, name: &str, field: Value| {
+            let mut changed = object.clone();
+            changed.insert(name.into(), field);
+            changed
+        };
+        let named: BTreeSet<&str> = cel::paths(rule, "self")
+            .iter()
+            .filter_map(|path| path.first().copied())
+            .collect();
+        let (mut changed, mut additions) = (Vec::new(), Vec::new());
+        for (name, property) in named
+            .into_iter()
+            .filter_map(|name| schema.properties.get_key_value(name))
+        {
+            if !object.contains_key(name) {
+                additions.extend(
+                    self.value(property, 0, Fill::Required)
+                        .map(|field| (name, field)),
+                );
+            } else if !schema.required.contains(name) && property.default.is_none() {
+                changed.push(
+                    object
+                        .clone()
+                        .into_iter()
+                        .filter(|(own, _)| own != name)
+                        .collect(),
+                );
+            }
+            if !matches!(property.r#type.as_str(), "object" | "array") {
+                let texts = literals()
+                    .filter(|_| property.r#type == "string" && property.r#enum.is_empty());
+                changed.extend(
+                    others(property)
+                        .into_iter()
+                        .chain(texts)
+                        .map(|field| with(object, name, field)),
+                );
+            }
+        }
+        let singles: Vec<_> = additions
+            .iter()
+            .map(|(name, field)| with(object, name, field.clone()))
+            .collect();
+        let pairs: Vec<_> = singles
+            .iter()
+            .take(FEW_VALUES)
+            .flat_map(|single| {
+                additions
+                    .iter()
+                    .map(|(name, field)| with(single, name, field.clone()))
+            })
+            .collect();
+        singles
+            .into_iter()
+            .chain(changed)
+            .chain(pairs)
+            .map(Value::Object)
+            .collect()
+    }
+
+    fn by_type(&self, schema: &Schema, variant: usize, fill: Fill) -> Option<Value> {
         self.spend(1)?;
         if let Some(default) = schema
             .default
@@ -348,6 +482,49 @@ mod tests {
         let mut full = lean.clone();
         full["note"] = json!("aaaaa");
         assert_eq!(built(spec), [lean, full]);
+    }
+
+    #[test]
+    fn meets_the_common_validation_rules() {
+        let text = json!({"type": "string"});
+        let properties = json!({"a": text, "b": text, "mode": {"type": "string", "enum": ["x", "y"]}, "size": {"type": "integer"}});
+        for (rule, required, expected) in [
+            (
+                "has(self.a) != has(self.b)",
+                json!([]),
+                json!({"a": "aaaaa"}),
+            ),
+            (
+                "[has(self.a), has(self.b)].exists_one(set, set)",
+                json!([]),
+                json!({"a": "aaaaa"}),
+            ),
+            (
+                "(has(self.a) ? 1 : 0) + (has(self.b) ? 1 : 0) == 1",
+                json!([]),
+                json!({"a": "aaaaa"}),
+            ),
+            (
+                "has(self.a) && has(self.b)",
+                json!([]),
+                json!({"a": "aaaaa", "b": "aaaaa"}),
+            ),
+            (
+                "self.mode == 'x' ? has(self.b) : true",
+                json!(["mode"]),
+                json!({"mode": "x", "b": "aaaaa"}),
+            ),
+            (
+                "self.a.startsWith('s3://')",
+                json!(["a"]),
+                json!({"a": "s3://"}),
+            ),
+            ("self.size > 1", json!(["size"]), json!({"size": 2})),
+            ("self == oldSelf", json!([]), json!({})),
+        ] {
+            let spec = json!({"type": "object", "properties": properties, "required": required, "x-kubernetes-validations": [{"rule": rule}]});
+            assert_eq!(built(spec)[0], expected, "{rule}");
+        }
     }
 
     #[test]

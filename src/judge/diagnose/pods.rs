@@ -1,12 +1,48 @@
 //! Says why a pod is not ready, from its status and its events.
 
+use std::sync::Arc;
+
+use super::Diagnoser;
+use crate::model::cause::Finding;
 use crate::model::objects::{Condition, ContainerStatus, Event, Pod, condition};
 use crate::model::text::quoted;
 
+const CRASHING: &str = "read the last run's output";
+
+impl Diagnoser<'_> {
+    pub(super) fn pods_not_ready(
+        &mut self,
+        mut finding: Finding,
+        namespace: &str,
+        pods: &[Arc<Pod>],
+    ) -> Finding {
+        let events = self.events(namespace);
+        let mut troubles: Vec<_> = pods
+            .iter()
+            .filter_map(|pod| Some((pod, trouble(pod, &events)?)))
+            .collect();
+        troubles.sort_by_key(|(_, trouble)| trouble.fix.is_none());
+        for (_, trouble) in troubles.iter().take(2) {
+            finding = finding.and(&trouble.what);
+        }
+        let Some((pod, Trouble { fix, .. })) = troubles.first() else {
+            return finding;
+        };
+        let pod = format!("pod/{}", pod.metadata.name);
+        let words: &[&str] = if *fix == Some(CRASHING) {
+            &["logs", &pod, "--all-containers", "--previous"]
+        } else {
+            &["describe", &pod]
+        };
+        finding.fix = fix.map_or(finding.fix, String::from);
+        finding.command(self.kubectl.command(&[&["-n", namespace], words].concat()))
+    }
+}
+
 /// What is wrong with a pod, and what to do if waiting will not mend it.
-pub struct Trouble {
-    pub what: String,
-    pub fix: Option<&'static str>,
+struct Trouble {
+    what: String,
+    fix: Option<&'static str>,
 }
 
 impl Trouble {
@@ -19,9 +55,8 @@ impl Trouble {
 }
 
 /// `None` for a pod that is ready, or on its way out.
-pub fn trouble(pod: &Pod, events: &[&Event]) -> Option<Trouble> {
-    if condition(&pod.status.conditions, "Ready").is_some_and(Condition::holds)
-        || pod.metadata.deletion_timestamp.is_some()
+fn trouble(pod: &Pod, events: &[&Event]) -> Option<Trouble> {
+    if condition(&pod.status.conditions, "Ready").is_some_and(Condition::holds) || !pod.is_active()
     {
         return None;
     }
@@ -45,9 +80,8 @@ pub fn trouble(pod: &Pod, events: &[&Event]) -> Option<Trouble> {
 
 /// A warning about a pod that will not become ready by waiting, while others serve.
 pub fn lasting_trouble(pod: &Pod) -> Option<String> {
-    let is_over = matches!(pod.status.phase.as_str(), "Succeeded" | "Failed");
     trouble(pod, &[])
-        .filter(|trouble| trouble.fix.is_some() && !is_over)
+        .filter(|trouble| trouble.fix.is_some())
         .map(|trouble| trouble.what)
 }
 
@@ -73,7 +107,6 @@ fn from_status(pod: &Pod) -> Option<Trouble> {
 }
 
 fn container(status: &ContainerStatus) -> Option<Trouble> {
-    const CRASHING: &str = "read the last run's output with kubectl logs --previous";
     let name = &status.name;
     let ended = status
         .state

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem::discriminant;
 
+use super::known::{with_cluster_dns, with_kubelet, with_mesh};
 use super::{ports, who};
 use crate::judge::Context;
 use crate::model::cause::{Cause, Finding};
@@ -16,7 +17,8 @@ use crate::timing::HANG;
 /// Whether one message can speak for both.
 pub fn alike(a: &Link, b: &Link) -> bool {
     match (a, b) {
-        (Link::Certificate(a), Link::Certificate(b)) => discriminant(a) == discriminant(b),
+        (Link::Certificate(a), Link::Certificate(b))
+        | (Link::Untrusted(a, _), Link::Untrusted(b, _)) => discriminant(a) == discriminant(b),
         _ => discriminant(a) == discriminant(b),
     }
 }
@@ -37,7 +39,18 @@ pub fn link(context: &Context<'_>, link: &Link, replicas: &[usize]) -> Finding {
                 .and("a server sends that while it has no certificate")
                 .fix("check that the serving certificate has been issued and is mounted, and read the server's logs")
         }
-        Link::Certificate(fault) => certificate(context, fault, &who),
+        Link::Certificate(fault) | Link::Untrusted(fault, _) => certificate(context, fault, &who),
+    };
+    let finding = match link {
+        Link::Refused if serves_only_as_leader(context, replicas) => finding
+            .and("one replica of the same workload listens, as when a server starts only after leader election")
+            .fix("start the webhook server on every replica, outside leader election, or make the readiness probe check its port"),
+        Link::Unreachable(_) => with_cluster_dns(context, finding),
+        Link::Abandoned(_) => with_mesh(context, finding),
+        Link::Certificate(CertFault::WrongName { common_name, .. }) if common_name.starts_with("system:node:") || common_name.contains('@') => {
+            with_kubelet(context, finding)
+        }
+        _ => finding,
     };
     with_strangers(context, finding, replicas)
 }
@@ -62,7 +75,7 @@ CertFault::Unsupported(what) => Finding::new(
                 "the certificate of {who} is signed by another key than that of \"{name}\" in caBundle: the CA was regenerated"
             );
             Finding::new(Cause::CaMismatch, message)
-                .fix("restart the pods so that they load the new certificate; if they have it, update caBundle")
+                .fix("if the pods have yet to load their new certificate, restart them; otherwise update caBundle")
         }
         CertFault::OutOfDate { ca, not_before, not_after, expired } => {
             let which =
@@ -166,6 +179,14 @@ fn workloads(context: &Context<'_>, failing: &[usize], fails: bool) -> BTreeSet<
     pods.filter_map(|pod| pod.workload())
         .map(|(kind, name)| format!("{kind} {name}"))
         .collect()
+}
+
+fn serves_only_as_leader(context: &Context<'_>, failing: &[usize]) -> bool {
+    let (bad, good) = (
+        workloads(context, failing, true),
+        workloads(context, failing, false),
+    );
+    context.backend.serving.replicas.len() == failing.len() + 1 && bad.len() == 1 && bad == good
 }
 
 /// Where just the pods of one workload fail, the Service's selector may catch pods that it should not.

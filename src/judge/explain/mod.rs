@@ -1,6 +1,7 @@
 //! Puts what the probes saw into words: the message and the fix of every cause in the last three stages.
 
 mod direct;
+mod known;
 mod path;
 mod warnings;
 

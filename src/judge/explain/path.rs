@@ -1,5 +1,6 @@
 //! Failures on the API server's own path, and proofs that fall short.
 
+use super::known::{slow_neighbours, with_cluster_dns, with_kubelet, with_mesh};
 use super::{ports, who};
 use crate::admission::call_error::{CallError, Reason};
 use crate::judge::attempt::Failure;
@@ -44,6 +45,10 @@ impl Explainer<'_> {
             (Failure::Hanging(since, _), _) if self.path.answered_at < Some(*since) => {
                 could_not_read(&ApiError::TimedOut, &Permission::url("/version")).at(Stage::ApiServer)
             }
+            (Failure::Hanging(_, Some(subject)), _) if self.path.proxy.reaches_a_pod => {
+                slow_neighbours(self.context, subject).unwrap_or_else(|| self.timeout())
+            }
+            (Failure::Hanging(_, None), _) => self.timeout_of_the_proxy_alone(),
             // A webhook that fails open hides why; the proxy meets the same obstacle and does not.
             (Failure::Counted { .. } | Failure::Unexpected(_), Some(obstacle)) => self.failure(obstacle),
             (Failure::Hanging(..) | Failure::Counted { timed_out: true }, _) => self.timeout(),
@@ -94,6 +99,9 @@ impl Explainer<'_> {
             }
             Reason::TunnelDown => plain.and("its tunnel to the nodes is down"),
             Reason::HttpStatus | Reason::BadResponse => plain,
+            Reason::NoSuchHost => with_cluster_dns(self.context, plain),
+            Reason::Closed => with_mesh(self.context, plain),
+            Reason::WrongName if self.direct.verified => with_kubelet(self.context, plain),
             _ if !self.direct.verified => plain,
             Reason::NoRoute => blocked(),
             Reason::ConnectionRefused => {
@@ -147,6 +155,21 @@ impl Explainer<'_> {
             "allow the control plane to reach {whom} on TCP {} (firewall, security group, NetworkPolicy)",
             ports(self.context)
         )
+    }
+
+    /// The proxy dials a pod's address, and a real call the Service's name, so `NO_PROXY` may cover
+    /// one and not the other.
+    fn timeout_of_the_proxy_alone(&self) -> Finding {
+        let mut finding = self.timeout();
+        if let Some(permission) = &self.path.calls.shortfall.forbidden
+            && !self.path.proxy.small_packets_pass
+        {
+            finding = finding.and(
+                "only its Service proxy was tried, which a hanging HTTPS_PROXY would stop too",
+            );
+            finding.fix += &format!("; to tell the two apart with a dry run, add {permission}");
+        }
+        finding
     }
 
     fn timeout(&self) -> Finding {

@@ -2,7 +2,6 @@
 
 use crate::judge::service_proxy::ProxyStatus;
 use crate::judge::{Assessment, Context, Path, Verdict, diagnose};
-use crate::model::cause::{Stage, Standing};
 use crate::model::report::Proof;
 use crate::model::snapshot::Server;
 use crate::model::text::listed;
@@ -26,14 +25,11 @@ pub fn warnings(
     }
     warnings.extend(assessment.direct.warnings(hook));
     warnings.extend(hook.choice.idle.map(|why| format!("it is idle: {why}")));
-    // With too few replicas, the API server's calls still go through.
-    let is_down = verdict.finding.as_ref().is_some_and(|finding| {
-        finding.standing == Standing::Fault
-            && finding.cause.is_outage()
-            && (finding.stage != Stage::Endpoints || serving.ready().count() == 0)
-    });
-    if is_down && hook.webhook.fails_open() && hook.choice.idle.is_none() {
-        warnings.push("it fails open, so objects are being admitted unchecked".into());
+    if verdict.proof < Proof::Called
+        && verdict.finding.is_none()
+        && context.backend.destination.needs_cluster_dns()
+    {
+        warnings.push("its URL needs the cluster's DNS, which most API servers do not use; prefer clientConfig.service".into());
     }
     let is_headless = serving
         .service
