@@ -1,0 +1,10 @@
+//! The whole engine on paused time, against a made-up cluster. Expected values are written out, so
+//! that a changed constant fails a test.
+
+mod causes;
+mod clock;
+mod commands;
+mod doubt;
+mod properties;
+mod questions;
+mod world;
