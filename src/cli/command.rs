@@ -3,9 +3,11 @@
 use clap::{Command, CommandFactory, Parser, Subcommand};
 
 use super::args::Common;
+use super::job::Job;
+use super::plan::Plan;
 use super::rbac::Rbac;
 use super::session::{Finished, Session};
-use super::{completions, rbac, wait};
+use super::{completions, job, plan, rbac, wait};
 use crate::gate::Mode;
 use crate::model::Error;
 
@@ -34,6 +36,10 @@ pub enum Action {
     /// Look once, and name each cause; with no target, at the whole cluster
     #[command(after_help = TARGETS)]
     Check(Common),
+    /// Print the order in which to apply a bundle, with its reasons; needs no cluster
+    Plan(Plan),
+    /// Print a gate as a Job, an Argo CD hook or an initContainer, with its RBAC; needs no cluster
+    Job(Job),
     /// Print the least RBAC for the targets; needs no cluster
     Rbac(Rbac),
     /// Print a completion script for a shell
@@ -45,6 +51,8 @@ impl Action {
         match self {
             Self::Wait(common) => wait::run(Mode::Wait, common, session).await,
             Self::Check(common) => wait::run(Mode::Check, common, session).await,
+            Self::Plan(flags) => plan::run(flags, session).await,
+            Self::Job(flags) => job::run(flags, session).await,
             Self::Rbac(flags) => rbac::run(&flags),
             Self::Completions { shell } => Ok(completions::run(shell)),
         }

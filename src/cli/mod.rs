@@ -7,6 +7,8 @@ mod completions;
 mod console;
 mod exit;
 mod files;
+mod job;
+mod plan;
 mod rbac;
 mod session;
 mod wait;

@@ -3,11 +3,12 @@
 use clap::Args;
 use serde_json::json;
 
-use super::args::{Common, Format};
+use super::args::{Cluster, Common, Format};
 use super::session::Finished;
 use crate::cluster::config::Source;
-use crate::install::rbac::Grant;
+use crate::install::rbac::{Grant, Holder};
 use crate::model::Error;
+use crate::model::options::Options;
 use crate::model::report::Proof;
 use crate::model::target::{Target, is_dns_name};
 use crate::model::webhook::Kind;
@@ -17,6 +18,21 @@ pub struct Rbac {
     /// The ServiceAccount to create in the namespace of -n
     #[arg(long, value_name = "NAME", default_value = "webhook-await")]
     pub service_account: String,
+    /// Bind this user instead of a ServiceAccount
+    #[arg(long, value_name = "NAME", value_parser = subject_name, conflicts_with_all = ["service_account", "group"])]
+    pub user: Option<String>,
+    /// Bind this group instead of a ServiceAccount
+    #[arg(long, value_name = "NAME", value_parser = subject_name, conflicts_with = "service_account")]
+    pub group: Option<String>,
+    #[command(flatten)]
+    pub grants: Grants,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+/// What to grant besides what the targets imply.
+#[derive(Args)]
+pub struct Grants {
     /// The Service port that the webhooks call
     #[arg(long, value_name = "PORT", default_value = "443", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
     pub service_port: Vec<u16>,
@@ -26,49 +42,78 @@ pub struct Rbac {
     /// Leave out the policy that confines the account to dry runs, which needs Kubernetes 1.30
     #[arg(long)]
     pub no_policy: bool,
-    #[command(flatten)]
-    pub common: Common,
+}
+
+fn subject_name(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() || text.contains(char::is_control) {
+        return Err("it must be a name on one line");
+    }
+    Ok(text.into())
+}
+
+impl Grants {
+    pub fn grant<'a>(
+        &'a self,
+        options: &'a Options,
+        namespace: &'a str,
+        holder: Holder<'a>,
+    ) -> Result<Grant<'a>, Error> {
+        let needs_create = !options
+            .targets
+            .iter()
+            .all(|target| matches!(target, Target::Named(Kind::ApiService, _)));
+        if options.require == Proof::Called && needs_create && options.probe_resource.is_none() {
+            return Err(Error::option(
+                "--require called",
+                "it needs --probe-resource, to name a resource that the webhook's rules cover",
+            ));
+        }
+        Ok(Grant {
+            options,
+            namespace,
+            holder,
+            service_ports: &self.service_port,
+            metrics: self.metrics,
+            policy: !self.no_policy,
+        })
+    }
+}
+
+pub fn require_name(option: &'static str, name: &str) -> Result<(), Error> {
+    if is_dns_name(name) {
+        return Ok(());
+    }
+    Err(Error::option(
+        option,
+        format!("{name:?} is not a valid name"),
+    ))
+}
+
+/// That of `-n`, of the kubeconfig's context, or `default`.
+pub fn default_namespace(cluster: &Cluster) -> Result<String, Error> {
+    if let Some(namespace) = &cluster.namespace {
+        return Ok(namespace.clone());
+    }
+    let mut source = Source::default();
+    source.kubeconfig.clone_from(&cluster.kubeconfig);
+    source.context.clone_from(&cluster.context);
+    match source.load()? {
+        Some((_, location)) => Ok(location.namespace),
+        None => Ok("default".into()),
+    }
 }
 
 pub fn run(rbac: &Rbac) -> Result<Finished, Error> {
     let common = &rbac.common;
     let options = common.builder()?.into_options()?;
-    if !is_dns_name(&rbac.service_account) {
-        return Err(Error::option(
-            "--service-account",
-            format!("{:?} is not a valid name", rbac.service_account),
-        ));
-    }
-    let needs_create = !options
-        .targets
-        .iter()
-        .all(|target| matches!(target, Target::Named(Kind::ApiService, _)));
-    if options.require == Proof::Called && needs_create && options.probe_resource.is_none() {
-        return Err(Error::option(
-            "--require called",
-            "it needs --probe-resource, to name a resource that the webhook's rules cover",
-        ));
-    }
-    let source = Source {
-        kubeconfig: common.cluster.kubeconfig.clone(),
-        context: common.cluster.context.clone(),
+    require_name("--service-account", &rbac.service_account)?;
+    let holder = match (&rbac.user, &rbac.group) {
+        (Some(user), _) => Holder::User(user),
+        (None, Some(group)) => Holder::Group(group),
+        (None, None) => Holder::ServiceAccount(&rbac.service_account),
     };
-    let namespace = match options.namespace.clone() {
-        Some(namespace) => namespace,
-        None => source
-            .load()?
-            .map_or_else(|| "default".into(), |(_, location)| location.namespace),
-    };
-    let (account, service_ports) = (&rbac.service_account, &rbac.service_port);
-    let objects = Grant {
-        options: &options,
-        namespace: &namespace,
-        account,
-        service_ports,
-        metrics: rbac.metrics,
-        policy: !rbac.no_policy,
-    }
-    .objects();
+    let namespace = default_namespace(&common.cluster)?;
+    let objects = rbac.grants.grant(&options, &namespace, holder)?.objects();
     let text = match common.output.output {
         Format::Json => Ok(format!(
             "{:#}\n",

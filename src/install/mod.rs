@@ -1,3 +1,8 @@
-//! The Kubernetes objects that put a gate into a cluster.
+//! What an install is made of: the order of a bundle, and the objects that put a gate into a cluster.
 
+pub mod argocd;
+mod arguments;
+pub mod job;
+pub mod plan;
 pub mod rbac;
+pub mod yaml;

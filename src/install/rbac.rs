@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::job::short_digest;
 use crate::model::options::{Dial, Options};
 use crate::model::permission::{Permission, PolicyRule};
+use crate::model::selector::NAMESPACE_NAME;
 use crate::model::snapshot::{Query, Watched};
 use crate::model::target::Target;
 use crate::model::webhook::Kind;
@@ -25,11 +27,20 @@ const BACKEND_READS: [Watched; 9] = [
     Watched::NetworkPolicies,
 ];
 
+/// Who gets the permissions.
+#[derive(Clone, Copy)]
+pub enum Holder<'a> {
+    /// It is created along with them.
+    ServiceAccount(&'a str),
+    User(&'a str),
+    Group(&'a str),
+}
+
 pub struct Grant<'a> {
     pub options: &'a Options,
     /// The account's namespace, and that of any Service that names none.
     pub namespace: &'a str,
-    pub account: &'a str,
+    pub holder: Holder<'a>,
     pub service_ports: &'a [u16],
     pub metrics: bool,
     /// Whether to confine an account that may create something to dry runs.
@@ -123,9 +134,6 @@ impl Grant<'_> {
     }
 
     pub fn objects(&self) -> Vec<Value> {
-        let Self {
-            namespace, account, ..
-        } = *self;
         let mut roles: BTreeMap<Option<String>, Vec<PolicyRule>> = BTreeMap::new();
         for Permission { namespace, rule } in self.permissions() {
             let rules = roles.entry(namespace).or_default();
@@ -138,12 +146,14 @@ impl Grant<'_> {
                 None => rules.push(rule),
             }
         }
-        // Accounts of the same name in two namespaces must not share a role.
-        let name = format!("{namespace}.{account}");
-        let subjects = json!([{"kind": "ServiceAccount", "name": account, "namespace": namespace}]);
-        let mut objects = vec![
-            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}}),
-        ];
+        let (name, subject) = self.name_and_subject();
+        let subjects = json!([subject]);
+        let mut objects = Vec::new();
+        if let Holder::ServiceAccount(account) = self.holder {
+            let metadata = json!({"name": account, "namespace": self.namespace});
+            objects
+                .push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
+        }
         for (scope, rules) in roles {
             let (kind, metadata) = match scope {
                 Some(scope) => ("Role", json!({"name": name, "namespace": scope})),
@@ -163,15 +173,61 @@ impl Grant<'_> {
         objects
     }
 
+    /// The name of the roles and the policy, which no two holders may share, and the bindings' subject.
+    fn name_and_subject(&self) -> (String, Value) {
+        let namespace = self.namespace;
+        let (kind, name) = match self.holder {
+            Holder::ServiceAccount(name) => {
+                let subject =
+                    json!({"kind": "ServiceAccount", "name": name, "namespace": namespace});
+                return (format!("{namespace}.{name}"), subject);
+            }
+            Holder::User(name) => ("User", name),
+            Holder::Group(name) => ("Group", name),
+        };
+        // A user's or a group's name may hold characters that an object's cannot.
+        let own = format!(
+            "webhook-await-{}-{}",
+            kind.to_lowercase(),
+            short_digest(name)
+        );
+        (own, json!({"apiGroup": RBAC, "kind": kind, "name": name}))
+    }
+
     /// `*` for the operations would block the Service proxy too, which is a CONNECT.
     fn dry_runs_only(&self, name: &str) -> [Value; 2] {
-        let user = format!("system:serviceaccount:{}:{}", self.namespace, self.account);
+        let is_user = |user: &str| format!("request.userInfo.username == {}", json!(user));
+        let is_holder = match self.holder {
+            Holder::ServiceAccount(account) => is_user(&format!(
+                "system:serviceaccount:{}:{account}",
+                self.namespace
+            )),
+            Holder::User(user) => is_user(user),
+            Holder::Group(group) => format!(
+                "has(request.userInfo.groups) && {} in request.userInfo.groups",
+                json!(group)
+            ),
+        };
+        let mut constraints = json!({"resourceRules": [
+            {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["CREATE", "UPDATE", "DELETE"]},
+        ]});
+        // A user or a group has other work, so only what is granted here is confined.
+        if let (Holder::User(_) | Holder::Group(_), Some((group, plural))) =
+            (self.holder, &self.options.probe_resource)
+        {
+            constraints["resourceRules"] = json!([
+                {"apiGroups": [group], "apiVersions": ["*"], "resources": [plural], "operations": ["CREATE"]},
+            ]);
+            if let Some(namespace) = &self.options.probe_namespace {
+                constraints["namespaceSelector"] =
+                    json!({"matchLabels": {NAMESPACE_NAME: namespace}});
+            }
+        }
         let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-        let writes = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["CREATE", "UPDATE", "DELETE"]});
         let policy = json!({
             "failurePolicy": "Fail",
-            "matchConstraints": {"resourceRules": [writes]},
-            "matchConditions": [{"name": "the-gate", "expression": format!("request.userInfo.username == {}", json!(user))}],
+            "matchConstraints": constraints,
+            "matchConditions": [{"name": "the-gate", "expression": is_holder}],
             "validations": [{"expression": "has(request.dryRun) && request.dryRun", "message": "this account may make only dry runs"}],
         });
         [

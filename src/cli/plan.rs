@@ -1,0 +1,134 @@
+//! `plan`: the order of a bundle, with no cluster.
+
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+use clap::{Args, ValueEnum};
+
+use super::args::Readiness;
+use super::session::{Finished, Session};
+use super::{files, job};
+use crate::gate::{Builder, Gate};
+use crate::install::argocd::{self, Settings};
+use crate::install::plan::{Context, plan, show};
+use crate::model::Error;
+use crate::model::options::Options;
+use crate::model::report::Proof;
+use crate::model::subject::Manifest;
+use crate::model::target;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Argocd,
+}
+
+/// A bundle, and the webhooks that it registers at run time.
+#[derive(Args)]
+pub struct Bundle {
+    /// A webhook that registers itself at run time, which no file shows
+    #[arg(value_name = "TARGET")]
+    pub targets: Vec<String>,
+    /// The objects: a file, a folder, or - for standard input
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        required = true,
+        env = "WEBHOOK_AWAIT_FILENAME"
+    )]
+    pub filename: Vec<PathBuf>,
+    /// Read the folders of -f recursively
+    #[arg(short = 'R', long, env = "WEBHOOK_AWAIT_RECURSIVE", value_parser = BoolishValueParser::new())]
+    pub recursive: bool,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    #[command(flatten)]
+    pub bundle: Bundle,
+    /// The namespace of objects that name none, and of Argo CD's gate Jobs [default: default]
+    #[arg(short, long, env = "WEBHOOK_AWAIT_NAMESPACE")]
+    pub namespace: Option<String>,
+    /// The order with its reasons, or the same objects with Argo CD's waves and gate Jobs
+    #[arg(
+        short,
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        env = "WEBHOOK_AWAIT_OUTPUT"
+    )]
+    pub output: Format,
+    /// The image of this program, for the gate Jobs of -o argocd
+    #[arg(long, env = "WEBHOOK_AWAIT_IMAGE", value_parser = job::image)]
+    pub image: Option<String>,
+    #[command(flatten)]
+    pub readiness: Readiness,
+}
+
+impl Bundle {
+    /// Reads the files, so it can block.
+    pub fn manifests(&self) -> Result<Vec<Manifest>, Error> {
+        let from_stdin = self.filename.iter().filter(|path| path.as_os_str() == "-");
+        if from_stdin.count() > 1 {
+            return Err(Error::option("-", "standard input can be read only once"));
+        }
+        files::manifests(&self.filename, self.recursive)
+    }
+}
+
+/// A builder refuses to go without a target, and each question about a bundle brings its own.
+pub fn policy_builder(readiness: &Readiness) -> Builder {
+    readiness.configure(Gate::builder().all())
+}
+
+pub async fn run(flags: Plan, session: &mut Session) -> Result<Finished, Error> {
+    let (text, warnings) = session.read(move || render(&flags)).await?;
+    let lines = warnings.iter().map(|text| format!("warning: {text}\n"));
+    session.err.write(lines.collect());
+    Ok(Finished::document(text))
+}
+
+/// The output, and the warnings. No kubeconfig is read, so the same input always gives the same.
+fn render(flags: &Plan) -> Result<(String, Vec<String>), Error> {
+    let mut builder = policy_builder(&flags.readiness);
+    if let Some(namespace) = &flags.namespace {
+        builder = builder.namespace(namespace);
+    }
+    let policy = builder.into_options()?;
+    let context = Context {
+        namespace: flags.namespace.as_deref().unwrap_or("default").into(),
+        targets: target::parse(&flags.bundle.targets)?,
+        ..Context::default()
+    };
+    let show = match flags.output {
+        Format::Text => show::text,
+        Format::Json => show::json,
+        Format::Argocd => return for_argocd(flags, &policy, &context),
+    };
+    let plan = plan(flags.bundle.manifests()?, &context)?;
+    Ok((show(&plan), plan.warnings))
+}
+
+fn for_argocd(
+    flags: &Plan,
+    policy: &Options,
+    context: &Context,
+) -> Result<(String, Vec<String>), Error> {
+    let Some(image) = &flags.image else {
+        let reason = "-o argocd needs the image of this program, for its gate Jobs";
+        return Err(Error::option("--image", reason));
+    };
+    if policy.require == Proof::Called {
+        let reason = "the gate Jobs may not create anything, so they make no dry runs";
+        return Err(Error::option("--require called", reason));
+    }
+    let settings = Settings {
+        policy,
+        image,
+        namespace: flags.namespace.as_deref(),
+    };
+    let rendered = argocd::render(flags.bundle.manifests()?, context, &settings)?;
+    Ok((rendered.yaml, rendered.warnings))
+}

@@ -1,0 +1,79 @@
+//! Options as the command line that gives them, for a gate that runs in a pod.
+
+use std::time::Duration;
+
+use crate::model::options::{Dial, Expect, Options};
+use crate::model::target::Target;
+
+/// Where the pod finds the objects of `--probe`.
+pub const PROBES_FOLDER: &str = "/probes";
+pub const PROBES_FILE: &str = "objects.yaml";
+
+/// The arguments of `wait`, in the chart's order. A default is left out, but for the timeout.
+/// `namespace` is that of any Service that names none.
+pub fn arguments(options: &Options, namespace: &str, continues: bool) -> Vec<String> {
+    let defaults = Options::default();
+    let mut words = vec!["wait".to_owned()];
+    for target in &options.targets {
+        words.push(match target {
+            Target::Service {
+                namespace: None,
+                name,
+            } => format!("service/{namespace}/{name}"),
+            Target::Labelled(selector) => format!("-l{selector}"),
+            _ => target.to_string(),
+        });
+    }
+    let timeout = options.timeout.unwrap_or_default();
+    words.push(format!("--timeout={}", exactly(timeout)));
+    if continues {
+        words.push("--on-timeout=continue".into());
+    }
+    if options.require != defaults.require {
+        words.push(format!("--require={}", options.require.name()));
+    }
+    if let Some((group, plural)) = &options.probe_resource {
+        let dot = if group.is_empty() { "" } else { "." };
+        words.push(format!("--probe-resource={plural}{dot}{group}"));
+    }
+    if let Some(namespace) = &options.probe_namespace {
+        words.push(format!("--probe-namespace={namespace}"));
+    }
+    if !options.probes.is_empty() {
+        words.push(format!("--probe={PROBES_FOLDER}/{PROBES_FILE}"));
+    }
+    match options.expect {
+        Expect::Answer => {}
+        Expect::Allow => words.push("--expect=allow".into()),
+        Expect::Deny => words.push("--expect=deny".into()),
+    }
+    for name in &options.webhooks {
+        words.push(format!("--webhook={name}"));
+    }
+    if options.stable_for != defaults.stable_for {
+        words.push(format!("--stable-for={}", exactly(options.stable_for)));
+    }
+    if options.min_ready != defaults.min_ready {
+        words.push(format!("--min-ready={}", options.min_ready));
+    }
+    if options.ignore_rollout {
+        words.push("--ignore-rollout".into());
+    }
+    match options.dial {
+        Dial::Auto => {}
+        Dial::Direct => words.push("--dial=direct".into()),
+        Dial::PortForward => words.push("--dial=port-forward".into()),
+        Dial::None => words.push("--dial=none".into()),
+    }
+    words
+}
+
+/// In the largest unit that loses nothing, down to a millisecond.
+fn exactly(duration: Duration) -> String {
+    match duration.as_nanos().div_ceil(1_000_000) {
+        0 => "0".into(),
+        millis if millis % 60_000 == 0 => format!("{}m", millis / 60_000),
+        millis if millis % 1000 == 0 => format!("{}s", millis / 1000),
+        millis => format!("{millis}ms"),
+    }
+}
