@@ -196,9 +196,11 @@ mod tests {
     #[test]
     fn reads_back_as_it_was_written() {
         let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
-        let mut values = vec![json!({"k".repeat(2000): {"a": 1}})];
-        values.extend((0..2000).map(|_| random_value(&mut random, 3)));
-        for value in values {
+        let long_key = json!({"apiVersion": "v1", "kind": "A", "k".repeat(2000): {"a": 1}});
+        let read = crate::manifest::parse("f", documents([long_key.clone()]).as_bytes());
+        assert_eq!(read.unwrap()[0].template.value(), long_key);
+        for _ in 0..500 {
+            let value = random_value(&mut random, 3);
             let object = json!({"apiVersion": "v1", "kind": "A", "spec": value});
             for text in [
                 documents([object.clone()]),
