@@ -2,12 +2,13 @@
 
 use clap::{Command, CommandFactory, Parser, Subcommand};
 
+use super::apply::Apply;
 use super::args::Common;
 use super::job::Job;
 use super::plan::Plan;
 use super::rbac::Rbac;
 use super::session::{Finished, Session};
-use super::{completions, job, plan, rbac, wait};
+use super::{apply, completions, job, plan, rbac, wait};
 use crate::gate::Mode;
 use crate::model::Error;
 
@@ -36,6 +37,8 @@ pub enum Action {
     /// Look once, and name each cause; with no target, at the whole cluster
     #[command(after_help = TARGETS)]
     Check(Common),
+    /// Apply a bundle in order, each object once its webhooks work
+    Apply(Apply),
     /// Print the order in which to apply a bundle, with its reasons; needs no cluster
     Plan(Plan),
     /// Print a gate as a Job, an Argo CD hook or an initContainer, with its RBAC; needs no cluster
@@ -51,6 +54,7 @@ impl Action {
         match self {
             Self::Wait(common) => wait::run(Mode::Wait, common, session).await,
             Self::Check(common) => wait::run(Mode::Check, common, session).await,
+            Self::Apply(flags) => apply::run(flags, session).await,
             Self::Plan(flags) => plan::run(flags, session).await,
             Self::Job(flags) => job::run(flags, session).await,
             Self::Rbac(flags) => rbac::run(&flags),

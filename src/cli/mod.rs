@@ -1,6 +1,7 @@
 //! The command line. Each subcommand has a file, which turns flags into a call of the library and
 //! its result into text and an exit status.
 
+mod apply;
 mod args;
 mod command;
 mod completions;

@@ -137,6 +137,10 @@ fn go_ahead(
     let (Reason::Intercepts(through), Some(configuration)) = (reason, gate.registration) else {
         return;
     };
+    // The old configuration may be what blocks the object, and the new one cannot.
+    if gate.fails_open() && gate.replaces_closed {
+        return;
+    }
     let mut ahead = vec![object];
     // A CronJob's pods come when they are due.
     if through != Through::Itself && !bundle.objects[object].is("batch", "CronJob") {

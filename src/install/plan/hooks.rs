@@ -21,8 +21,10 @@ use crate::model::webhook::{Destination, Kind, Webhook};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Bundle,
-    /// It is registered already, and the bundle does not replace its configuration.
+    /// It is registered already. The bundle brings its Service, and does not replace its configuration.
     Cluster,
+    /// It is registered already, and is someone else's.
+    Bystander,
     /// The user named it.
     Target,
 }
@@ -37,6 +39,8 @@ pub struct Gate {
     pub webhook: Option<Arc<Webhook>>,
     /// The object that registers it.
     pub registration: Option<StepId>,
+    /// Whether that object replaces a configuration that fails closed.
+    pub replaces_closed: bool,
 }
 
 impl Gate {
@@ -83,9 +87,8 @@ impl Gate {
     /// The question whose answer opens it, under the rules of `policy`.
     pub fn question(&self, policy: &Options) -> Options {
         Options {
-            targets: vec![self.target.clone()],
             webhooks: self.entry().map(String::from).into_iter().collect(),
-            ..policy.clone()
+            ..policy.for_targets(vec![self.target.clone()])
         }
     }
 }
@@ -112,13 +115,18 @@ pub fn is_placeholder(ca_bundle: &str) -> bool {
 
 pub fn gates(bundle: &Bundle, context: &Context, graph: &mut Graph) -> Result<Vec<Gate>, Error> {
     let mut gates = Vec::new();
-    let mut add = |source, target, webhook, registration| {
+    let closed = context.webhooks.iter().filter(|it| !it.fails_open());
+    let replaced: HashSet<StepId> = closed
+        .filter_map(|webhook| bundle.registration(webhook.kind, &webhook.configuration))
+        .collect();
+    let mut add = |source, target, webhook, registration: Option<StepId>| {
         gates.push(Gate {
             step: graph.add(Action::Works(gates.len()), Vec::new()),
             source,
             target,
             webhook,
             registration,
+            replaces_closed: registration.is_some_and(|step| replaced.contains(&step)),
         });
     };
     let mut filled = HashSet::new();
@@ -139,9 +147,15 @@ pub fn gates(bundle: &Bundle, context: &Context, graph: &mut Graph) -> Result<Ve
             Destination::Url(_) => false,
         };
         let has_rules = webhook.coverage().is_some_and(|it| !it.rules.is_empty());
-        if has_rules && !is_replaced && (is_served_here || context.with_bystanders) {
-            let target = target_of(webhook);
-            add(Source::Cluster, target, Some(webhook.clone()), None);
+        let source = if is_served_here {
+            Source::Cluster
+        } else if context.bystanders.contains(webhook) {
+            Source::Bystander
+        } else {
+            continue;
+        };
+        if has_rules && !is_replaced {
+            add(source, target_of(webhook), Some(webhook.clone()), None);
         }
     }
     for target in &context.targets {

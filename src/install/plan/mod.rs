@@ -23,9 +23,10 @@ use std::sync::Arc;
 
 use self::graph::Graph;
 pub use self::graph::{Action, Edge, Reason, Step, StepId, Through};
-pub use self::hooks::{Gate, Source};
+pub use self::hooks::{Gate, Source, is_placeholder};
+pub use self::kinds::is_built_in_group;
 use self::objects::Bundle;
-pub use self::objects::Object;
+pub use self::objects::{Object, registry};
 use crate::model::Error;
 use crate::model::selector::Labels;
 use crate::model::subject::{Manifest, Resource};
@@ -43,10 +44,10 @@ pub struct Context {
     pub resources: Vec<Resource>,
     /// The labels that namespaces have in the cluster.
     pub namespace_labels: HashMap<String, Labels>,
-    /// The admission webhooks in the cluster.
+    /// The admission webhooks in the cluster. Those whose Service is in the bundle get a gate.
     pub webhooks: Vec<Arc<Webhook>>,
-    /// Whether to give gates to those of them whose Service is not in the bundle.
-    pub with_bystanders: bool,
+    /// Those of them that get a gate even so.
+    pub bystanders: Vec<Arc<Webhook>>,
 }
 
 pub struct Plan {

@@ -20,6 +20,8 @@ pub struct Object {
     pub resource: Arc<Resource>,
     /// `None` if its kind lives in none, whatever the file says.
     pub namespace: Option<String>,
+    /// Whether the bundle has the CRD of its kind.
+    pub is_defined_here: bool,
 }
 
 impl Object {
@@ -119,7 +121,8 @@ impl Bundle {
         };
         for manifest in manifests {
             let kind = (manifest.group.clone(), manifest.kind.clone());
-            if let Some(crd) = crds.get(&kind) {
+            let definition = crds.get(&kind);
+            if let Some(crd) = definition {
                 require_served(crd, &manifest)?;
             }
             let resource = resources
@@ -129,6 +132,7 @@ impl Bundle {
             let namespace = manifest.namespace.as_ref().unwrap_or(&context.namespace);
             bundle.insert(Object {
                 namespace: resource.namespaced.then(|| namespace.clone()),
+                is_defined_here: definition.is_some(),
                 resource,
                 manifest,
             });
