@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::admission::{answer, metrics, reply};
+use crate::cluster::config;
 use crate::manifest;
 use crate::model::objects::Status;
 use crate::model::observation::Response;
@@ -21,7 +22,7 @@ pub fn parse_anything(bytes: &[u8]) {
         return;
     };
     let words = String::from_utf8_lossy(bytes);
-    match choice % 8 {
+    match choice % 10 {
         0 => {
             let _ = target::parse(&words.split(' ').map(String::from).collect::<Vec<_>>());
             let _ = (duration::parse(&words), selector::validate(&words));
@@ -58,7 +59,7 @@ pub fn parse_anything(bytes: &[u8]) {
                 json!({"uid": "u", "allowed": true, "patchType": "JSONPatch", "patch": patch});
             let patching =
                 json!({"apiVersion": "a/v1", "kind": "R", "response": response}).to_string();
-            let body = if choice % 8 == 3 {
+            let body = if choice % 10 == 3 {
                 bytes
             } else {
                 patching.as_bytes()
@@ -91,7 +92,14 @@ pub fn parse_anything(bytes: &[u8]) {
             let _ = bundle::read(Some(&STANDARD.encode(bytes)));
         }
         6 => _ = manifest::parse("file", bytes),
-        _ => _ = serde_json::from_slice::<Definition>(bytes).map(|definition| definition.samples()),
+        7 => _ = serde_json::from_slice::<Definition>(bytes).map(|definition| definition.samples()),
+        8 => _ = config::parse_only(bytes),
+        _ => {
+            // Whatever is read as YAML must have been written as valid JSON.
+            if let Err(fault) = manifest::yaml::documents(&words) {
+                assert!(!fault.reason.contains("not valid JSON"), "{fault:?}");
+            }
+        }
     }
 }
 
@@ -129,7 +137,7 @@ pub mod tests {
         let property = json!({"type": "string", "pattern": "^(a|[0-9]{2,})+$", "minLength": 3});
         let list = json!({"type": "array", "minItems": 2, "x-kubernetes-list-type": "set", "items": {"type": "integer", "minimum": 1, "multipleOf": 3}});
         let schema = json!({"required": ["a", "b"], "properties": {"a": property, "b": list}});
-        let inputs: [(u8, Vec<u8>); 10] = [
+        let inputs: [(u8, Vec<u8>); 12] = [
             (0, "services.v1./ns/name vwc/a".into()),
             (0, "1h2m3.5s".into()),
             (1, r#"Internal error occurred: failed calling webhook "a": failed to call webhook: Post "https://a.b.svc:443/": EOF"#.into()),
@@ -140,6 +148,8 @@ pub mod tests {
             (5, root.pem().into()),
             (6, "---\napiVersion: v1\nkind: List\nitems:\n- &a {apiVersion: v1, kind: Pod, metadata: {labels: {a: b}}}\n- *a\n".into()),
             (7, json!({"spec": {"versions": [{"name": "v1", "schema": {"openAPIV3Schema": schema}}]}}).to_string().into()),
+            (8, "current-context: c\ncontexts: [{name: c, context: {cluster: k, user: u}}]\nclusters: [{name: k, cluster: {server: 'https://u:p@[::1]:1/a', certificate-authority-data: YQ==}}]\nusers:\n- name: u\n  user: {as: a, as-user-extra: {a/b: [c]}, exec: {apiVersion: client.authentication.k8s.io/v1, command: ./a, env: [{name: a}]}}\n".into()),
+            (9, "a: &a {on: 0x1F, 1e7: !!float 1_0, b: \"it\\'s!,\"}\nb:\n  <<: [*a, {c: !!binary YQ==}]\n  d: |+\n    e\n--- [-, ~]".into()),
         ];
         inputs
             .into_iter()

@@ -2,12 +2,13 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use terminal_size::{Height, Width, terminal_size_of};
 use tokio::sync::oneshot;
 
+use crate::cluster::session::terminal;
 use crate::model::report::Report;
 use crate::render::Style;
 use crate::render::progress::{self, Narrator};
@@ -16,22 +17,41 @@ pub struct Stream {
     pub style: Style,
     /// The terminal's rows, if it is one that can redraw.
     height: Option<usize>,
-    queue: SyncSender<String>,
+    queue: SyncSender<Output>,
     done: oneshot::Receiver<io::Result<()>>,
+}
+
+enum Output {
+    Text(String),
+    /// Lines that stay, and the table to show below them until the next frame.
+    Frame {
+        lines: Vec<String>,
+        table: Vec<String>,
+    },
+}
+
+impl Output {
+    fn write_to(&self, sink: &mut impl Write) -> io::Result<()> {
+        match self {
+            Self::Text(text) => sink.write_all(text.as_bytes())?,
+            Self::Frame { lines, table } => terminal::draw(sink, lines, table)?,
+        }
+        sink.flush()
+    }
 }
 
 impl Stream {
     pub fn new(mut sink: impl Write + IsTerminal + std::os::fd::AsFd + Send + 'static) -> Self {
-        let capable = sink.is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb");
+        let capable = sink.is_terminal() && anstyle_query::term_supports_color();
         let size = terminal_size_of(&sink)
             .map(|(Width(width), Height(height))| (usize::from(width), usize::from(height)));
-        let color = capable && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        let (queue, texts) = sync_channel::<String>(1024);
+        let color = capable && !anstyle_query::no_color();
+        let (queue, outputs) = sync_channel::<Output>(1024);
         let (finish, done) = oneshot::channel();
         thread::spawn(move || {
-            let written = texts
+            let written = outputs
                 .into_iter()
-                .try_for_each(|text| sink.write_all(text.as_bytes()).and_then(|()| sink.flush()));
+                .try_for_each(|output| output.write_to(&mut sink));
             let _ = finish.send(written);
         });
         let height = size
@@ -50,7 +70,7 @@ impl Stream {
 
     /// Text that nobody reads is dropped.
     pub fn write(&self, text: String) {
-        let _ = self.queue.try_send(text);
+        let _ = self.queue.try_send(Output::Text(text));
     }
 
     /// Resolves when all that was written has been taken.
@@ -84,26 +104,20 @@ impl<'a> Progress<'a> {
             .stream
             .height
             .map(|height| progress::live(report, self.timeout, self.stream.style, height));
-        self.draw(&lines, view.unwrap_or_default());
+        self.draw(lines, view.unwrap_or_default());
     }
 
-    fn draw(&mut self, lines: &[String], view: Vec<String>) {
-        if lines.is_empty() && view == self.drawn {
+    fn draw(&mut self, lines: Vec<String>, table: Vec<String>) {
+        if lines.is_empty() && table == self.drawn {
             return;
         }
-        let mut text = if self.drawn.is_empty() {
-            String::new()
-        } else {
-            format!("\x1b[{}F\x1b[J", self.drawn.len())
-        };
-        text.extend(lines.iter().chain(&view).flat_map(|line| [line, "\n"]));
-        self.stream.write(text);
-        self.drawn = view;
+        self.drawn.clone_from(&table);
+        let _ = self.stream.queue.try_send(Output::Frame { lines, table });
     }
 }
 
 impl Drop for Progress<'_> {
     fn drop(&mut self) {
-        self.draw(&[], Vec::new());
+        self.draw(Vec::new(), Vec::new());
     }
 }

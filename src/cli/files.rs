@@ -8,90 +8,82 @@ use crate::manifest::{self, LARGEST};
 use crate::model::Error;
 use crate::model::subject::Manifest;
 
-/// The objects in all of these files, in order.
+/// The objects in all of these files, in order. Each path must give one, so that a `helm template` that
+/// failed does not open the gate.
 pub fn manifests(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>, Error> {
     let mut all = Vec::new();
     for path in paths {
-        let before = all.len();
-        read(
-            std::slice::from_ref(path),
-            recursive,
-            &mut |name, content| {
-                all.extend(manifest::parse(name, content)?);
-                Ok(())
-            },
-        )?;
-        if all.len() == before {
-            return Err(Error::file(
-                &path.to_string_lossy(),
-                None,
-                "it holds no object",
-            ));
+        let name = path.to_string_lossy();
+        let found = if name.contains("://") {
+            let reason = "the gate does not fetch URLs; pipe it to -f -";
+            return Err(Error::file(&name, None, reason));
+        } else if name == "-" {
+            let name = "standard input";
+            at_least_one(name, &read(name, io::stdin(), 0)?)?
+        } else if path.is_dir() {
+            from_folder(path, recursive)?
+        } else {
+            at_least_one(&name, &read_file(path)?)?
+        };
+        if all.is_empty() {
+            // Not `extend`, which would hold a large file's objects twice.
+            all = found;
+        } else {
+            all.extend(found);
         }
     }
     Ok(all)
 }
 
-/// Gives each file's name and content to `each`, one at a time.
-fn read(
-    paths: &[PathBuf],
-    recursive: bool,
-    each: &mut dyn FnMut(&str, &[u8]) -> Result<(), Error>,
-) -> Result<(), Error> {
-    for path in paths {
-        let name = path.to_string_lossy();
-        if name.contains("://") {
-            return Err(Error::file(
-                &name,
-                None,
-                "the gate does not fetch URLs; pipe it to -f -",
-            ));
-        }
-        if name == "-" || !path.is_dir() {
-            let (name, content) = if name == "-" {
-                ("standard input", content(io::stdin()))
-            } else {
-                (&*name, content_of(path))
-            };
-            let content = content.map_err(|error| Error::file(name, None, error))?;
-            // A `helm template` that failed must not open the gate.
-            if content.trim_ascii().is_empty() {
-                return Err(Error::file(name, None, "it is empty"));
-            }
-            each(name, &content)?;
-            continue;
-        }
-        let files = manifests_in(path, recursive)?;
-        if files.is_empty() {
-            return Err(Error::file(
-                &name,
-                None,
-                "it holds no .yaml, .yml or .json file; -R reads the folders in it",
-            ));
-        }
-        let mut all_empty = true;
-        for file in files {
-            let name = file.to_string_lossy();
-            let content = content_of(&file).map_err(|error| Error::file(&name, None, error))?;
-            all_empty &= content.trim_ascii().is_empty();
-            each(&name, &content)?;
-        }
-        if all_empty {
-            return Err(Error::file(&name, None, "its files are all empty"));
-        }
+fn at_least_one(name: &str, content: &[u8]) -> Result<Vec<Manifest>, Error> {
+    if content.trim_ascii().is_empty() {
+        return Err(Error::file(name, None, "it is empty"));
     }
-    Ok(())
+    let found = manifest::parse(name, content)?;
+    if found.is_empty() {
+        return Err(Error::file(name, None, "it holds no object"));
+    }
+    Ok(found)
 }
 
-fn content_of(path: &Path) -> io::Result<Vec<u8>> {
-    File::open(path).and_then(content)
+fn from_folder(folder: &Path, recursive: bool) -> Result<Vec<Manifest>, Error> {
+    let files = manifests_in(folder, recursive)?;
+    let (mut found, mut all_empty) = (Vec::new(), true);
+    for file in &files {
+        let content = read_file(file)?;
+        all_empty &= content.trim_ascii().is_empty();
+        found.extend(manifest::parse(&file.to_string_lossy(), &content)?);
+    }
+    let reason = if files.is_empty() {
+        "it holds no .yaml, .yml or .json file; -R reads the folders in it"
+    } else if all_empty {
+        "its files are all empty"
+    } else if found.is_empty() {
+        "it holds no object"
+    } else {
+        return Ok(found);
+    };
+    Err(Error::file(&folder.to_string_lossy(), None, reason))
 }
 
-/// One byte past the limit is enough for the parser to refuse it.
-fn content(source: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source.take(LARGEST as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
+fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
+    let name = path.to_string_lossy();
+    let file = File::open(path).map_err(|error| Error::file(&name, None, error))?;
+    let size = file.metadata().map_or(0, |metadata| metadata.len());
+    read(&name, file, size)
+}
+
+/// `size` is zero where it is not known, as for a pipe.
+fn read(name: &str, source: impl Read, size: u64) -> Result<Vec<u8>, Error> {
+    if size > LARGEST as u64 {
+        return Err(manifest::too_large(name));
+    }
+    let mut bytes = Vec::with_capacity(size as usize);
+    // One byte past the limit is enough for the parser to refuse it.
+    match source.take(LARGEST as u64 + 1).read_to_end(&mut bytes) {
+        Ok(_) => Ok(bytes),
+        Err(error) => Err(Error::file(name, None, error)),
+    }
 }
 
 fn manifests_in(folder: &Path, recursive: bool) -> Result<Vec<PathBuf>, Error> {

@@ -49,10 +49,9 @@ pub fn run(rbac: &Rbac) -> Result<Finished, Error> {
             "it needs --probe-resource, to name a resource that the webhook's rules cover",
         ));
     }
-    let source = Source {
-        kubeconfig: common.cluster.kubeconfig.clone(),
-        context: common.cluster.context.clone(),
-    };
+    let mut source = Source::default();
+    source.kubeconfig = common.cluster.kubeconfig.clone();
+    source.context = common.cluster.context.clone();
     let namespace = match options.namespace.clone() {
         Some(namespace) => namespace,
         None => source

@@ -3,30 +3,12 @@
 use std::error::Error;
 use std::io;
 
-use kube::client::AuthError;
-
 use crate::model::snapshot::ApiError;
 use crate::model::text::quoted;
 
-/// kube's own messages can hold a plugin's output or a proxy's password.
 pub fn from_kube(error: &kube::Error) -> ApiError {
-    let unusable = |why: String| ApiError::Credentials(quoted(&why));
-    let auth = causes(error).find_map(|cause| cause.downcast_ref::<AuthError>());
-    match (error, auth) {
-        (_, Some(AuthError::AuthExecRun { cmd, out })) => unusable(format!(
-            "the credential plugin {cmd} failed ({})",
-            out.status
-        )),
-        (_, Some(AuthError::AuthExecStart(error))) => {
-            unusable(format!("the credential plugin does not start: {error}"))
-        }
-        (_, Some(_)) => {
-            unusable("the kubeconfig's credentials are unusable, or its plugin's output is".into())
-        }
-        (kube::Error::ProxyProtocolUnsupported { .. }, _) => {
-            ApiError::Connect("the proxy's URL is not http, https or socks5".into())
-        }
-        (kube::Error::Api(status), _) => status_error(status.code, &status.message),
+    match error {
+        kube::Error::Api(status) => status_error(status.code, &status.message),
         _ => connect_error(error),
     }
 }
@@ -58,6 +40,10 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 
 pub(super) fn connect_error(error: &(dyn Error + 'static)) -> ApiError {
     ApiError::Connect(root_cause(error))
+}
+
+pub(super) fn credentials_error(why: impl std::fmt::Display) -> ApiError {
+    ApiError::Credentials(quoted(&why.to_string()))
 }
 
 pub(super) fn decode_error(error: impl std::fmt::Display) -> ApiError {

@@ -1,26 +1,41 @@
-//! The credentials, loaded once and again after a 401, and the clients that carry them.
+//! The credentials, loaded again when they expire or after a 401, and the clients that carry them.
+
+mod credentials;
+mod exec;
+mod oidc;
+pub mod terminal;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use http::Uri;
+use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
+use self::credentials::Credentials;
 use super::config::Source;
-use super::error::{connect_error, from_kube};
+use super::error::{connect_error, credentials_error};
 use super::transport::Transport;
 use crate::model::snapshot::{ApiError, Server};
-use crate::model::text::quoted;
 
-/// Credentials are loaded again after a 401, but not more often than this.
+/// Credentials are never loaded more often than this.
 const RELOAD_AFTER: Duration = Duration::from_secs(1);
+/// Credentials are renewed this long before they expire, or halfway there if that is later.
+const RENEW_AHEAD: SignedDuration = SignedDuration::from_secs(10);
 
 /// One cluster and one identity. It sends nothing by itself: its clients stay inside `cluster`.
 #[derive(Clone)]
 pub struct Session {
-    source: Arc<Source>,
-    attempt: Arc<Mutex<Option<Attempt>>>,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    source: Source,
+    /// The server that the first load found.
+    server: Option<Uri>,
+    attempt: Option<Attempt>,
 }
 
 struct Attempt {
@@ -34,17 +49,23 @@ struct Attempt {
 struct Clients {
     transport: Transport,
     pooled: Client,
+    renew_at: Option<Timestamp>,
 }
 
 impl Session {
     pub fn new(source: Source) -> Self {
+        let state = State {
+            source,
+            server: None,
+            attempt: None,
+        };
         Self {
-            source: source.into(),
-            attempt: Arc::default(),
+            state: Arc::new(Mutex::new(state)),
         }
     }
 
-    /// The client that keeps its connections, to the kubeconfig's address.
+    /// The client that keeps its connections, to the kubeconfig's address. A client keeps the credentials that it
+    /// was made with, so take one for each request.
     pub(super) async fn pooled(&self) -> Result<Client, ApiError> {
         Ok(self.clients().await?.pooled.clone())
     }
@@ -56,46 +77,95 @@ impl Session {
 
     /// Notes a 401, so that the next client gets new credentials.
     pub(super) async fn refused(&self) {
-        if let Some(attempt) = self.attempt.lock().await.as_mut() {
+        // If a load is under way, the 401 was about the credentials before it.
+        if let Ok(mut state) = self.state.try_lock()
+            && let Some(attempt) = &mut state.attempt
+        {
             attempt.refused = true;
         }
     }
 
     async fn clients(&self) -> Result<Arc<Clients>, ApiError> {
-        let mut attempt = self.attempt.lock().await;
-        if let Some(last) = attempt.as_ref()
-            && ((last.clients.is_ok() && !last.refused) || last.at.elapsed() < RELOAD_AFTER)
+        let mut state = self.state.clone().lock_owned().await;
+        if let Some(last) = &state.attempt
+            && (last.is_good() || last.at.elapsed() < RELOAD_AFTER)
         {
             return last.clients.clone();
         }
-        let source = self.source.clone();
-        // Off the gate's thread, since a plugin may hang.
-        let opened = spawn_blocking(move || Clients::open(&source).map(Arc::new)).await;
-        let clients = opened.unwrap_or_else(|error| Err(connect_error(&error)));
-        *attempt = Some(Attempt {
-            at: Instant::now(),
-            clients: clients.clone(),
-            refused: false,
+        // Off the gate's thread, since a plugin may hang. The lock goes with it, so that a caller who gives up
+        // does not let the next one start a second login.
+        let loading = spawn_blocking(move || {
+            let clients = state.open().map(Arc::new);
+            state.attempt = Some(Attempt {
+                at: Instant::now(),
+                clients: clients.clone(),
+                refused: false,
+            });
+            clients
         });
-        clients
+        loading
+            .await
+            .unwrap_or_else(|error| Err(connect_error(&error)))
     }
 }
 
-impl Clients {
-    fn open(source: &Source) -> Result<Self, ApiError> {
-        let unusable = |why: String| ApiError::Credentials(quoted(&why));
-        let loaded = source.load().map_err(|error| unusable(error.to_string()))?;
-        let (mut config, _) = loaded.ok_or_else(|| unusable("the kubeconfig is gone".into()))?;
-        // kube would keep a token file's final newline, and would not read the file again after a 401.
-        if let Some(path) = config.auth_info.token_file.take() {
-            let token = std::fs::read_to_string(&path)
-                .map_err(|error| unusable(format!("{path}: {error}")))?;
-            config.auth_info.token = Some(token.trim().into());
+impl Attempt {
+    fn is_good(&self) -> bool {
+        match &self.clients {
+            Ok(clients) => !self.refused && clients.renew_at.is_none_or(|at| Timestamp::now() < at),
+            Err(_) => false,
         }
-        let transport = Transport::new(config).map_err(|error| from_kube(&error))?;
-        Ok(Self {
-            pooled: transport.client(),
+    }
+}
+
+impl State {
+    fn open(&mut self) -> Result<Clients, ApiError> {
+        let loaded = self.source.load().map_err(credentials_error)?;
+        let (config, _) = loaded.ok_or_else(|| credentials_error("the kubeconfig is gone"))?;
+        // A `kubectl config use-context` in another terminal must not move a run to another cluster.
+        self.source.context = config.context.clone();
+        if *self
+            .server
+            .get_or_insert_with(|| config.cluster.server.clone())
+            != config.cluster.server
+        {
+            return Err(credentials_error("the kubeconfig now names another server"));
+        }
+        let Credentials {
+            authorization,
+            identity,
+            expires,
+        } = Credentials::obtain(config.user, &config.cluster, &self.source.files)
+            .map_err(credentials_error)?;
+        let mut headers = config.impersonation.headers();
+        headers.extend(
+            authorization
+                .as_deref()
+                .map(|value| ("authorization".into(), value)),
+        );
+        let transport = Transport::new(config.cluster, identity.as_ref(), &headers)?;
+        Ok(Clients {
+            pooled: transport.client_of(Server::Any)?,
             transport,
+            renew_at: expires.map(|expires| renewal(Timestamp::now(), expires)),
         })
+    }
+}
+
+fn renewal(now: Timestamp, expires: Timestamp) -> Timestamp {
+    let ahead = RENEW_AHEAD.min(expires.duration_since(now) / 2);
+    expires.checked_sub(ahead).unwrap_or(expires)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_lived_token_is_used_for_most_of_its_life() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        for (expires, renewed) in [(3600, 3590), (45, 35), (8, 4), (-60, -30)] {
+            assert_eq!(renewal(at(0), at(expires)), at(renewed));
+        }
     }
 }
