@@ -11,6 +11,8 @@ use tempfile::TempDir;
 struct Site {
     folder: TempDir,
     server: TcpListener,
+    /// The most that the binary may allocate.
+    memory_mib: usize,
 }
 
 struct Ran {
@@ -24,6 +26,7 @@ impl Site {
         let site = Self {
             folder: TempDir::new().unwrap(),
             server: TcpListener::bind("127.0.0.1:0").unwrap(),
+            memory_mib: 64,
         };
         site.server.set_nonblocking(true).unwrap();
         site.user(json!({"token": "s3cret"}));
@@ -31,7 +34,7 @@ impl Site {
     }
 
     fn user(&self, user: Value) {
-        let cluster = json!({"server": format!("http://{}", self.server.local_addr().unwrap())});
+        let cluster = json!({"server": format!("https://{}", self.server.local_addr().unwrap()), "insecure-skip-tls-verify": true});
         let config = json!({"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u", "namespace": "home"}}],
             "clusters": [{"name": "c", "cluster": cluster}], "users": [{"name": "u", "user": user}]});
         self.write("kubeconfig", config.to_string());
@@ -41,12 +44,12 @@ impl Site {
         std::fs::write(self.folder.path().join(name), content).unwrap();
     }
 
-    /// Leading `NAME=value` words are variables. It has 64 MiB of memory.
+    /// Leading `NAME=value` words are variables.
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new("/bin/sh");
         command.args([
             "-c",
-            r#"ulimit -d 65536 && exec "$0" "$@""#,
+            &format!(r#"ulimit -d {} && exec "$0" "$@""#, self.memory_mib << 10),
             env!("CARGO_BIN_EXE_webhook-await"),
         ]);
         command
@@ -99,6 +102,8 @@ fn bad_usage_is_named_before_any_request() {
     );
     site.write("broken.yaml", "apiVersion: v1\nkind: Pod\n  metadata: [");
     site.write("empty.yaml", "# nothing\n");
+    site.write("mark.yaml", b"\xff\xfe");
+    site.write("list.yaml", "apiVersion: v1\nkind: List\nitems: []");
     std::fs::create_dir(site.folder.path().join("out")).unwrap();
     site.write("out/app.yaml", "");
     for (line, words) in [
@@ -131,6 +136,8 @@ fn bad_usage_is_named_before_any_request() {
         ),
         ("wait svc/a --probe-resource secrets", "is never used"),
         ("wait -f -", "standard input: it is empty"),
+        ("wait -f mark.yaml", "mark.yaml: it holds no object"),
+        ("wait -f list.yaml", "list.yaml: it holds no object"),
         ("wait -f out", "out: its files are all empty"),
         ("wait -f /dev/null", "/dev/null: it is empty"),
         (
@@ -166,9 +173,16 @@ fn input_past_a_limit_is_refused_in_little_memory() {
     );
     site.write("many.yaml", copies.repeat(200));
     site.write("deep.yaml", format!("{head}a: {}", "[".repeat(100_000)));
+    site.write(
+        "many.json",
+        format!("{{\"a\": [{}0]}}", "{},".repeat(600_000)),
+    );
+    let huge = std::fs::File::create(site.folder.path().join("huge.yaml"));
+    huge.unwrap().set_len(700 << 20).unwrap();
     site.write("deep.json", "{\"a\":".repeat(100_000));
     for (file, words) in [
-        ("/dev/zero", "larger than the limit of 16 MiB"),
+        ("huge.yaml", "larger than the limit of 64 MiB"),
+        ("many.json", "more values than the limit"),
         ("laughs.yaml", "aliases expand past the limit"),
         ("wide.yaml", "aliases expand past the limit"),
         ("many.yaml", "aliases expand past the limit"),
@@ -176,6 +190,44 @@ fn input_past_a_limit_is_refused_in_little_memory() {
         ("deep.json", "nests deeper than the limit"),
     ] {
         site.refuses(&format!("wait -f {file}"), words);
+    }
+    for file in ["huge.yaml", "/dev/zero"] {
+        site.refuses(
+            &format!("wait svc/a --kubeconfig {file}"),
+            "larger than the limit of 16 MiB",
+        );
+    }
+    let site = Site {
+        memory_mib: 192,
+        ..site
+    };
+    site.refuses("wait -f /dev/zero", "larger than the limit of 64 MiB");
+}
+
+#[test]
+fn a_large_list_is_read_in_ten_times_its_size() {
+    let site = Site {
+        memory_mib: 40,
+        ..Site::new()
+    };
+    let container = json!({"name": "c", "image": "i", "ports": [{"containerPort": 80}], "env": [{"name": "A", "value": "b"}]});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "labels": {"a": "b"}}, "spec": {"containers": [container, container]}});
+    let count = (4 << 20) / pod.to_string().len();
+    // The last item is a fault, which shows that all before it were read.
+    let items = format!("{pod},\n").repeat(count) + "{}";
+    site.write(
+        "list.json",
+        format!(r#"{{"items": [{items}], "apiVersion": "v1", "kind": "List"}}"#),
+    );
+    site.write(
+        "list.yaml",
+        format!("items: [{items}]\napiVersion: v1\nkind: List"),
+    );
+    for file in ["list.json", "list.yaml"] {
+        site.refuses(
+            &format!("wait -f {file}"),
+            &format!("{file}:{}: this object has no kind", count + 1),
+        );
     }
 }
 
@@ -206,7 +258,8 @@ fn no_token_is_printed() {
     let site = Site::new();
     site.write(
         "garbled",
-        "users:\n- name: u\n  user: {token: s3cret, exec: s3cret}\n",
+        "current-context: c\ncontexts: [{name: c, context: {cluster: c, user: u}}]\nclusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\n\
+         users:\n- name: u\n  user: {token: s3cret, exec: s3cret}\n",
     );
     let mut runs = vec![
         site.run("wait svc/a --kubeconfig garbled"),

@@ -132,3 +132,37 @@ pub fn parse_only(bytes: &[u8]) -> Result<Option<Config>, Error> {
         None => Ok(None),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_impersonation_flag_replaces_its_own_field() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let kubeconfig = "
+            current-context: c
+            contexts: [{name: c, context: {cluster: k, user: u}}, {name: d, context: {cluster: k}}]
+            clusters: [{name: k, cluster: {server: 'https://name:word@a.example/c-1/'}}]
+            users: [{name: u, user: {as: a, as-groups: [g]}}]";
+        std::fs::write(&file, kubeconfig).unwrap();
+        let load = |context: &str, user: Option<&str>, groups: &[&str]| {
+            let source = Source {
+                kubeconfig: Some(file.path().into()),
+                context: Some(context.into()),
+                user: user.map(String::from),
+                groups: groups.iter().map(ToString::to_string).collect(),
+                ..Source::default()
+            };
+            let (config, location) = source.load().ok()??;
+            assert_eq!(location.server, "https://a.example/c-1");
+            let headers = config.impersonation.headers();
+            let values: Vec<&str> = headers.iter().map(|(_, value)| *value).collect();
+            Some(values.join(" "))
+        };
+        assert_eq!(load("c", None, &[]).unwrap(), "a g");
+        assert_eq!(load("c", Some("b"), &[]).unwrap(), "b g");
+        assert_eq!(load("c", None, &["h", "i"]).unwrap(), "a h i");
+        assert_eq!(load("d", None, &["h"]), None);
+    }
+}

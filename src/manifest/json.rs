@@ -84,10 +84,9 @@ fn renumber(value: &mut Value) {
         Value::Object(members) => members.values_mut().for_each(renumber),
         Value::Number(number) if !number.is_i64() => {
             let float = number.as_f64().unwrap_or_default();
-            if let Ok(whole) = float.to_string().parse::<i64>() {
-                *number = whole.into();
-            } else if let Some(rounded) = Number::from_f64(float) {
-                *number = rounded;
+            let whole = float.to_string().parse().ok().and_then(Number::from_i128);
+            if let Some(sent) = whole.or(Number::from_f64(float)) {
+                *number = sent;
             }
         }
         _ => {}

@@ -1,14 +1,9 @@
 //! Finds the objects in a file: takes Lists apart, and checks the fields that kubectl checks.
 
-use std::collections::VecDeque;
-
 use serde_json::Value;
 
 use super::fault::{Fault, newlines};
 use super::{json, stream};
-
-/// Each level of Lists within Lists reads its text again.
-const DEEPEST_LIST: usize = 10;
 
 /// Takes an object, with the line that it starts on.
 type Visitor<'a> = dyn FnMut(u64, Value) -> Result<(), Fault> + 'a;
@@ -45,7 +40,6 @@ fn items_of(document: &str, line: u64) -> Option<Items<'_>> {
     })
 }
 
-/// The items of an inner List follow all those of the outer one, as in kubectl.
 fn flatten(list: &str, line: u64, items: Items<'_>, visit: &mut Visitor<'_>) -> Result<(), Fault> {
     let field = |name| {
         let (_, json) = json::member(list, name)?;
@@ -58,29 +52,20 @@ fn flatten(list: &str, line: u64, items: Items<'_>, visit: &mut Visitor<'_>) -> 
     if !items.json.starts_with('[') && items.json != "null" {
         return Err(Fault::new(items.line, "items is not a list"));
     }
-    let mut lists = VecDeque::from([(items, 1)]);
-    while let Some((Items { json, mut line }, depth)) = lists.pop_front() {
-        if depth > DEEPEST_LIST {
-            let reason = format!("its Lists nest deeper than the limit of {DEEPEST_LIST} levels");
-            return Err(Fault::new(line, reason));
+    let (Items { json, mut line }, mut counted) = (items, 0);
+    for (offset, item) in json::children(json) {
+        line += newlines(&json[counted..offset]);
+        counted = offset;
+        let mut object = json::tree(item, line)?;
+        if object["items"].is_array() {
+            return Err(Fault::new(line, "a List cannot hold another List"));
         }
-        let mut counted = 0;
-        for (offset, item) in json::children(json) {
-            line += newlines(&json[counted..offset]);
-            counted = offset;
-            if let Some(inner) = items_of(item, line).filter(|inner| inner.json.starts_with('[')) {
-                lists.push_back((inner, depth + 1));
-                continue;
-            }
-            let mut object = json::tree(item, line)?;
-            // The items of a typed list, as the API server writes it, leave out their type.
-            let untyped = is_blank(&object["apiVersion"]) && is_blank(&object["kind"]);
-            if depth == 1 && untyped && object.is_object() {
-                object["apiVersion"] = api_version.clone().into();
-                object["kind"] = kind.strip_suffix("List").unwrap_or(&kind).into();
-            }
-            visit(line, checked(object, line)?)?;
+        // The items of a typed list, as the API server writes it, leave out their type.
+        if object.is_object() && is_blank(&object["apiVersion"]) && is_blank(&object["kind"]) {
+            object["apiVersion"] = api_version.clone().into();
+            object["kind"] = kind.strip_suffix("List").unwrap_or(&kind).into();
         }
+        visit(line, checked(object, line)?)?;
     }
     Ok(())
 }

@@ -25,17 +25,32 @@ pub fn for_each_document(text: &str, visit: &mut Visitor<'_>) -> Result<(), Faul
                 count += 1;
             }
             Err(error) if count > 1 => return Err(json::fault(&error, line)),
-            // YAML in flow style starts with a brace too, and one JSON object may be its first document.
-            Err(_) => {
-                let rest = rest.trim_start_matches(|c: char| c.is_whitespace() && c != '\n');
-                return match rest.strip_prefix('\n') {
-                    Some(rest) => yaml_documents(rest, line + 1, visit),
-                    None => yaml_documents(rest, line, visit),
-                };
-            }
+            Err(error) => return yaml_after_all(rest, line, &error, visit),
         }
     }
     Ok(())
+}
+
+/// YAML in flow style starts with a brace too, and one JSON object may be its first document.
+fn yaml_after_all(
+    text: &str,
+    line: u64,
+    error: &serde_json::Error,
+    visit: &mut Visitor<'_>,
+) -> Result<(), Fault> {
+    let rest = text.trim_start_matches(|c: char| c.is_whitespace() && c != '\n');
+    let read = match rest.strip_prefix('\n') {
+        Some(rest) => yaml_documents(rest, line + 1, visit),
+        None => yaml_documents(rest, line, visit),
+    };
+    // Where both parsers stop on one line, a quoted first key shows that JSON was meant.
+    let as_json = json::fault(error, line);
+    let first_key = text.trim_start().strip_prefix('{').unwrap_or_default();
+    let is_json = error.is_syntax() && first_key.trim_start().starts_with('"');
+    match read {
+        Err(as_yaml) if is_json && as_yaml.line == as_json.line => Err(as_json),
+        read => read,
+    }
 }
 
 fn yaml_documents(text: &str, first_line: u64, visit: &mut Visitor<'_>) -> Result<(), Fault> {

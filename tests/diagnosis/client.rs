@@ -22,18 +22,74 @@ fn assert_no_token(rig: &Rig, outcome: &Finished) {
     assert_silent_on(outcome, &rig.admin().token[..16]);
 }
 
+/// A line of shell that prints the account's token, with this many seconds left.
+fn print_credential(seconds: i64) -> String {
+    let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential",
+        "status": {"expirationTimestamp": "%s", "token": "%s"}});
+    format!("printf '{credential}' \"$(date -u -d '{seconds} seconds' +%FT%TZ)\" \"$TOKEN\"\n")
+}
+
 #[test]
 fn a_credential_plugin_runs_once_for_all_connections() {
     let rig = working("plugin");
+    for seconds in [3600, 45] {
+        let runs = rig.file("runs", "");
+        let config = with_plugin(
+            &rig,
+            &format!("echo run >>'{runs}'\n{}", print_credential(seconds)),
+        );
+        let outcome = rig.wait().args(&["-v"]).env("KUBECONFIG", config).run();
+        assert_no_token(&rig, outcome.assert_proof("called"));
+        assert_eq!(fs::read_to_string(runs).unwrap(), "run\n");
+    }
+}
+
+#[test]
+fn a_credential_plugin_runs_again_when_its_token_expires() {
+    let rig = working("expiry");
     let runs = rig.file("runs", "");
-    let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "%s"}});
     let config = with_plugin(
         &rig,
-        &format!("echo run >>'{runs}'\nprintf '{credential}' \"$TOKEN\"\n"),
+        &format!("echo run >>'{runs}'\n{}", print_credential(2)),
     );
-    let outcome = rig.wait().args(&["-v"]).env("KUBECONFIG", config).run();
-    assert_no_token(&rig, outcome.assert_proof("called"));
-    assert_eq!(fs::read_to_string(runs).unwrap(), "run\n");
+    let gate = rig.wait().args(&["--stable-for", "4s"]);
+    gate.env("KUBECONFIG", config).run().assert_proof("called");
+    assert!(fs::read_to_string(runs).unwrap().lines().count() > 1);
+}
+
+#[test]
+fn the_live_table_does_not_erase_a_plugins_prompt() {
+    let rig = working("prompt");
+    let script = format!(
+        "sleep 1; echo 'Log in at the link' >&2; sleep 2; echo Welcome >&2\n{}",
+        print_credential(3600)
+    );
+    let line = format!(
+        "stty rows 40 cols 120; {} wait svc/webhook -n {} --dial direct --stable-for 2s",
+        binary(),
+        rig.name
+    );
+    let mut terminal = Command::new("script");
+    terminal
+        .args(["-qec", &line, "/dev/null"])
+        .env("TERM", "xterm")
+        .env("KUBECONFIG", with_plugin(&rig, &script));
+    let outcome = Running::start(terminal, Vec::new()).finish();
+
+    // Each `ESC [ N F ESC [ J` erases the last N rows.
+    let mut rows: Vec<&str> = Vec::new();
+    let frames: Vec<&str> = outcome.assert_exit(0).stdout.split("F\x1b[J").collect();
+    for frame in &frames[..frames.len() - 1] {
+        let (text, erased) = frame.rsplit_once("\x1b[").unwrap();
+        rows.extend(text.lines());
+        rows.truncate(rows.len() - erased.parse::<usize>().unwrap());
+    }
+    let prompt = rows.iter().position(|row| *row == "Log in at the link");
+    assert_eq!(
+        prompt.and_then(|at| rows.get(at + 1)),
+        Some(&"Welcome"),
+        "{rows:#?}"
+    );
 }
 
 #[test]
@@ -129,10 +185,7 @@ fn a_client_certificate_can_come_from_a_file_or_a_plugin_and_can_impersonate() {
         .env("KUBECONFIG", with_plugin(&rig, &script))
         .run()
         .assert_proof("called");
-    assert!(
-        fs::read_to_string(runs).unwrap().lines().count() <= 2,
-        "the plugin ran for each connection"
-    );
+    assert_eq!(fs::read_to_string(runs).unwrap(), "run\n");
 }
 
 #[test]

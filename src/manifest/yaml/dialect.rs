@@ -8,7 +8,7 @@ use libyaml_safer::ScalarStyle;
 
 use super::super::fault::Fault;
 
-/// Replaces the backslash of `\'`, an escape that only go-yaml has.
+/// Replaces the backslash of `\'`, an escape that only go-yaml has, and of `\/`, which only libyaml has.
 const BACKSLASH: char = '\u{fdd0}';
 /// Precedes a byte order mark inside a document, which is content to go-yaml while libyaml skips it. It also
 /// follows a `!` that has a comma later in its word: if that is a tag, the parser would panic at the comma.
@@ -55,7 +55,7 @@ impl Adapted {
         for (at, c) in word.char_indices() {
             escapes_next = c == '\\' && !escapes_next;
             let marked: &[char] = match c {
-                '\\' if escapes_next && word[at + 1..].starts_with('\'') => &[BACKSLASH],
+                '\\' if escapes_next && word[at + 1..].starts_with(['\'', '/']) => &[BACKSLASH],
                 '!' if at < last_comma => &['!', FILLER],
                 BYTE_ORDER_MARK => &[FILLER, BYTE_ORDER_MARK],
                 _ => {
@@ -80,6 +80,10 @@ impl Adapted {
         }
         if !self.marked || !text.contains([BACKSLASH, FILLER]) {
             return Ok(text);
+        }
+        let is_slash = |after: &str| after.starts_with('/');
+        if style == ScalarStyle::DoubleQuoted && text.split(BACKSLASH).skip(1).any(is_slash) {
+            return Err(r"YAML 1.1 has no escape \/; leave out the backslash".into());
         }
         let restored = text.chars().filter_map(|c| match c {
             BACKSLASH if style != ScalarStyle::DoubleQuoted => Some('\\'),
