@@ -61,6 +61,11 @@ fn yaml_documents(text: &str, first_line: u64, visit: &mut Visitor<'_>) -> Resul
     };
     let (mut start, mut start_line, mut offset) = (0, first_line, 0);
     for (number, line) in (first_line..).zip(text.split_inclusive('\n')) {
+        if line.contains("\r---") {
+            let reason =
+                "its lines end in a bare CR, so kubectl would miss this ---; save it with LF";
+            return Err(Fault::new(number, reason));
+        }
         if let Some(after) = line.strip_prefix("---").map(str::trim) {
             if !after.is_empty() && !after.starts_with('#') {
                 let reason = "only a comment may follow --- on its line";

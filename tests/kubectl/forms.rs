@@ -164,6 +164,7 @@ pub fn unsupported() -> Vec<Vec<u8>> {
         "a: [!!str, b]",
         "a: !<tag:yaml.org,2002:str> b",
         "a: !!binary /w==",
+        "a: b\r---\rkind: Lost",
         "a: \"\\'\\uFDD0\"",
     ];
     expand(
