@@ -11,7 +11,6 @@ use crate::cluster::reader::{Harmless, Reader};
 use crate::install::plan::{Context, Object, Plan, is_built_in_group, registry};
 use crate::model::Error;
 use crate::model::objects::{Configuration, Namespace, ResourceList, or_default};
-use crate::model::permission::Permission;
 use crate::model::snapshot::ApiError;
 use crate::model::subject::{Manifest, Resource, api_path, api_version};
 use crate::model::text::url_encoded;
@@ -210,8 +209,16 @@ async fn configurations(reader: &Reader, kind: Kind) -> Result<Vec<Configuration
     Ok(list.map(|List { items }| items).unwrap_or_default())
 }
 
-/// An error of a read, in words.
+/// The error of a request, in words.
 pub fn explain(error: &ApiError) -> String {
-    let permission = Permission::url("/apis");
-    error.finding(&permission).message
+    match error {
+        ApiError::Forbidden => "the API server refuses this account (403)".into(),
+        ApiError::NotFound => "the API server does not serve it (404)".into(),
+        ApiError::Throttled(_) => "the API server has too many requests (429)".into(),
+        ApiError::Status(code, message) => format!("the API server answered {code}: {message}"),
+        ApiError::Credentials(why) => why.clone(),
+        ApiError::Connect(why) => format!("the connection to the API server failed: {why}"),
+        ApiError::Decode(_) => "the API server's answer cannot be read".into(),
+        ApiError::TimedOut => "the API server has not answered".into(),
+    }
 }

@@ -9,7 +9,7 @@ use super::hooks::Gate;
 use super::needs::Servers;
 use super::objects::{Bundle, Object, RBAC};
 use super::pods::{Pods, items, text};
-use crate::admission::matching::{Match, equivalent_groups, reaches};
+use crate::admission::matching::{Match, equivalent_groups, reaches_as};
 use crate::model::selector::{Labels, NAMESPACE_NAME};
 use crate::model::subject::{Manifest, Operation, Origin, Resource, Subject};
 use crate::model::target::Target;
@@ -179,33 +179,43 @@ impl Matcher<'_> {
     ) {
         let mut requests = Vec::new();
         if object.is("apps", "Deployment") {
-            requests.push(("apps", "replicasets", Through::Pods));
+            requests.push(("apps", "replicasets", "ReplicaSet", Through::Pods));
         } else if object.is("batch", "CronJob") {
-            requests.push(("batch", "jobs", Through::Pods));
+            requests.push(("batch", "jobs", "Job", Through::Pods));
         }
         if !object.is("", "Pod") {
-            requests.push(("", "pods", Through::Pods));
+            requests.push(("", "pods", "Pod", Through::Pods));
         }
         if is_server {
             let is_awaited = |(kind, name): &(&str, String)| {
                 *kind == "Secret" && self.bundle.find("", kind, object.scope(), name).is_none()
             };
             if pods.references.iter().any(is_awaited) {
-                requests.push(("", "secrets", Through::Startup));
+                requests.push(("", "secrets", "Secret", Through::Startup));
             }
             requests.extend([
-                ("", "pods/binding", Through::Startup),
-                ("", "pods/status", Through::Startup),
-                ("", "serviceaccounts/token", Through::Startup),
-                ("", "endpoints", Through::Startup),
-                ("discovery.k8s.io", "endpointslices", Through::Startup),
+                ("", "pods/binding", "Binding", Through::Startup),
+                ("", "pods/status", "Pod", Through::Startup),
+                (
+                    "",
+                    "serviceaccounts/token",
+                    "TokenRequest",
+                    Through::Startup,
+                ),
+                ("", "endpoints", "Endpoints", Through::Startup),
+                (
+                    "discovery.k8s.io",
+                    "endpointslices",
+                    "EndpointSlice",
+                    Through::Startup,
+                ),
             ]);
         }
-        for (group, name, through) in requests {
+        for (group, name, kind, through) in requests {
             let (plural, subresource) = name.split_once('/').unwrap_or((name, ""));
             let resource = Resource {
                 subresource: subresource.into(),
-                ..Resource::new(group, "v1", plural, "", true)
+                ..Resource::new(group, "v1", plural, kind, true)
             };
             let subject = self.subject(object, &pods.pod, Arc::new(resource));
             self.collect(&subject, through, seen);
@@ -214,15 +224,10 @@ impl Matcher<'_> {
 }
 
 /// Whether the object exists is not known, so a create and an update both count, and so does "maybe".
-pub fn sees(webhook: &Webhook, subject: &Subject) -> bool {
-    if reaches(subject, webhook) != Match::No {
-        return true;
-    }
-    let update = Subject {
-        operation: Operation::Update,
-        ..subject.clone()
-    };
-    reaches(&update, webhook) != Match::No
+fn sees(webhook: &Webhook, subject: &Subject) -> bool {
+    [Operation::Create, Operation::Update]
+        .into_iter()
+        .any(|operation| reaches_as(subject, operation, webhook) != Match::No)
 }
 
 impl Index {
