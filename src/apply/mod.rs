@@ -5,12 +5,12 @@
 
 mod body;
 pub mod outcome;
-mod refusal;
+pub mod refusal;
 mod schedule;
-mod secret;
+pub mod secret;
 pub mod survey;
 mod takeover;
-mod waits;
+pub mod waits;
 mod write;
 
 use std::pin::pin;
@@ -142,6 +142,23 @@ impl Applier<'_> {
             run.handle(step, message);
         }
         run.outcome
+    }
+
+    /// Takes one step that writes nothing, for a caller whose writes come in an order of their own.
+    #[cfg(feature = "run")]
+    pub async fn wait_for(&self, step: StepId, held: impl Fn(Hold), warn: impl Fn(&str)) {
+        let (sender, mut messages) = mpsc::unbounded_channel();
+        let waiting = async move { self.wait(&Notes { step, sender }).await };
+        let telling = async {
+            while let Some((_, message)) = messages.recv().await {
+                match message {
+                    Message::Held(hold) => held(hold),
+                    Message::Warning(warning) => warn(&warning),
+                    _ => {}
+                }
+            }
+        };
+        tokio::join!(waiting, telling);
     }
 
     fn task<F>(&self, task: Task, notes: Notes, run: &mut Run<F>) -> LocalBoxFuture<'_, ()> {
