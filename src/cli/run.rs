@@ -1,0 +1,120 @@
+//! `run`: a command such as Helm, with each of its writes held until its webhooks work.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+
+use super::args::{Cluster, Readiness};
+use super::exit;
+use super::plan::policy_builder;
+use super::session::{Finished, Session};
+use crate::cluster::config::Source;
+use crate::cluster::forward::{Forwarder, context_name};
+use crate::cluster::reader::Reader;
+use crate::cluster::writer::Writer;
+use crate::engine::Engine;
+use crate::model::Error;
+use crate::model::options::Options;
+use crate::model::target::{self, Target};
+use crate::proxy::{self, CommandLine, Setup};
+
+#[derive(Args)]
+#[command(after_help = "\
+--timeout bounds the time for which writes are held, in all. It never ends the command.
+Exit status: the command's own; otherwise 1 not ready, 2 bad usage, 3 no cluster, 126 or 127 cannot start it.")]
+pub struct Run {
+    /// A webhook that registers itself at run time, which no manifest shows
+    #[arg(value_name = "TARGET")]
+    pub targets: Vec<String>,
+    /// The command, such as: helm upgrade --install NAME CHART
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+    /// Print no progress
+    #[arg(short, long, env = "WEBHOOK_AWAIT_QUIET", value_parser = BoolishValueParser::new())]
+    pub quiet: bool,
+    #[command(flatten)]
+    pub cluster: Cluster,
+    #[command(flatten)]
+    pub readiness: Readiness,
+}
+
+pub async fn run(flags: Run, session: &mut Session) -> Result<Finished, Error> {
+    let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+    let command = CommandLine::parse(flags.command, &variable)?;
+    let builder = flags.cluster.configure(policy_builder(&flags.readiness));
+    let policy = builder.into_options()?;
+    let targets = targets(&flags.targets, &policy)?;
+    let source = source(&flags.cluster, &command)?;
+
+    session.set_timeout(flags.readiness.timeout);
+    let loading = move || Ok((source.load()?, source));
+    let (loaded, source) = session.read(loading).await?;
+    let Some((config, location)) = loaded else {
+        let words = "error: nothing was run: cluster-unreachable: no kubeconfig names a cluster\n";
+        session.err.write(words.into());
+        return Ok(Finished::verdict(exit::UNKNOWN, String::new()));
+    };
+    let connection = crate::cluster::session::Session::new(source);
+    let reader = Reader::new(connection.clone());
+    let setup = Setup {
+        command,
+        targets,
+        policy,
+        quiet: flags.quiet,
+        context: context_name(&config).map(String::from),
+        namespace: location.namespace.clone(),
+        engine: Engine::start(reader.clone(), location),
+        reader,
+        writer: Writer::new(connection.clone()),
+        forwarder: Forwarder::new(connection),
+    };
+    let status = proxy::run(setup, session.err.style, |text| session.err.write(text)).await?;
+    // The signals were the command's, and so is the status that they led to.
+    session.signals.status = Some(status);
+    Ok(Finished::verdict(status, String::new()))
+}
+
+/// A Service is looked for in the namespace of `-n`, and without that in the release's.
+fn targets(words: &[String], policy: &Options) -> Result<Vec<Target>, Error> {
+    let mut targets = target::parse(words)?;
+    for target in &mut targets {
+        if let Target::Service { namespace, .. } = target
+            && namespace.is_none()
+        {
+            namespace.clone_from(&policy.namespace);
+        }
+    }
+    Ok(targets)
+}
+
+/// The cluster and the identity that the command would have used by itself.
+fn source(cluster: &Cluster, command: &CommandLine) -> Result<Source, Error> {
+    let Cluster {
+        kubeconfig,
+        context,
+        namespace: _,
+        dial: _,
+    } = cluster;
+    let theirs = command.kubeconfig.as_ref().map(PathBuf::from);
+    let mut source = Source::default();
+    source.kubeconfig = agreed("--kubeconfig", kubeconfig.clone(), theirs)?;
+    source.context = agreed("--context", context.clone(), command.context.clone())?;
+    source.user.clone_from(&command.user);
+    source.groups.clone_from(&command.groups);
+    Ok(source)
+}
+
+fn agreed<T: PartialEq>(
+    option: &'static str,
+    ours: Option<T>,
+    theirs: Option<T>,
+) -> Result<Option<T>, Error> {
+    if ours.is_some() && theirs.is_some() && ours != theirs {
+        let reason = "the command names another; give it in one place only";
+        return Err(Error::option(option, reason));
+    }
+    Ok(ours.or(theirs))
+}
