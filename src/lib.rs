@@ -54,6 +54,9 @@ mod gate;
 
 mod apply;
 
+#[cfg(feature = "run")]
+mod proxy;
+
 /// The program's entry point. It is public only for `main`, and is no part of the library's interface.
 #[doc(hidden)]
 pub mod cli;

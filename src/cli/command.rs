@@ -39,6 +39,9 @@ pub enum Action {
     Check(Common),
     /// Apply a bundle in order, each object once its webhooks work
     Apply(Apply),
+    /// Run Helm or another command, holding each of its writes until its webhooks work
+    #[cfg(feature = "run")]
+    Run(super::run::Run),
     /// Print the order in which to apply a bundle, with its reasons; needs no cluster
     Plan(Plan),
     /// Print a gate as a Job, an Argo CD hook or an initContainer, with its RBAC; needs no cluster
@@ -55,6 +58,8 @@ impl Action {
             Self::Wait(common) => wait::run(Mode::Wait, common, session).await,
             Self::Check(common) => wait::run(Mode::Check, common, session).await,
             Self::Apply(flags) => apply::run(flags, session).await,
+            #[cfg(feature = "run")]
+            Self::Run(flags) => super::run::run(flags, session).await,
             Self::Plan(flags) => plan::run(flags, session).await,
             Self::Job(flags) => job::run(flags, session).await,
             Self::Rbac(flags) => rbac::run(&flags),

@@ -11,6 +11,8 @@ mod files;
 mod job;
 mod plan;
 mod rbac;
+#[cfg(feature = "run")]
+mod run;
 mod session;
 mod wait;
 

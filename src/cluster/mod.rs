@@ -4,6 +4,8 @@ pub mod config;
 mod decode;
 pub mod error;
 pub mod feed;
+#[cfg(feature = "run")]
+pub mod forward;
 pub mod reader;
 pub mod session;
 mod transport;
