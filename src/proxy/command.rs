@@ -60,6 +60,7 @@ pub struct CommandLine {
     pub user: Option<String>,
     pub groups: Vec<String>,
     pub(super) is_helm: bool,
+    pub(super) is_kubectl: bool,
     pub(super) helm_timeout: Option<Duration>,
     pub(super) forces_conflicts: bool,
     /// `Some` for `helm install` and `helm upgrade`.
@@ -134,6 +135,7 @@ impl CommandLine {
             user: words.value(user).or_else(|| variable("HELM_KUBEASUSER")),
             groups,
             is_helm,
+            is_kubectl: kind == Program::Kubectl,
             helm_timeout: timeout.filter(|timeout| !timeout.is_zero()),
             forces_conflicts: words.is_on("force-conflicts"),
             install: is_helm.then(|| Install::of(words, variable)).flatten(),

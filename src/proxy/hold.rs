@@ -147,7 +147,7 @@ fn is_excused(webhook: &WebhookReport, turn: Turn, may_not_match: bool) -> bool 
 }
 
 /// The API server's words, if it stored nothing because a webhook could not be called.
-fn failed_call(reply: &Reply) -> Option<String> {
+pub fn failed_call(reply: &Reply) -> Option<String> {
     if !reply.status().is_server_error() {
         return None;
     }

@@ -134,6 +134,11 @@ async fn supervise(proxy: &Rc<Proxy>) -> io::Result<u8> {
             return Ok(child::status_of_failed_start(&error));
         }
     };
+    if proxy.clock.is_spent() && command.is_kubectl {
+        let words =
+            "kubectl keeps the order of its files; `webhook-await apply` puts a webhook first";
+        proxy.journal.hint(words);
+    }
     if status == 0 && !proxy.is_used.get() && !command.is_helm {
         let words = "the command sent no request through KUBECONFIG, so nothing was held";
         proxy.journal.warn(words);

@@ -69,6 +69,19 @@ impl Change {
         })
     }
 
+    /// A read of one object, as the update that it prepares for.
+    pub fn before_update(call: &Call) -> Option<Self> {
+        let (resource, namespace, name) = address(call.uri().path())?;
+        (call.method() == Method::GET && !name.is_empty()).then_some(Self {
+            resource,
+            namespace,
+            name,
+            operation: Operation::Update,
+            object: None,
+            is_dry_run: true,
+        })
+    }
+
     /// The question for the engine.
     pub fn write(&self) -> Write {
         match &self.object {

@@ -81,12 +81,17 @@ async fn answer(proxy: &Proxy, token: &Token, mut request: Request<Incoming>) ->
         }
         Err(_) => return failure(StatusCode::BAD_REQUEST, "the request was cut short"),
     };
-    let Some(change) = Change::of(&call) else {
-        return stream(proxy, call, upgraded).await;
+    let (change, reading) = (Change::of(&call), helm::Reading::of(proxy, &call));
+    if change.is_some() || reading.is_some() {
+        // The answer has to be read here.
+        call.headers_mut().remove(ACCEPT_ENCODING);
+    }
+    let answered = match (change, reading) {
+        (Some(change), _) => helm::write(proxy, &call, change).await,
+        (None, Some(reading)) => reading.send(proxy, &call).await,
+        (None, None) => return stream(proxy, call, upgraded).await,
     };
-    // The answer to a write has to be read here.
-    call.headers_mut().remove(ACCEPT_ENCODING);
-    match helm::write(proxy, &call, change).await {
+    match answered {
         Ok(reply) => reply.map(Body::from),
         // No client repeats a request after this code, or takes it to say anything of the object.
         Err(why) => failure(StatusCode::FAILED_DEPENDENCY, &why),

@@ -10,6 +10,7 @@ with_each_helm!(
     a_webhook_that_insists_before_its_hook_has_run_is_refused,
     a_later_hook_waits_for_a_webhook_that_fails_open,
     a_dead_bystander_holds_nothing,
+    an_object_that_is_converted_waits_to_be_written_and_to_be_read,
     a_webhook_that_registers_itself_is_named,
 );
 
@@ -26,7 +27,7 @@ fn on_settings(release: &Release, guarded: &Value) -> Vec<Value> {
 fn a_configuration_goes_ahead_of_what_it_would_miss(helm: &str) {
     let mut release = Release::new("ahead", helm);
     let objects = on_settings(&release, &settings("guarded"));
-    let mut install = start(release.templates(&objects).upgrade(&[], &[]));
+    let mut install = start(release.templates(&objects).upgrade(&[], &["--wait"]));
     install.shut_on("sending MutatingWebhookConfiguration");
     let ahead: Vec<Value> = objects[..1]
         .iter()
@@ -83,23 +84,28 @@ fn gains_a_webhook(helm: &str) -> (Release, Vec<Value>) {
 }
 
 #[test]
-fn helm4_accepts_a_new_object_that_went_ahead_in_an_upgrade() {
-    for flag in ["--server-side=true", "--server-side=false"] {
-        let (mut release, _) = gains_a_webhook(HELM4);
-        let upgrade = start(release.upgrade(&[], &[flag]));
-        release.start_pod();
-        upgrade.finish().assert_exit(0);
-        release.assert_admitted(&settings("new"));
-    }
+fn a_new_object_goes_ahead_in_a_server_side_upgrade() {
+    let (mut release, _) = gains_a_webhook(HELM4);
+    let upgrade = start(release.upgrade(&[], &[]));
+    release.start_pod();
+    upgrade.finish().assert_exit(0);
+    release.assert_admitted(&settings("new"));
+}
+
+/// Returns the release, as it was.
+fn assert_refused(helm: &str, flags: &[&str]) -> Release {
+    let (release, objects) = gains_a_webhook(helm);
+    let refused = start(release.upgrade(&[], flags)).finish();
+    assert_says(refused.assert_exit(1), "use Helm 4 with --server-side=true");
+    assert_eq!(release.history(), ["deployed"]);
+    assert!(objects.iter().all(|object| release.live(object).is_none()));
+    release
 }
 
 #[test]
-fn helm3_would_not_so_its_upgrade_is_refused_before_any_write() {
-    let (release, objects) = gains_a_webhook(HELM3);
-    let refused = start(release.upgrade(&[], &[])).finish();
-    assert_says(refused.assert_exit(1), "use Helm 4, or leave ConfigMap");
-    assert_eq!(release.history(), ["deployed"]);
-    assert!(objects.iter().all(|object| release.live(object).is_none()));
+fn a_client_side_upgrade_that_needs_the_same_is_refused_before_any_write() {
+    assert_refused(HELM4, &["--server-side=false"]);
+    let release = assert_refused(HELM3, &[]);
 
     // The reason for the refusal: Helm 3 fails at an object that appears after its first look.
     let early = json!({"metadata": {"annotations": {"helm.sh/hook": "pre-upgrade"}}});
@@ -183,4 +189,38 @@ fn a_webhook_that_registers_itself_is_named(helm: &str) {
     release.rig.own(MUTATING, &release.configuration(json!({})));
     install.finish().assert_exit(0);
     release.assert_admitted(&widget);
+}
+
+fn an_object_that_is_converted_waits_to_be_written_and_to_be_read(helm: &str) {
+    let mut release = Release::new("converted", helm);
+    let webhook =
+        json!({"clientConfig": release.rig.client_config(), "conversionReviewVersions": ["v1"]});
+    let spec = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let crd = release
+        .crd()
+        .with(release.rig.crd_object(&spec, &["v2", "v1"]));
+    let crd =
+        crd.with(json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}));
+    release.rig.file("chart/crds/widgets.json", crd.to_string());
+    let widget = release.widget("w");
+    release.templates(&[release.server(), vec![widget.clone()]].concat());
+    let mut install = start(release.upgrade(&[], &[]));
+    install.shut_on("holding Widget");
+    let pod = release.rig.adopt_pod();
+    release.rig.listen(pod, serve()).set_ready(pod, true);
+    assert_says(
+        install.finish().assert_exit(0),
+        "no longer waiting until crd/",
+    );
+
+    release.rig.pods[pod].servers.clear();
+    let resized = widget.clone().with(json!({"spec": {"size": 2}}));
+    release.templates(&[release.server(), vec![resized]].concat());
+    let mut upgrade = start(release.upgrade(&[], &[]));
+    upgrade.shut_on("holding ");
+    release.rig.listen(pod, serve());
+    upgrade.finish().assert_exit(0);
+    assert_eq!(release.live(&widget).unwrap()["spec"]["size"], 2);
+    release.rig.api.delete(&release.path(&widget));
+    release.rig.api.delete(&release.path(&crd));
 }

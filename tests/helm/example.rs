@@ -44,6 +44,10 @@ fn installs_only_under_run(helm: &str) {
         &file("tls.key"),
     ]);
     let _server = Process(opa.stderr(Stdio::null()).spawn().unwrap());
+    let name = &rig.pods[pod].name;
+    let binding = json!({"metadata": {"name": name}, "target": {"name": "node"}});
+    rig.api
+        .create(&rig.core(&format!("pods/{name}/binding")), &binding);
     rig.set_ready(pod, true);
     install.finish().assert_exit(0);
 

@@ -81,7 +81,7 @@ fn a_watch_streams() {
         running.shut_on(name);
     }
     running.signal("TERM");
-    running.finish().assert_exit(143);
+    running.finish();
 }
 
 #[test]

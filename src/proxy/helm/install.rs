@@ -57,6 +57,10 @@ impl Install {
             .is_some_and(|verb| verb == "upgrade")
     }
 
+    pub fn refuses_server_side(&self) -> bool {
+        self.words.value("server-side").is_some() && !self.words.is_on("server-side")
+    }
+
     pub fn may_install(&self) -> bool {
         !self.is_upgrade() || self.words.is_on("install")
     }

@@ -22,9 +22,10 @@ use crate::cluster::writer::FieldManager;
 use crate::install::plan::Object;
 use crate::install::yaml;
 use crate::manifest::{self, LARGEST};
+use crate::model::objects::Crd;
 use crate::model::subject::{Manifest, api_version};
 use crate::model::text::quoted;
-use crate::model::webhook::Kind;
+use crate::model::webhook::{Kind, Webhook};
 use crate::model::write::Written;
 use crate::proxy::access::Access;
 use crate::proxy::{Proxy, child};
@@ -76,12 +77,13 @@ pub async fn define_kinds(
         return Ok(input);
     }
     let version = helm.output(&["version", "--short"], None).await;
+    let is_helm3 = version.is_some_and(|version| version.starts_with(b"v3."));
     let mut record = Record {
         name: name.clone(),
         namespace: namespace.clone(),
         is_install,
-        method: match version.is_some_and(|version| version.starts_with(b"v3.")) {
-            true => Method::Helm3,
+        method: match is_helm3 || install.refuses_server_side() {
+            true => Method::ClientSide,
             false => Method::ServerSide,
         },
         objects: Vec::new(),
@@ -292,6 +294,26 @@ async fn apply(proxy: &Proxy, crd: &Object) -> Result<(), String> {
     let written = Written::new(&crd.resource, &answer.body);
     proxy.setup.engine.wrote(written);
     Ok(())
+}
+
+pub fn has_conversion_webhook(object: &Manifest) -> bool {
+    object.kind == Kind::Conversion.object_kind()
+        && object
+            .template
+            .decode()
+            .is_some_and(|crd| Webhook::conversion(&crd).is_some())
+}
+
+/// Whether one of the objects cannot be stored without this CRD's conversion, and none replaces the CRD.
+pub fn must_convert(crd: &Manifest, objects: &[Manifest]) -> bool {
+    let Crd { spec, .. } = crd.template.decode().unwrap_or_default();
+    let is_converted = |object: &Manifest| {
+        let mut versions = spec.versions.iter();
+        (&object.group, &object.kind) == (&spec.group, &spec.names.kind)
+            && versions.any(|version| version.name == object.version && !version.storage)
+    };
+    let is_itself = |object: &Manifest| object.kind == crd.kind && object.name == crd.name;
+    objects.iter().any(is_converted) && !objects.iter().any(is_itself)
 }
 
 /// Notes that the CRDs which went ahead are now a stored release's. The real rendering may differ, as

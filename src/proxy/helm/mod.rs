@@ -21,9 +21,10 @@ pub(super) use self::kinds::define_kinds;
 use self::record::{Record, Stage, Unread};
 use self::release::Release;
 use super::Proxy;
-use super::hold::Turn;
-use super::request::{Call, Change, Reply};
-use crate::install::plan::Object;
+use super::hold::{Turn, failed_call};
+use super::request::{Call, Change, Reply, parameter};
+use crate::install::plan::{Object, StepId};
+use crate::model::subject::Manifest;
 
 #[derive(Default)]
 pub struct Releases {
@@ -31,6 +32,44 @@ pub struct Releases {
     open: HashMap<(String, String), Rc<Release>>,
     /// The CRDs that were applied before Helm started, until a record shows them.
     defined: Vec<Object>,
+    /// The CRDs with a conversion webhook that came outside any release, as those in `crds/` do.
+    converted: Vec<Manifest>,
+}
+
+impl Releases {
+    fn find(&self, change: &Change) -> Option<(Rc<Release>, StepId)> {
+        let mut open = self.open.values();
+        open.find_map(|release| Some((release.clone(), release.find(change)?)))
+    }
+}
+
+/// Helm's look at a custom resource before it updates it, which a conversion webhook can fail.
+pub(super) struct Reading {
+    release: Rc<Release>,
+    step: StepId,
+    change: Change,
+}
+
+impl Reading {
+    pub fn of(proxy: &Proxy, call: &Call) -> Option<Self> {
+        let change = Change::before_update(call)?;
+        let (release, step) = proxy.releases.borrow().find(&change)?;
+        let is_custom = release.order.plan.objects[step].is_custom();
+        (is_custom && parameter(call, "watch").is_none()).then_some(Self {
+            release,
+            step,
+            change,
+        })
+    }
+
+    pub async fn send(self, proxy: &Proxy, call: &Call) -> Result<Reply, String> {
+        let reply = proxy.exchange(call).await?;
+        if failed_call(&reply).is_none() {
+            return Ok(reply);
+        }
+        self.release.prepare(proxy, self.step).await?;
+        proxy.deliver(call, &self.change, Turn::AtOnce).await
+    }
 }
 
 /// Answers any write, whether or not it is a release's.
@@ -43,12 +82,15 @@ pub(super) async fn write(proxy: &Proxy, call: &Call, mut change: Change) -> Res
         change.object = None;
         return store(proxy, call, &change, stage).await;
     }
-    let find = |release: &Rc<Release>| Some((release.clone(), release.find(&change)?));
-    let found = proxy.releases.borrow().open.values().find_map(find);
-    match found {
-        Some((release, step)) => release.write(proxy, step, call, change).await,
-        None => proxy.deliver(call, &change, Turn::AfterWebhooks).await,
+    let found = proxy.releases.borrow().find(&change);
+    if let Some((release, step)) = found {
+        return release.write(proxy, step, call, change).await;
     }
+    let reply = proxy.deliver(call, &change, Turn::AfterWebhooks).await?;
+    if let Some(object) = change.object.filter(kinds::has_conversion_webhook) {
+        proxy.releases.borrow_mut().converted.push(object);
+    }
+    Ok(reply)
 }
 
 /// A release that cannot be ordered is refused here, before Helm has stored anything of it.

@@ -10,7 +10,8 @@ use crate::install::plan::{Action, Edge, Gate, Plan, Reason, StepId, Through};
 
 pub struct Order {
     pub plan: Plan,
-    /// The first of the objects that are hooks. Those are never sent ahead.
+    /// The objects from here on are not in the release's manifest, and are never sent ahead: its later
+    /// hooks, and any CRD that came before it.
     hooks_from: StepId,
     /// Each step's place in the plan's order.
     places: Vec<usize>,
@@ -57,9 +58,11 @@ impl Order {
         let mut before = Before::default();
         for edge in self.binding_edges(object) {
             let mut steps = self.ancestry(edge.from, done);
-            // A server that may read every ConfigMap does not need one that comes only after it.
+            // A CRD is there already, and a server that may read every ConfigMap does not need one
+            // that comes only after it.
             let is_awaited = |step: &&StepId| {
-                self.is_hook(**step) && !self.plan.objects[**step].is("", "ConfigMap")
+                let kind = || self.plan.objects[**step].manifest.kind.as_str();
+                self.is_hook(**step) && !matches!(kind(), "ConfigMap" | "CustomResourceDefinition")
             };
             match steps.iter().find(is_awaited) {
                 Some(hook) if !self.can_do_without_hooks(edge.from) => {
@@ -154,7 +157,7 @@ mod tests {
     use super::*;
     use crate::install::plan::tests::{
         certificate, configuration, core, deployment, job, may, object, server, service, try_plan,
-        widget, with,
+        widget,
     };
 
     /// For each object that waits, the objects that go ahead of it and the hooks that it does not wait for.
@@ -220,7 +223,7 @@ mod tests {
         };
         assert_eq!(release("Ignore", json!({})), ["Widget before Job"]);
         assert_eq!(release("Fail", json!({})), ["Widget blocked by Job"]);
-        let patches_too = with(json!({}), json!({"serviceAccountName": "a"}));
+        let patches_too = json!({"serviceAccountName": "a"});
         assert_eq!(release("Fail", patches_too), ["Widget after []"]);
     }
 }

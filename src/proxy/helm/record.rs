@@ -45,9 +45,8 @@ impl Stage {
 /// How Helm writes objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
-    /// Creates and patches. An update fails at an object that exists and was not in the last revision.
-    Helm3,
-    /// Creates and patches, from Helm 4.
+    /// Creates and patches, as Helm 3 always does. An update then fails at an object that exists and
+    /// was not in the last revision.
     ClientSide,
     ServerSide,
 }
@@ -119,9 +118,8 @@ impl Record {
             namespace: stored.namespace,
             is_install: event == "post-install",
             method: match stored.apply_method.as_deref() {
-                None => Method::Helm3,
                 Some("ssa") => Method::ServerSide,
-                Some(_) => Method::ClientSide,
+                _ => Method::ClientSide,
             },
             objects: Vec::new(),
             hooks: Vec::new(),

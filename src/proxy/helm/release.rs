@@ -8,6 +8,7 @@ use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::ahead::{self, Sender, Sent};
+use super::kinds;
 use super::order::Order;
 use super::record::{Method, Record, is_hook};
 use crate::apply::Applier;
@@ -56,8 +57,14 @@ impl Release {
             hooks,
             ..
         } = record;
-        let hook_count = hooks.len();
+        let mut extras = hooks.len();
         objects.extend(hooks);
+        for crd in &proxy.releases.borrow().converted {
+            if kinds::must_convert(crd, &objects) {
+                objects.push(crd.clone());
+                extras += 1;
+            }
+        }
         let mut survey = survey(proxy, &objects, &namespace).await?;
         if proxy.setup.command.is_helm {
             survey.context.targets.clone_from(&proxy.setup.targets);
@@ -75,7 +82,7 @@ impl Release {
             steps: plan.steps.iter().map(|_| Mutex::new(State::Open)).collect(),
             done: RefCell::new(vec![false; plan.steps.len()]),
             reached: Cell::new(None),
-            order: Order::new(plan, hook_count),
+            order: Order::new(plan, extras),
         };
         release.check(proxy, is_install).await?;
         Ok(release)
@@ -101,7 +108,7 @@ impl Release {
                 let words = format!("{why}, so the release's own objects go in without it");
                 proxy.journal.warn(&words);
             }
-            if self.sender.method != Method::Helm3 {
+            if self.sender.method == Method::ServerSide {
                 continue;
             }
             for need in before
@@ -114,10 +121,10 @@ impl Release {
                 }
                 if is_update == Some(true) && self.sender.read(proxy, need).await?.is_none() {
                     return Err(format!(
-                        "{need} must be created before {object} for a webhook's sake, and Helm 3 \
-                         fails at an object that was created ahead of it in an upgrade, or in an \
-                         install that adopts an object; use Helm 4, or leave {object} out first \
-                         and then upgrade with it"
+                        "{need} must be created before {object} for a webhook's sake. Without \
+                         server-side apply, Helm fails at an object created ahead of it in an \
+                         upgrade, or in an install that adopts an object; use Helm 4 with \
+                         --server-side=true, or leave {object} out first and then upgrade with it"
                     ));
                 }
             }
@@ -165,14 +172,14 @@ impl Release {
         mut change: Change,
     ) -> Result<Reply, String> {
         let object = &self.order.plan.objects[step];
-        self.reached.set(self.reached.get().max(Some(step)));
+        self.reach(step);
         if parameter(call, "force").is_some_and(|force| force == "true") {
             self.sender.force.set(true);
         }
         let mut state = self.steps[step].lock().await;
         let mut call = call.clone();
+        proxy.journal.no_longer_ahead(object);
         if let State::Ahead(sent) = std::mem::replace(&mut *state, State::Open) {
-            proxy.journal.no_longer_ahead(object);
             if sent.answers(&call, &change) {
                 *state = State::Done;
                 return Ok(sent.reply);
@@ -195,6 +202,10 @@ impl Release {
         sent
     }
 
+    fn reach(&self, step: StepId) {
+        self.reached.set(self.reached.get().max(Some(step)));
+    }
+
     fn turn(&self, step: StepId) -> Turn {
         match self.order.plan.needed[step] {
             true => Turn::AtOnce,
@@ -208,7 +219,8 @@ impl Release {
     }
 
     /// Takes every step that must come before an object.
-    async fn prepare(&self, proxy: &Proxy, object: StepId) -> Result<(), String> {
+    pub async fn prepare(&self, proxy: &Proxy, object: StepId) -> Result<(), String> {
+        self.reach(object);
         let before = self.order.before(object, &self.done.borrow());
         let held = self.order.plan.objects[object].to_string();
         for step in before.steps {
