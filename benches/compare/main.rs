@@ -1,5 +1,6 @@
 //! The benchmark: `scripts/bench` runs it on a real API server, and it prints the tables of `docs/performance.md`.
 
+mod bundles;
 #[path = "../../tests/lab/mod.rs"]
 mod lab;
 mod limits;
@@ -12,12 +13,13 @@ mod verdicts;
 
 fn main() {
     // `big` goes last, as it leaves the cluster big.
-    let sections: [(&str, fn()); 7] = [
+    let sections: [(&str, fn()); 8] = [
         ("race", race::run),
         ("healthy", size::healthy),
         ("verdicts", verdicts::run),
         ("scale", size::scale),
         ("limits", limits::run),
+        ("bundles", bundles::run),
         ("idle", size::idle),
         ("big", size::big),
     ];

@@ -121,6 +121,29 @@ pub fn record_last_applied(object: &mut Value) {
     }
 }
 
+/// Whether applying `desired` would change nothing in `live`, as far as can be told without a write.
+pub fn is_in_place(desired: &Value, live: &Value) -> bool {
+    let drops_nothing = match live["metadata"]["annotations"][LAST_APPLIED].as_str() {
+        Some(record) => record.parse().is_ok_and(|last| includes(desired, &last)),
+        None => desired["data"].is_null() || desired["data"] == live["data"],
+    };
+    drops_nothing && includes(live, desired)
+}
+
+/// Whether every field that is set in `part` has the same value in `whole`.
+fn includes(whole: &Value, part: &Value) -> bool {
+    match part {
+        Value::Null => true,
+        Value::Object(fields) => fields.iter().all(|(key, own)| includes(&whole[key], own)),
+        Value::Array(items) => {
+            let others = whole.as_array().map_or(&[][..], Vec::as_slice);
+            let mut pairs = others.iter().zip(items);
+            others.len() == items.len() && pairs.all(|(other, own)| includes(other, own))
+        }
+        _ => whole == part,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -137,6 +160,26 @@ mod tests {
             let body = desired(&object(configuration("a", "", "", entry)), None);
             assert_eq!(body["webhooks"][0]["clientConfig"]["caBundle"], sent);
             assert_eq!(body["webhooks"][0].get("rules"), None);
+        }
+    }
+
+    #[test]
+    fn an_object_is_in_place_unless_a_field_is_changed_added_or_dropped() {
+        let applied = json!({"spec": {"ports": [{"port": 1}], "type": "A"}});
+        let mut live = applied.clone();
+        record_last_applied(&mut live);
+        live["spec"]["ports"][0]["protocol"] = json!("TCP");
+        assert!(is_in_place(&applied, &live));
+        for changes in [
+            json!({"type": "B"}),
+            json!({"more": 1}),
+            json!({"type": null}),
+            json!({"ports": []}),
+        ] {
+            assert!(!is_in_place(
+                &with(applied.clone(), json!({"spec": changes})),
+                &live
+            ));
         }
     }
 

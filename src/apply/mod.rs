@@ -69,7 +69,7 @@ struct Notes {
 enum Message {
     Held(Hold),
     Warning(String),
-    Waited,
+    Waited { is_met: bool },
     Prepared(Box<Prepared>),
     Attempted(Attempt),
 }
@@ -153,10 +153,9 @@ impl Applier<'_> {
         }
         let work = async move {
             let message = match (task, prepared) {
-                (Task::Wait, _) => {
-                    self.wait(&notes).await;
-                    Message::Waited
-                }
+                (Task::Wait, _) => Message::Waited {
+                    is_met: self.wait(&notes).await,
+                },
                 (Task::Write, Some(prepared)) => {
                     Message::Attempted(self.write(*prepared, retries, &notes).await)
                 }
@@ -176,9 +175,9 @@ impl<F: FnMut(Event, &Outcome)> Run<'_, F> {
                 (self.observe)(Event::Warning(&warning), &self.outcome);
                 self.outcome.warnings.push(warning);
             }
-            Message::Waited => {
+            Message::Waited { is_met } => {
                 self.schedule.done(step);
-                if self.outcome.holds.remove(&step).is_some() {
+                if self.outcome.holds.remove(&step).is_some() && is_met {
                     (self.observe)(Event::Released(step), &self.outcome);
                 }
             }

@@ -56,6 +56,20 @@ pub fn managed_fields(metadata: &Value, manager: &str) -> Option<Vec<Value>> {
     Some(staying.into_iter().cloned().chain([merged]).collect())
 }
 
+/// Whether to force the conflicts in a Status, as `kubectl apply` would overwrite them. A CA in the
+/// file belongs with the certificate in the file, whoever wrote the last. And a webhook configuration
+/// that an earlier install left must be replaced, unless some tool still claims it by an apply.
+pub fn overrules(status: &Value, is_configuration: bool) -> bool {
+    let is_minor = |cause: &Value| {
+        let text = |field: &str| cause[field].as_str().unwrap_or_default();
+        // Only for a manager that updates does the API server say which version it was using.
+        let is_by_update = text("message").contains("\" using ");
+        text("field").ends_with(".caBundle") || (is_configuration && is_by_update)
+    };
+    let causes = status["details"]["causes"].as_array();
+    status["code"] == 409 && causes.is_some_and(|all| !all.is_empty() && all.iter().all(is_minor))
+}
+
 /// The union of two sets in the FieldsV1 format, where a member is `{}`, or has the key `.` if it has children too.
 fn unite(fields: &mut Value, more: &Value) {
     let (Some(fields), Some(more)) = (fields.as_object_mut(), more.as_object()) else {
@@ -103,6 +117,35 @@ mod tests {
             managed_fields(&json!({"managedFields": entries}), "us"),
             None
         );
+    }
+
+    #[test]
+    fn only_a_ca_and_a_leftover_configuration_are_forced() {
+        for (field, message, is_configuration, is_forced) in [
+            (".spec.caBundle", r#"conflict with "injector""#, false, true),
+            (
+                ".spec.group",
+                r#"conflict with "helm" using v1"#,
+                false,
+                false,
+            ),
+            (
+                ".webhooks[name=\"a\"].rules",
+                r#"conflict with "helm" using v1"#,
+                true,
+                true,
+            ),
+            (
+                ".webhooks[name=\"a\"].rules",
+                r#"conflict with "flux""#,
+                true,
+                false,
+            ),
+        ] {
+            let status =
+                json!({"code": 409, "details": {"causes": [{"field": field, "message": message}]}});
+            assert_eq!(overrules(&status, is_configuration), is_forced, "{status}");
+        }
     }
 
     #[test]

@@ -23,7 +23,7 @@ use crate::render::text::who;
 const PATIENCE_WITH_OWN: Duration = Duration::from_secs(30);
 const PATIENCE_WITH_BYSTANDER: Duration = Duration::from_secs(5);
 /// A wait that ends sooner is not worth telling of.
-const BRIEF: Duration = Duration::from_millis(500);
+const BRIEF: Duration = Duration::from_secs(2);
 
 /// The pause before try number `tries`, counted from 0.
 pub fn pause(tries: u32) -> Duration {
@@ -39,19 +39,22 @@ pub fn pause(tries: u32) -> Duration {
 type Lack = Result<Option<String>, ApiError>;
 
 impl Applier<'_> {
-    pub(super) async fn wait(&self, notes: &Notes) {
+    /// Returns whether it came about. Only a webhook that no file registers is ever given up on.
+    pub(super) async fn wait(&self, notes: &Notes) -> bool {
         let (objects, started) = (&self.plan.objects, Instant::now());
-        for tries in 0..=u32::MAX {
+        let mut tries = 0;
+        loop {
             sleep(pause(tries)).await;
+            tries = tries.saturating_add(1);
             let lack = match self.plan.steps[notes.step].action {
                 Action::Works(gate) => return self.pass(&self.plan.gates[gate], notes).await,
                 Action::Established(crd) => self.established(&objects[crd]).await,
                 Action::PodsCreated(workload) => self.pods_created(&objects[workload]).await,
                 Action::Serving(service) => self.serving(&objects[service]).await,
-                Action::Apply | Action::All(_) => return,
+                Action::Apply | Action::All(_) => return true,
             };
             let why = match lack {
-                Ok(None) => return,
+                Ok(None) => return true,
                 Ok(Some(why)) => why,
                 Err(error) => explain(&error),
             };
@@ -61,7 +64,7 @@ impl Applier<'_> {
         }
     }
 
-    async fn pass(&self, gate: &Gate, notes: &Notes) {
+    async fn pass(&self, gate: &Gate, notes: &Notes) -> bool {
         let patience = match gate.source {
             Source::Cluster if gate.fails_open() => Some(PATIENCE_WITH_OWN),
             Source::Bystander => Some(PATIENCE_WITH_BYSTANDER),
@@ -74,7 +77,7 @@ impl Applier<'_> {
         let report = loop {
             match ask.next().await {
                 Answer::Final(report) => break report,
-                Answer::Interim(report) if has_gone(gate, &report) => return,
+                Answer::Interim(report) if has_gone(gate, &report) => return false,
                 Answer::Interim(report) if gate.source == Source::Bystander && is_dead(&report) => {
                     break report;
                 }
@@ -87,6 +90,7 @@ impl Applier<'_> {
                 notes.warn(format!("{who} fails open and is not waited for: {why}"));
             }
         }
+        report.ready
     }
 
     async fn read<T>(&self, object: &Object) -> Result<Option<T>, ApiError>

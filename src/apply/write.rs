@@ -12,20 +12,20 @@ use super::refusal::{Refusal, classify};
 use super::survey::{discover, explain, get, object_path};
 use super::waits::pause;
 use super::{Applier, Notes, secret, takeover};
-use crate::cluster::writer::Answer as Reply;
+use crate::cluster::writer::{Answer as Reply, FieldManager};
 use crate::engine::{Answer, Mode};
-use crate::install::plan::{Object, Source};
+use crate::install::plan::{Object, Source, StepId};
 use crate::install::yaml;
 use crate::model::cause::Standing;
 use crate::model::options::Options;
 use crate::model::report::{Report, WebhookReport};
 use crate::model::snapshot::ApiError;
 use crate::model::subject::{Resource, api_version};
-use crate::model::text::{printable, shell_word};
-use crate::model::webhook::Webhook;
+use crate::model::text::{printable, quoted, shell_word};
+use crate::model::webhook::{Kind, Webhook};
 use crate::model::write::{Write, Written};
 
-/// Asks for an object without its content, so that no Secret's `data` is read.
+/// Asks for an object without its content, which may be large.
 const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
 /// A question that is open for longer lets later objects go first.
@@ -105,7 +105,7 @@ impl Applier<'_> {
 
     /// Only webhooks that fail closed are asked about, so the write itself is a safe test. It is
     /// left to that where the gate cannot find out, and where a webhook may be waiting for this very object.
-    fn excuses(&self, step: usize, webhook: &WebhookReport) -> bool {
+    fn excuses(&self, step: StepId, webhook: &WebhookReport) -> bool {
         if webhook.standing() == Some(Standing::Unknown) {
             return true;
         }
@@ -169,7 +169,7 @@ impl Applier<'_> {
 
     pub(super) async fn write(&self, prepared: Prepared, retries: u32, notes: &Notes) -> Attempt {
         let object = &self.plan.objects[notes.step];
-        let reply = match self.send(object, &prepared).await {
+        let reply = match self.send(&prepared, notes).await {
             Ok(Some(reply)) => reply,
             Ok(None) => return later("it changed while its fields were being taken over".into()),
             Err(error) => {
@@ -180,6 +180,9 @@ impl Applier<'_> {
             }
         };
         if !(200..300).contains(&reply.code) {
+            if self.is_in_place(notes.step, &prepared, &reply).await {
+                return Attempt::Applied(Change::Unchanged);
+            }
             return self.failure(notes.step, &reply, retries);
         }
         self.engine
@@ -200,7 +203,8 @@ impl Applier<'_> {
     }
 
     /// `None` if the object is no longer as it was read.
-    async fn send(&self, object: &Object, prepared: &Prepared) -> Result<Option<Reply>, ApiError> {
+    async fn send(&self, prepared: &Prepared, notes: &Notes) -> Result<Option<Reply>, ApiError> {
+        let object = &self.plan.objects[notes.step];
         let Prepared {
             path,
             namespace,
@@ -228,11 +232,42 @@ impl Applier<'_> {
         if keeps_a_record && !takeover::record_is_anothers(live, manager) {
             body::record_last_applied(&mut desired);
         }
-        let reply = self.writer.apply(path, yaml::flow(&desired), self.manager);
-        reply.await.map(Some)
+        let desired = yaml::flow(&desired);
+        let reply = self
+            .writer
+            .apply(path, desired.clone(), self.manager)
+            .await?;
+        let Some(kind) = object.registers() else {
+            return Ok(Some(reply));
+        };
+        if !takeover::overrules(&reply.body, Kind::ADMISSION.contains(&kind)) {
+            return Ok(Some(reply));
+        }
+        let conflicts = reply.body["message"].as_str().unwrap_or_default();
+        let conflicts = conflicts.trim_start_matches("Apply failed with ");
+        notes.warn(format!("{object}: overriding {}", quoted(conflicts)));
+        let forcing = FieldManager {
+            force: true,
+            ..self.manager.clone()
+        };
+        self.writer.apply(path, desired, &forcing).await.map(Some)
     }
 
-    fn failure(&self, step: usize, reply: &Reply, retries: u32) -> Attempt {
+    /// Even a write that changes nothing goes to the webhooks. On a second run, one that covers its
+    /// own needs and is not up yet would keep the rest of them out.
+    async fn is_in_place(&self, step: StepId, prepared: &Prepared, reply: &Reply) -> bool {
+        let message = reply.body["message"].as_str().unwrap_or_default();
+        if !self.plan.needed[step]
+            || !matches!(classify(reply.code, message), Refusal::CallFailed(_))
+        {
+            return false;
+        }
+        let desired = body::desired(&self.plan.objects[step], prepared.namespace.as_deref());
+        let live = get(&self.reader, &prepared.path, "application/json").await;
+        live.is_ok_and(|live| body::is_in_place(&desired, &live))
+    }
+
+    fn failure(&self, step: StepId, reply: &Reply, retries: u32) -> Attempt {
         let object = &self.plan.objects[step];
         let message = reply.body["message"].as_str().unwrap_or_default();
         let words = match message {
@@ -255,7 +290,7 @@ impl Applier<'_> {
     }
 
     /// A configuration from an earlier install can keep its own server out, and nothing here deletes.
-    fn way_out(&self, step: usize, name: &str) -> Option<String> {
+    fn way_out(&self, step: StepId, name: &str) -> Option<String> {
         let mut known = self.survey.context.webhooks.iter();
         let blocker = known.find(|webhook| webhook.name == name)?;
         let mut own = self

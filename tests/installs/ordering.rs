@@ -22,7 +22,7 @@ fn objects_wait_for_their_kind_and_their_webhook_and_others_do_not() {
         .with(json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
         "spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}));
-    let free = object("v1", "Secret", "free", json!({}));
+    let free = object("v1", "Secret", "free", json!({"stringData": {"a": "b"}}));
     let bundle = [vec![widget, crd, free], server()].concat();
     let mut apply = rig.apply(&bundle, &[]).spawn();
     apply.shut_on("pods-not-ready");
@@ -103,9 +103,10 @@ fn a_leftover_that_blocks_the_servers_needs_is_replaced_first() {
         let mut rig = Rig::new("leftover");
         rig.mutating_hook(json!({}))
             .until_refused("failed calling webhook");
+        rig.ca = Cert::ca("new");
         let guarded = guarded().with(json!({"metadata": {"labels": {"checked": "yes"}}}));
         let bundle = [server(), vec![guarded, rig.mutating(entry)]].concat();
-        let apply = rig.apply(&bundle, &["--force-conflicts"]).spawn();
+        let apply = rig.apply(&bundle, &[]).spawn();
         rig.start_pod(marking());
         apply.finish().assert_exit(0);
         assert_admitted(&rig.api.get(&rig.core("configmaps/guarded")));
