@@ -8,18 +8,20 @@ mod measure;
 mod methods;
 mod plot;
 mod race;
+mod release;
 mod size;
 mod verdicts;
 
 fn main() {
     // `big` goes last, as it leaves the cluster big.
-    let sections: [(&str, fn()); 8] = [
+    let sections: [(&str, fn()); 9] = [
         ("race", race::run),
         ("healthy", size::healthy),
         ("verdicts", verdicts::run),
         ("scale", size::scale),
         ("limits", limits::run),
         ("bundles", bundles::run),
+        ("release", release::run),
         ("idle", size::idle),
         ("big", size::big),
     ];
