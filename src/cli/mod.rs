@@ -1,13 +1,18 @@
 //! The command line. Each subcommand has a file, which turns flags into a call of the library and
 //! its result into text and an exit status.
 
+mod apply;
 mod args;
 mod command;
 mod completions;
 mod console;
 mod exit;
 mod files;
+mod job;
+mod plan;
 mod rbac;
+#[cfg(feature = "run")]
+mod run;
 mod session;
 mod wait;
 
