@@ -5,8 +5,16 @@ enabled: true
 mode: post-install
 hook:
   weight: 10
+  # In place of the mode's install and upgrade events.
+  events: []
 argocd:
   wave: 1
+  # Job or Pod. Only a Pod's cause of failure reaches Argo CD's message.
+  kind: Job
+job:
+  annotations: {}
+  # 0 keeps a finished Job.
+  ttlSecondsAfterFinished: 0
 
 # What to wait for. The name, the namespace and the targets are templates.
 service:
@@ -37,6 +45,14 @@ serviceAccount:
   name: ""
   annotations: {}
 
+# For namespaces that deny traffic by default.
+networkPolicy:
+  enabled: false
+  # Everything, because the API server's address and the webhook's pod port differ between clusters.
+  egress: [{}]
+  # Lets the gate in to the pods with these labels. Set it only if a policy isolates them already.
+  webhookPodLabels: {}
+
 image:
   registry: localhost
   repository: webhook-await
@@ -45,6 +61,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# A parent's global labels and scheduling values apply too.
 global:
   imageRegistry: ""
   imagePullSecrets: []

@@ -1,10 +1,15 @@
 {{- define "helm-hook.image" -}}
 {{- $image := .Values.image -}}
-{{- $name := list ((.Values.global).imageRegistry | default $image.registry) $image.repository | compact | join "/" -}}
+{{- $registry := $image.registry -}}
+{{- /* A repository that begins with a host needs no default registry. One that was set is a mirror, and stays. */ -}}
+{{- if and (eq (toString $registry) .Chart.Annotations.defaultRegistry) (regexMatch "^(localhost|[^/]*[.:][^/]*)/" $image.repository) -}}
+  {{- $registry = "" -}}
+{{- end -}}
+{{- $name := list ((.Values.global).imageRegistry | default $registry) $image.repository | compact | join "/" -}}
 {{- if $image.digest -}}
 {{- printf "%s@%s" $name $image.digest -}}
 {{- else -}}
-{{- printf "%s:%s" $name (toString $image.tag | default .Chart.AppVersion) -}}
+{{- printf "%s:%s" $name (include "helm-hook.text" $image.tag | default .Chart.AppVersion) -}}
 {{- end -}}
 {{- end -}}
 
@@ -33,7 +38,7 @@ chart's context: include "helm-hook.initContainer" .Subcharts.ALIAS
     {{- with .Values.probe.resource }}
     - --probe-resource={{ . }}
     {{- end }}
-    {{- with tpl .Values.probe.namespace . }}
+    {{- with include "helm-hook.expand" (list . .Values.probe.namespace) }}
     - {{ printf "--probe-namespace=%s" . | toJson }}
     {{- end }}
     {{- if .Values.probe.objects }}
@@ -43,7 +48,7 @@ chart's context: include "helm-hook.initContainer" .Subcharts.ALIAS
     - --expect={{ .Values.probe.expect }}
     {{- end }}
     {{- range .Values.extraArgs }}
-    - {{ toString . | toJson }}
+    - {{ include "helm-hook.text" . | toJson }}
     {{- end }}
   env:
     - name: POD_NAME
@@ -51,7 +56,7 @@ chart's context: include "helm-hook.initContainer" .Subcharts.ALIAS
         fieldRef:
           fieldPath: metadata.name
     {{- range .Values.extraEnv }}
-    - {{ toJson . }}
+    - {{ hasKey . "value" | ternary (set (omit . "value") "value" (include "helm-hook.text" .value)) . | toJson }}
     {{- end }}
   terminationMessagePolicy: FallbackToLogsOnError
   {{- with .Values.resources }}

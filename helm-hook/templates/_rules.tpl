@@ -69,7 +69,8 @@ The least RBAC for the targets, as JSON: lists of rules by namespace, with "" fo
 
 {{- if .Values.probe.resource -}}
   {{- $probe := include "helm-hook.probeResource" . | fromJson -}}
-  {{- $grants = append $grants (list (tpl .Values.probe.namespace .) (list "create") $probe.group (list $probe.plural) list) -}}
+  {{- $namespace := include "helm-hook.expand" (list . .Values.probe.namespace) -}}
+  {{- $grants = append $grants (list $namespace (list "create") $probe.group (list $probe.plural) list) -}}
 {{- end -}}
 
 {{- $rules := dict -}}

@@ -9,13 +9,13 @@ A kind is service, vwc, mwc, crd, apiservice, selector or all.
   "mutatingwebhookconfiguration" "mwc" "mwc" "mwc"
   "customresourcedefinition" "crd" "crd" "crd"
   "apiservice" "apiservice" -}}
-{{- $namespace := tpl .Values.service.namespace . | default .Release.Namespace -}}
+{{- $namespace := include "helm-hook.serviceNamespace" . -}}
 {{- $words := .Values.targets -}}
 {{- with .Values.service.name }}{{ $words = prepend $words (printf "service/%s" .) }}{{ end -}}
 {{- if not $words }}{{ fail "helm-hook: set service.name or targets" }}{{ end -}}
 {{- $list := list -}}
 {{- range $words -}}
-  {{- $word := tpl . $ -}}
+  {{- $word := include "helm-hook.expand" (list $ .) -}}
   {{- $parts := splitList "/" $word -}}
   {{- $kind := get $kinds (first $parts | lower | splitList "." | first | trimSuffix "s") -}}
   {{- $name := last $parts -}}
@@ -34,6 +34,10 @@ A kind is service, vwc, mwc, crd, apiservice, selector or all.
   {{- end -}}
 {{- end -}}
 {{- toJson (dict "list" (uniq $list)) -}}
+{{- end -}}
+
+{{- define "helm-hook.serviceNamespace" -}}
+{{- include "helm-hook.expand" (list . .Values.service.namespace) | default .Release.Namespace -}}
 {{- end -}}
 
 {{/* probe.resource as JSON, {"group", "plural"}. */}}

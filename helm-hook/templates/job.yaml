@@ -1,19 +1,27 @@
-{{- if and .Values.enabled (ne .Values.mode "init-container") }}
+{{- if and .Values.enabled (eq .Values.mode "argocd") (eq .Values.argocd.kind "Pod") }}
+{{- /* Argo CD reports a failed pod with its last words, and a failed Job only with "backoff limit". */}}
+{{- $pod := include "helm-hook.podMetadata" . | fromJson }}
+{{- $hook := include "helm-hook.metadata" (list . 0 .Values.job.annotations) | fromYaml }}
+apiVersion: v1
+kind: Pod
+metadata:
+  name: {{ include "helm-hook.fullname" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- mergeOverwrite $hook $pod | toYaml | nindent 2 }}
+spec: {{- include "helm-hook.podSpec" . | nindent 2 }}
+{{- else if and .Values.enabled (ne .Values.mode "init-container") }}
 {{- $name := include "helm-hook.fullname" . }}
 {{- if eq .Values.mode "job" }}
 {{- /* A Job is immutable and runs once, so each revision, and each change, gets a new one. */}}
 {{- $inputs := list .Release.Revision .Chart.Version .Chart.AppVersion .Values }}
 {{- $name = printf "%s-%s" $name (toJson $inputs | sha256sum | trunc 8) }}
 {{- end }}
-{{- /* A mesh's sidecar would keep the Job from ending. */}}
-{{- $labels := list (include "helm-hook.labels" . | fromJson) (dict "sidecar.istio.io/inject" "false") .Values.podLabels }}
-{{- $annotations := list (dict "linkerd.io/inject" "disabled") .Values.podAnnotations }}
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: {{ $name | quote }}
   namespace: {{ .Release.Namespace | quote }}
-  {{- include "helm-hook.metadata" (list . 0 dict) | nindent 2 }}
+  {{- include "helm-hook.metadata" (list . 0 .Values.job.annotations) | nindent 2 }}
 spec:
   {{- /* The gate retries and keeps its own deadline. activeDeadlineSeconds would delete the pod, and its log with it. */}}
   backoffLimit: 0
@@ -25,31 +33,10 @@ spec:
           - type: DisruptionTarget
             status: "True"
   {{- end }}
+  {{- with .Values.job.ttlSecondsAfterFinished }}
+  ttlSecondsAfterFinished: {{ int . }}
+  {{- end }}
   template:
-    metadata:
-      labels: {{- include "helm-hook.strings" $labels | fromJson | toYaml | nindent 8 }}
-      annotations: {{- include "helm-hook.strings" $annotations | fromJson | toYaml | nindent 8 }}
-    spec:
-      restartPolicy: Never
-      serviceAccountName: {{ include "helm-hook.serviceAccountName" . | quote }}
-      automountServiceAccountToken: true
-      enableServiceLinks: false
-      containers: {{- include "helm-hook.initContainer" . | nindent 8 }}
-      {{- with include "helm-hook.volumes" . }}
-      volumes: {{- . | nindent 8 }}
-      {{- end }}
-      {{- with concat ((.Values.global).imagePullSecrets | default list) .Values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - {{ kindIs "string" . | ternary (dict "name" .) . | toJson }}
-        {{- end }}
-      {{- end }}
-      {{- with .Values.podSecurityContext }}
-      securityContext: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
-      {{- with get $.Values $field }}
-      {{- dict $field . | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
+    metadata: {{- include "helm-hook.podMetadata" . | fromJson | toYaml | nindent 6 }}
+    spec: {{- include "helm-hook.podSpec" . | nindent 6 }}
 {{- end }}

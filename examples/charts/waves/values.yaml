@@ -9,5 +9,7 @@ gate:
   mode: argocd
   argocd:
     wave: 1
+    # So that a failed sync names the cause.
+    kind: Pod
   service:
     name: "{{ .Release.Name }}"
