@@ -1,14 +1,12 @@
 //! What the chart renders, on both versions of Helm.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
 
 use crate::tools::{Helm, documents, items, only, run, stream};
 
 /// Renders with these values and a Service, and checks that both versions of Helm agree.
 #[track_caller]
-fn render(mut values: Value) -> Vec<Value> {
+pub fn render(mut values: Value) -> Vec<Value> {
     values["service"] = json!({"name": "hook"});
     let [mut old, mut new] = Helm::BOTH
         .map(|helm| helm.template("r helm-hook -n default --kube-version 1.34.3", &values));
@@ -18,7 +16,7 @@ fn render(mut values: Value) -> Vec<Value> {
     new
 }
 
-fn pod(objects: &[Value]) -> &Value {
+pub fn pod(objects: &[Value]) -> &Value {
     &only(objects, "Job")["spec"]["template"]
 }
 
@@ -115,6 +113,30 @@ fn names_the_image() {
             "example.com/webhook-await:dev".to_owned(),
         ),
         (
+            json!({"image": {"tag": 20240115}}),
+            "localhost/webhook-await:20240115".to_owned(),
+        ),
+        (
+            json!({"image": {"repository": "example.com/a/b"}}),
+            "example.com/a/b:dev".to_owned(),
+        ),
+        (
+            json!({"image": {"repository": "registry:5000/b"}}),
+            "registry:5000/b:dev".to_owned(),
+        ),
+        (
+            json!({"image": {"repository": "localhost/b"}}),
+            "localhost/b:dev".to_owned(),
+        ),
+        (
+            json!({"image": {"repository": "a/b.c"}}),
+            "localhost/a/b.c:dev".to_owned(),
+        ),
+        (
+            json!({"image": {"registry": "mirror.test", "repository": "example.com/b"}}),
+            "mirror.test/example.com/b:dev".to_owned(),
+        ),
+        (
             json!({"image": {"tag": "1", "digest": digest}}),
             format!("localhost/webhook-await@{digest}"),
         ),
@@ -183,6 +205,88 @@ fn awkward_values_stay_values() {
 }
 
 #[test]
+fn numbers_keep_their_digits() {
+    let numbers = json!({"date": 20240115, "ratio": 1.5});
+    let objects = render(json!({
+        "labels": numbers,
+        "annotations": numbers,
+        "podAnnotations": numbers,
+        "nodeSelector": numbers,
+        "extraArgs": [20240115],
+        "extraEnv": [{"name": "DATE", "value": 20240115}],
+        "job": {"ttlSecondsAfterFinished": 2592000},
+    }));
+    let (job, pod) = (only(&objects, "Job"), pod(&objects));
+    for map in [
+        &job["metadata"]["labels"],
+        &job["metadata"]["annotations"],
+        &pod["metadata"]["labels"],
+        &pod["metadata"]["annotations"],
+        &pod["spec"]["nodeSelector"],
+    ] {
+        assert_eq!([&map["date"], &map["ratio"]], ["20240115", "1.5"]);
+    }
+    let container = &pod["spec"]["containers"][0];
+    assert_eq!(items(&container["args"]).last().unwrap(), "20240115");
+    assert_eq!(container["env"][1]["value"], "20240115");
+    assert_eq!(job["spec"]["ttlSecondsAfterFinished"], 2592000);
+    run("kubectl", "create --dry-run=server -f -", &stream(&objects)).ok();
+}
+
+#[test]
+fn job_annotations_are_on_the_job_alone() {
+    let objects = render(json!({"job": {"annotations": {"team": "a"}}}));
+    for object in &objects {
+        let wanted = (object["kind"] == "Job").then_some("a");
+        assert_eq!(annotation(object, "team"), wanted, "{}", object["kind"]);
+    }
+    assert_eq!(annotation(pod(&objects), "team"), None);
+}
+
+/// `helm template` always has revision 1, so this is how its users get a new Job.
+#[test]
+fn a_plain_job_is_renamed_by_a_new_annotation() {
+    let name = |commit: &str| {
+        let values = json!({"mode": "job", "job": {"annotations": {"commit": commit}}});
+        only(&render(values), "Job")["metadata"]["name"].clone()
+    };
+    assert_eq!(name("a"), name("a"));
+    assert_ne!(name("a"), name("b"));
+}
+
+#[test]
+fn what_the_job_needs_is_a_hook_if_any_event_comes_before_the_release() {
+    for (events, early) in [
+        ("post-install,test", false),
+        ("post-install,pre-upgrade", true),
+    ] {
+        let list: Vec<_> = events.split(',').collect();
+        let values = json!({"hook": {"events": list}, "networkPolicy": {"enabled": true}});
+        for object in &render(values) {
+            let wanted = (early || object["kind"] == "Job").then_some(events);
+            assert_eq!(
+                annotation(object, "helm.sh/hook"),
+                wanted,
+                "{}",
+                object["kind"]
+            );
+        }
+    }
+}
+
+#[test]
+fn an_argo_cd_pod_is_the_jobs_pod() {
+    let [job, bare] = ["Job", "Pod"].map(|kind| {
+        render(json!({"mode": "argocd", "argocd": {"kind": kind}, "podLabels": {"a": "b"}}))
+    });
+    let bare = only(&bare, "Pod");
+    assert_eq!(bare["spec"], pod(&job)["spec"]);
+    assert_eq!(bare["metadata"]["labels"], pod(&job)["metadata"]["labels"]);
+    assert_eq!(annotation(bare, "linkerd.io/inject"), Some("disabled"));
+    assert_eq!(annotation(bare, "argocd.argoproj.io/hook"), Some("Sync"));
+}
+
+#[test]
 fn refuses_bad_values() {
     for (values, words) in [
         (json!({}), "set service.name or targets"),
@@ -205,36 +309,22 @@ fn refuses_bad_values() {
             json!({"targets": ["svc/a"], "serviceAccount": {"create": false}}),
             "set serviceAccount.name",
         ),
+        (
+            json!({"targets": ["svc/a"], "job": {"ttlSecondsAfterFinished": 5}}),
+            "ttlSecondsAfterFinished",
+        ),
+        (
+            json!({"targets": ["svc/a"], "hook": {"events": ["install"]}}),
+            "events",
+        ),
+        (
+            json!({"targets": ["svc/a"], "mode": "init-container", "networkPolicy": {"enabled": true}}),
+            "for the parent chart to write",
+        ),
     ] {
         for helm in Helm::BOTH {
             helm.with("template r helm-hook", &values)
                 .fails_with(&[words]);
         }
-    }
-}
-
-#[test]
-fn two_aliases_do_not_collide_under_the_longest_release_name() {
-    let values = json!({
-        "first": {"mode": "job", "service": {"name": "a"}},
-        "secondGate": {"service": {"name": "b"}},
-    });
-    for helm in Helm::BOTH {
-        let objects = helm.template(&format!("{} aliases -n default", "r".repeat(53)), &values);
-        let names: BTreeSet<_> = objects
-            .iter()
-            .map(|object| format!("{} {}", object["kind"], object["metadata"]["name"]))
-            .collect();
-        assert_eq!((objects.len(), names.len()), (12, 12));
-        let jobs = objects.iter().filter(|object| object["kind"] == "Job");
-        let mut targets: Vec<_> = jobs
-            .map(|job| job["spec"]["template"]["spec"]["containers"][0]["args"][1].as_str())
-            .collect();
-        targets.sort();
-        assert_eq!(
-            targets,
-            [Some("service/default/a"), Some("service/default/b")]
-        );
-        run("kubectl", "create --dry-run=server -f -", &stream(&objects)).ok();
     }
 }

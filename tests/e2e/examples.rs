@@ -1,63 +1,11 @@
 //! The examples that the other modules do not already install.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::site::Site;
-use crate::tools::{
-    BINARY, Helm, documents, eventually, kubectl, only, read, run, stream, workspace,
-};
-
-/// Does what Argo CD does with sync waves, short of waiting for the webhook's Deployment to be healthy.
-#[test]
-fn the_argo_cd_example_succeeds_wave_by_wave() {
-    let site = Site::new("waves");
-    let mut webhook = site.webhook(7, false);
-    webhook["checkedNamespace"] = json!(site.system);
-    let path = documents(&read("examples/argocd.yaml"))[0]["spec"]["source"]["path"]
-        .as_str()
-        .unwrap()
-        .to_owned();
-    let objects = Helm::V3.template(
-        &format!("policy {path} -n {}", site.system),
-        &json!({"webhook": webhook}),
-    );
-    let mut waves = BTreeMap::<i32, Vec<&Value>>::new();
-    for object in &objects {
-        let wave = object["metadata"]["annotations"]["argocd.argoproj.io/sync-wave"]
-            .as_str()
-            .unwrap_or("0");
-        waves.entry(wave.parse().unwrap()).or_default().push(object);
-    }
-    assert_eq!(waves.keys().collect::<Vec<_>>(), [&0, &1, &2]);
-
-    for wave in waves.into_values() {
-        run(
-            "kubectl",
-            &format!("apply -n {} -f -", site.system),
-            &stream(wave.clone()),
-        )
-        .ok();
-        for hook in wave
-            .iter()
-            .filter(|object| object["metadata"]["annotations"]["argocd.argoproj.io/hook"] == "Sync")
-        {
-            run(
-                "kubectl",
-                "wait --for condition=Complete --timeout 3m -f -",
-                &hook.to_string(),
-            )
-            .ok();
-        }
-    }
-    kubectl(&format!(
-        "patch configmap policy-settings -n {} -p {{\"data\":null}}",
-        site.system
-    ))
-    .fails_with(&["data.owner is required"]);
-}
+use crate::tools::{BINARY, Helm, documents, eventually, only, read, run, stream, workspace};
 
 #[test]
 fn the_operator_waits_between_its_two_applies() {
@@ -121,15 +69,11 @@ fn the_api_server_accepts_the_values_for_other_projects() {
     }
 }
 
-/// Argo CD and Flux are not installed, so their kinds are stand-ins without a schema: this checks each object's
-/// envelope, and that its chart takes its values.
+/// Flux is not installed, so its kinds are stand-ins without a schema: this checks each object's envelope, and that
+/// its chart takes its values.
 #[test]
-fn the_api_server_accepts_the_gitops_objects() {
-    let objects = [
-        documents(&read("examples/argocd.yaml")),
-        documents(&read("examples/flux.yaml")),
-    ]
-    .concat();
+fn the_api_server_accepts_the_flux_objects() {
+    let objects = documents(&read("examples/flux.yaml"));
     for object in &objects {
         let (group, version) = object["apiVersion"]
             .as_str()

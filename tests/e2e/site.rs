@@ -1,5 +1,7 @@
 //! One test's corner of the cluster.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::tools::{Helm, Run, items, kubectl, run, stream};
@@ -99,10 +101,25 @@ impl Site {
             .collect()
     }
 
+    /// How many gates have started in a namespace. A hook is deleted when it succeeds, but its events stay.
+    pub fn gate_runs(&self, namespace: &str) -> usize {
+        let events = kubectl(&format!(
+            "get events -n {namespace} --field-selector reason=Pulled -o json"
+        ))
+        .json();
+        let gates = items(&events["items"])
+            .iter()
+            .filter(|event| event["message"].as_str().unwrap().contains("webhook-await"));
+        let pods: BTreeSet<_> = gates
+            .map(|event| event["involvedObject"]["uid"].as_str())
+            .collect();
+        pods.len()
+    }
+
     /// Every object that a gate in these namespaces made, as `Kind/name`.
     pub fn gate_objects(&self) -> Vec<String> {
         let kinds = "jobs,pods,configmaps,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,\
-                     validatingadmissionpolicies,validatingadmissionpolicybindings";
+                     networkpolicies,validatingadmissionpolicies,validatingadmissionpolicybindings";
         let all = kubectl(&format!(
             "get {kinds} -A -l app.kubernetes.io/name=webhook-await -o json"
         ))

@@ -106,7 +106,7 @@ pub fn on_node(line: &str) -> Run {
 impl Helm {
     pub const BOTH: [Self; 2] = [Self::V3, Self::V4];
 
-    fn program(self) -> String {
+    pub fn program(self) -> String {
         setting(match self {
             Self::V3 => "HELM3",
             Self::V4 => "HELM4",
@@ -136,7 +136,7 @@ fn setting(name: &str) -> String {
         .unwrap_or_else(|_| panic!("{name} is not set: run these tests with `make e2e`"))
 }
 
-/// Where commands run: a copy of the charts and examples, with their dependencies built.
+/// Where commands run: a copy of the charts, examples and docs, with their dependencies built.
 pub fn workspace() -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
@@ -146,6 +146,7 @@ pub fn workspace() -> &'static Path {
             "-r",
             "helm-hook",
             "examples",
+            "docs",
             "tests/e2e/aliases",
         ]);
         assert!(copy.arg(&folder).status().unwrap().success());
