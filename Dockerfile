@@ -1,19 +1,25 @@
-# Any image with Rust, a C compiler and glibc's static libraries. The build is native: amd64 or arm64.
+# A Debian image with Rust and gcc. It runs natively, and cross-compiles for another platform.
 ARG BUILDER=rust:1.95-bookworm
 
-FROM ${BUILDER} AS build
+FROM --platform=$BUILDPLATFORM ${BUILDER} AS build
+ARG TARGETARCH
+RUN set -e; \
+    [ -d "$(rustc --print sysroot)/lib/rustlib/src" ] || rustup component add rust-src; \
+    [ "$TARGETARCH" = arm64 ] && machine=aarch64 || machine=x86_64; \
+    command -v $machine-linux-gnu-gcc || { \
+      apt-get update; \
+      apt-get install -y --no-install-recommends "gcc-$(echo $machine | tr _ -)-linux-gnu" "libc6-dev-$TARGETARCH-cross"; \
+    }
 # `release` builds faster than `dist`, and gives a larger binary.
 ARG PROFILE=dist
+# The image leaves out the default features, which are for a terminal.
+ARG CARGO_OPTIONS=--no-default-features
 WORKDIR /src
 COPY . .
-# Naming the target keeps crt-static away from proc macros. The cache may come from another checkout, and Cargo
-# trusts file times, so `touch` makes it compile these sources.
+# The cache may come from another checkout, and Cargo trusts file times, so `touch` makes it compile these sources.
 RUN --mount=type=cache,id=webhook-await,target=/cache,sharing=locked \
-    target=$(rustc --print host-tuple) \
-    && touch src/lib.rs src/main.rs \
-    && CARGO_HOME=/cache/cargo RUSTFLAGS='-C target-feature=+crt-static' \
-       cargo build --locked --bin webhook-await --profile "$PROFILE" --target "$target" --target-dir /cache/target \
-    && cp "/cache/target/$target/$PROFILE/webhook-await" /webhook-await
+    touch src/lib.rs src/main.rs \
+    && CARGO_HOME=/cache/cargo CARGO_TARGET_DIR=/cache/target scripts/binary "$TARGETARCH" /webhook-await $CARGO_OPTIONS
 
 FROM scratch
 ARG VERSION=dev

@@ -30,7 +30,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - name: Build the image, and take the binary from it
+      - name: Build the image, and the binary with every feature
         run: |
           version=${GITHUB_REF_NAME#v}
           docker build --tag "webhook-await:$ARCH" --build-arg "VERSION=$version" --build-arg "REVISION=$GITHUB_SHA" \
@@ -39,7 +39,8 @@ jobs:
           test "$(docker run --rm "webhook-await:$ARCH" --version)" = "webhook-await $version"
           mkdir dist
           docker save --output "dist/image-$ARCH.tar" "webhook-await:$ARCH"
-          docker cp "$(docker create "webhook-await:$ARCH"):/webhook-await" .
+          docker build --tag binary --build-arg CARGO_OPTIONS= .
+          docker cp "$(docker create binary):/webhook-await" .
           tar -czf "dist/webhook-await-$version-linux-$ARCH.tar.gz" webhook-await LICENSE
       - uses: actions/upload-artifact@v4
         with:
@@ -85,6 +86,7 @@ jobs:
           version=${GITHUB_REF_NAME#v}
           sed -i "s|^  registry: .*|  registry: $REGISTRY|; s|^  repository: .*|  repository: ${GITHUB_REPOSITORY,,}|" \
             helm-hook/values.yaml
+          sed -i "s|^  defaultRegistry: .*|  defaultRegistry: $REGISTRY|" helm-hook/Chart.yaml
           helm package helm-hook --version "$version" --app-version "$version" --destination dist
           helm push "dist/helm-hook-$version.tgz" "oci://$REGISTRY/${GITHUB_REPOSITORY,,}"
       - name: Create the release

@@ -6,6 +6,7 @@ mod argocd;
 mod chart;
 mod examples;
 mod hooks;
+mod image;
 mod init_container;
 mod lifecycle;
 mod manual;
