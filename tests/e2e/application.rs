@@ -41,6 +41,12 @@ impl Application {
         self.sync(json!({"helm": {"releaseName": "policy", "valueFiles": ["site.json"]}}))
     }
 
+    /// Syncs a folder that holds these manifests.
+    pub fn sync_manifests(&self, yaml: &str) -> Outcome {
+        self.write("bundle/all.yaml", yaml);
+        self.sync(json!({"path": "bundle"}))
+    }
+
     fn write(&self, path: &str, text: &str) {
         let path = self.repository.join(path);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
