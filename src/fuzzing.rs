@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::admission::call_error::CallError;
-use crate::admission::{answer, metrics, reply};
+use crate::admission::{answer, metrics, pasted, reply};
 use crate::cluster::config;
 use crate::manifest;
 use crate::model::objects::Status;
@@ -27,6 +27,7 @@ pub fn parse_anything(bytes: &[u8]) {
         0 => {
             let _ = target::parse(&words.split(' ').map(String::from).collect::<Vec<_>>());
             let _ = (duration::parse(&words), selector::validate(&words));
+            pasted::targets(&words);
             assert!(!text::quoted(&words).contains(char::is_control));
         }
         1 => {

@@ -106,6 +106,12 @@ fn bad_usage_is_named_before_any_request() {
     site.write("list.yaml", "apiVersion: v1\nkind: List\nitems: []");
     std::fs::create_dir(site.folder.path().join("out")).unwrap();
     site.write("out/app.yaml", "");
+    std::fs::create_dir(site.folder.path().join("base")).unwrap();
+    site.write("base/kustomization.yaml", "resources: [app.yaml]");
+    site.write(
+        "overlay.yaml",
+        "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization",
+    );
     for (line, words) in [
         ("wait", "name something to wait for"),
         ("wait svc/a --frobnicate", "--frobnicate"),
@@ -145,6 +151,17 @@ fn bad_usage_is_named_before_any_request() {
             "does not fetch URLs",
         ),
         ("rbac svc/a --require called", "--probe-resource"),
+        ("wait svc/a --exclude deploy/a", "\"deploy/a\""),
+        ("check --error -", "2>&1"),
+        ("check --error secret.yaml", "it names no webhook"),
+        ("check --error - -f -", "only once"),
+        ("check --as-group admins", "only with a user"),
+        ("--context other wait svc/a", "no context \"other\""),
+        ("-n a --kubeconfig=absent check", "absent: No such file"),
+        ("wait -f base", "pipe `kubectl kustomize base` to -f -"),
+        ("apply -f base/kustomization.yaml", "kubectl kustomize base"),
+        ("plan -f overlay.yaml", "kubectl kustomize ."),
+        ("explain ca-missmatch", "did you mean ca-mismatch?"),
     ] {
         site.refuses(line, words);
     }
@@ -308,4 +325,84 @@ fn rbac_is_the_least_for_each_target() {
     );
     insta::assert_snapshot!("named", site.run("rbac vwc/123 -n ci").stdout);
     assert!(site.server.accept().is_err());
+}
+
+#[test]
+fn each_help_is_as_reviewed() {
+    let site = Site::new();
+    insta::assert_snapshot!("help", site.run("--help").stdout);
+    let commands = "wait check explain apply run plan job rbac completions version";
+    for command in commands.split(' ') {
+        let help = site.run(&format!("{command} --help")).stdout;
+        insta::assert_snapshot!(format!("help-{command}"), help);
+    }
+}
+
+#[test]
+fn explain_prints_each_entry_of_the_manual() {
+    let site = Site::new();
+    let list = site.run("explain").stdout;
+    let names: Vec<&str> = list
+        .lines()
+        .filter_map(|line| line.split(' ').next())
+        .collect();
+    assert!(names.len() > 30, "{list}");
+    for name in &names[1..] {
+        let entry = site.run(&format!("--context absent explain {name}")).stdout;
+        assert!(entry.starts_with(&format!("{name}\n")), "{entry}");
+        assert!(
+            entry.contains("\nFix: ") && !entry.contains("```"),
+            "{entry}"
+        );
+    }
+}
+
+#[test]
+fn kubectls_habits_work() {
+    let site = Site::new();
+    assert_eq!(site.run("version").stdout, site.run("--version").stdout);
+    let after = site.run("rbac svc/a -n ci").stdout;
+    assert!(after.contains("namespace: ci"));
+    for line in ["-n ci", "-nci", "--namespace=ci", "-n x -n ci --context c"] {
+        assert_eq!(
+            site.run(&format!("{line} rbac svc/a")).stdout,
+            after,
+            "{line}"
+        );
+    }
+    let ran = site.run("-n ci check -v --timeout 100ms");
+    let server = format!("https://{}", site.server.local_addr().unwrap());
+    assert!(ran.stderr.contains("the whole cluster"), "{}", ran.stderr);
+    assert!(ran.stderr.contains(&server) && ran.stdout.contains(&server));
+}
+
+#[test]
+fn the_kubectl_plugin_prints_completions() {
+    let site = Site::new();
+    let plugin = site.folder.path().join("kubectl-webhook_await");
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_webhook-await"), &plugin).unwrap();
+    for shell in ["bash", "zsh", "fish"] {
+        let output = Command::new(&plugin)
+            .args(["completions", shell])
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{shell}");
+        assert!(
+            String::from_utf8(output.stdout)
+                .unwrap()
+                .contains("stable-for")
+        );
+    }
+}
+
+#[test]
+fn a_gate_job_leaves_out_what_it_is_told_to() {
+    let job = Site::new().run("job --all --exclude svc/a,b.example.com --skip-fail-open --image i");
+    for word in [
+        "--exclude=service/home/a",
+        "--exclude=b.example.com",
+        "--skip-fail-open",
+    ] {
+        assert!(job.stdout.contains(word), "{}{}", job.stdout, job.stderr);
+    }
 }

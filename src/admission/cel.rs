@@ -15,6 +15,12 @@ const LONGEST: usize = 4096;
 const MOST_NODES: usize = 200;
 const DEEPEST: u16 = 24;
 const MOST_LOOPS: usize = 2;
+/// The crate recurses once for each node. Unoptimised, that takes more than a thread's 2 MiB.
+const STACK: usize = if cfg!(debug_assertions) {
+    32 << 20
+} else {
+    1 << 20
+};
 
 static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut environment = Env::stdlib();
@@ -33,6 +39,10 @@ pub enum Truth {
 }
 
 pub fn evaluate(expression: &str, variables: &[(&str, &Value)]) -> Truth {
+    stacker::maybe_grow(STACK, STACK, || evaluate_here(expression, variables))
+}
+
+fn evaluate_here(expression: &str, variables: &[(&str, &Value)]) -> Truth {
     let Some(parsed) = parse(expression) else {
         return Truth::Unknown;
     };

@@ -9,6 +9,7 @@ mod defaults;
 pub mod endpoints;
 pub mod matching;
 pub mod metrics;
+pub mod pasted;
 mod patch;
 pub mod reply;
 pub mod review;

@@ -53,7 +53,7 @@ const PATCH_ERRORS: &[&str] = &[
 pub fn admission(reply: &Reply) -> Admission<'_> {
     let response = match reply {
         Ok(response) => response,
-        Err(ApiError::Forbidden) => return Admission::Forbidden,
+        Err(ApiError::Forbidden(_)) => return Admission::Forbidden,
         Err(ApiError::NotFound) => return Admission::Refused("there is no such object to patch"),
         Err(ApiError::TimedOut) => return Admission::TimedOut,
         Err(error) => return Admission::Busy(error.clone()),

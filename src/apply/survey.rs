@@ -54,7 +54,7 @@ where
 {
     match get(reader, path, "application/json").await {
         Ok(found) => Ok(Some(found)),
-        Err(ApiError::NotFound | ApiError::Forbidden) => Ok(None),
+        Err(ApiError::NotFound | ApiError::Forbidden(_)) => Ok(None),
         Err(error) => Err(error),
     }
 }
@@ -212,7 +212,7 @@ async fn configurations(reader: &Reader, kind: Kind) -> Result<Vec<Configuration
 /// The error of a request, in words.
 pub fn explain(error: &ApiError) -> String {
     match error {
-        ApiError::Forbidden => "the API server refuses this account (403)".into(),
+        ApiError::Forbidden(_) => "the API server refuses this account (403)".into(),
         ApiError::NotFound => "the API server does not serve it (404)".into(),
         ApiError::Throttled(_) => "the API server has too many requests (429)".into(),
         ApiError::Status(code, message) => format!("the API server answered {code}: {message}"),

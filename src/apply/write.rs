@@ -153,7 +153,7 @@ impl Applier<'_> {
             Ok(live) => Some(live["metadata"].clone()),
             Err(ApiError::NotFound) => Some(Value::Null),
             // The write will fail in the same way, or not, and its answer says more.
-            Err(ApiError::Forbidden | ApiError::Status(400 | 405 | 406 | 500, _)) => None,
+            Err(ApiError::Forbidden(_) | ApiError::Status(400 | 405 | 406 | 500, _)) => None,
             Err(error) => return Err(explain(&error)),
         };
         if resource.is_namespace() && live.as_ref().is_some_and(is_being_deleted) {

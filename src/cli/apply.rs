@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use tokio::time::{Instant, sleep};
 
-use super::args::{Cluster, Format, Output, Readiness};
+use super::args::{Cluster, Format, Impersonation, Output, Readiness};
 use super::console::Stream;
 use super::exit;
 use super::plan::{Bundle, policy_builder};
@@ -45,6 +45,8 @@ pub struct Apply {
     #[command(flatten)]
     pub cluster: Cluster,
     #[command(flatten)]
+    pub impersonation: Impersonation,
+    #[command(flatten)]
     pub readiness: Readiness,
     #[command(flatten)]
     pub output: Output,
@@ -62,10 +64,8 @@ pub async fn run(flags: Apply, session: &mut Session) -> Result<Finished, Error>
     let flags = Arc::new(flags);
     let own = flags.clone();
     let reading = move || {
-        let gate = own
-            .cluster
-            .configure(policy_builder(&own.readiness))
-            .build()?;
+        let builder = own.cluster.configure(policy_builder(&own.readiness));
+        let gate = own.impersonation.configure(builder).build()?;
         let targets = target::parse(&own.bundle.targets)?;
         Ok((gate, targets, own.bundle.manifests()?))
     };

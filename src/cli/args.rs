@@ -63,7 +63,7 @@ pub struct Common {
 
 #[derive(Args)]
 pub struct Targets {
-    /// What to look at, as KIND/NAME or KIND NAME
+    /// What to look at: KIND/NAME, KIND NAME, or a webhook's name
     #[arg(value_name = "TARGET")]
     pub targets: Vec<String>,
 
@@ -90,15 +90,30 @@ pub struct Targets {
     /// Read the folders of -f and --probe recursively
     #[arg(short = 'R', long, env = "WEBHOOK_AWAIT_RECURSIVE", value_parser = BoolishValueParser::new(), help_heading = "More targets")]
     pub recursive: bool,
+    /// The webhooks that an error names: a file, or - for standard input
+    #[arg(long, value_name = "FILE", help_heading = "More targets")]
+    pub error: Option<PathBuf>,
     /// Only the webhooks with these names
     #[arg(
         long,
         value_name = "NAME",
         value_delimiter = ',',
         env = "WEBHOOK_AWAIT_WEBHOOK",
-        help_heading = "More targets"
+        help_heading = "Fewer targets"
     )]
     pub webhook: Vec<String>,
+    /// Leave out these targets, or the webhooks with these names
+    #[arg(
+        long,
+        value_name = "TARGET",
+        value_delimiter = ',',
+        env = "WEBHOOK_AWAIT_EXCLUDE",
+        help_heading = "Fewer targets"
+    )]
+    pub exclude: Vec<String>,
+    /// Leave out the webhooks with failurePolicy: Ignore
+    #[arg(long, env = "WEBHOOK_AWAIT_SKIP_FAIL_OPEN", value_parser = BoolishValueParser::new(), help_heading = "Fewer targets")]
+    pub skip_fail_open: bool,
 }
 
 #[derive(Args)]
@@ -121,6 +136,17 @@ pub struct Cluster {
     #[arg(long, default_value = "auto", env = "WEBHOOK_AWAIT_DIAL", help_heading = "Cluster",
           value_parser = one_of(&[("auto", Dial::Auto), ("direct", Dial::Direct), ("port-forward", Dial::PortForward), ("none", Dial::None)]))]
     pub dial: Dial,
+}
+
+/// Apart from `Cluster`, since `job` has an `--as` of its own.
+#[derive(Args)]
+pub struct Impersonation {
+    /// The user to act as
+    #[arg(long = "as", value_name = "USER", help_heading = "Cluster")]
+    pub as_user: Option<String>,
+    /// A group to act as; repeat it for more
+    #[arg(long, value_name = "GROUP", help_heading = "Cluster")]
+    pub as_group: Vec<String>,
 }
 
 #[derive(Args)]
@@ -220,7 +246,10 @@ impl Common {
             all,
             filename,
             recursive,
+            error,
             webhook,
+            exclude,
+            skip_fail_open,
         } = &self.targets;
         let Probes {
             probe,
@@ -228,7 +257,7 @@ impl Common {
             probe_resource,
             probe_namespace,
         } = &self.probes;
-        let paths = filename.iter().chain(probe);
+        let paths = filename.iter().chain(probe).chain(error);
         if paths.filter(|path| path.as_os_str() == "-").count() > 1 {
             return Err(Error::option("-", "standard input can be read only once"));
         }
@@ -246,6 +275,13 @@ impl Common {
         for name in webhook {
             builder = builder.webhook(name);
         }
+        for target in exclude {
+            builder = builder.exclude(target);
+        }
+        builder = builder.skip_fail_open(*skip_fail_open);
+        if let Some(path) = error {
+            builder = builder.parsed_targets(files::named_in_error(path)?);
+        }
         if let Some(resource) = probe_resource {
             builder = builder.probe_resource(resource);
         }
@@ -261,7 +297,17 @@ impl Common {
 
 impl Targets {
     pub fn is_empty(&self) -> bool {
-        self.targets.is_empty() && self.selector.is_none() && self.filename.is_empty() && !self.all
+        self.targets.is_empty()
+            && self.selector.is_none()
+            && self.filename.is_empty()
+            && self.error.is_none()
+            && !self.all
+    }
+}
+
+impl Impersonation {
+    pub fn configure(&self, builder: Builder) -> Builder {
+        builder.impersonate(self.as_user.clone(), self.as_group.clone())
     }
 }
 

@@ -1,12 +1,17 @@
-//! Reads what `-f` and `--probe` name: files, folders and standard input.
+//! Reads what `-f`, `--probe` and `--error` name: files, folders and standard input.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use crate::admission::pasted::{self, MOST_TARGETS};
 use crate::manifest::{self, LARGEST};
 use crate::model::Error;
 use crate::model::subject::Manifest;
+use crate::model::target::Target;
+use crate::model::text::shell_word;
+
+const STANDARD_INPUT: &str = "standard input";
 
 /// The objects in all of these files, in order. Each path must give one, so that a `helm template` that
 /// failed does not open the gate.
@@ -18,8 +23,7 @@ pub fn manifests(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>, Er
             let reason = "the gate does not fetch URLs; pipe it to -f -";
             return Err(Error::file(&name, None, reason));
         } else if name == "-" {
-            let name = "standard input";
-            at_least_one(name, &read(name, io::stdin(), 0)?)?
+            at_least_one(STANDARD_INPUT, &read(STANDARD_INPUT, io::stdin(), 0)?)?
         } else if path.is_dir() {
             from_folder(path, recursive)?
         } else {
@@ -35,11 +39,56 @@ pub fn manifests(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>, Er
     Ok(all)
 }
 
+/// The webhooks that the error text in this file names.
+pub fn named_in_error(path: &Path) -> Result<Vec<Target>, Error> {
+    let (name, content) = match path.to_string_lossy() {
+        name if name == "-" => (STANDARD_INPUT.into(), read(STANDARD_INPUT, io::stdin(), 0)?),
+        name => (name, read_file(path)?),
+    };
+    if content.len() > LARGEST {
+        return Err(manifest::too_large(&name));
+    }
+    let targets = pasted::targets(&encoding_rs::UTF_8.decode(&content).0);
+    let reason = match targets.len() {
+        0 if content.trim_ascii().is_empty() => {
+            "it is empty; errors go to standard error, so put 2>&1 before the pipe".into()
+        }
+        0 => "it names no webhook; `check` with no target looks at them all".into(),
+        1..=MOST_TARGETS => return Ok(targets),
+        _ => format!("it names more webhooks than the limit of {MOST_TARGETS}"),
+    };
+    Err(Error::file(&name, None, reason))
+}
+
+/// A kustomization is often the one file in sight, and may have no `kind`. Flux's kind of the same
+/// name is an ordinary object.
+fn parse(name: &str, content: &[u8]) -> Result<Vec<Manifest>, Error> {
+    let (path, parsed) = (Path::new(name), manifest::parse(name, content));
+    let is_kustomization = match &parsed {
+        Ok(objects) => objects
+            .iter()
+            .any(|own| own.group == "kustomize.config.k8s.io"),
+        Err(_) => path
+            .file_stem()
+            .is_some_and(|stem| stem.eq_ignore_ascii_case("kustomization")),
+    };
+    if !is_kustomization {
+        return parsed;
+    }
+    let folder = path
+        .parent()
+        .and_then(Path::to_str)
+        .filter(|own| !own.is_empty());
+    let folder = shell_word(folder.unwrap_or("."));
+    let reason = format!("it is a kustomization; pipe `kubectl kustomize {folder}` to -f -");
+    Err(Error::file(name, None, reason))
+}
+
 fn at_least_one(name: &str, content: &[u8]) -> Result<Vec<Manifest>, Error> {
     if content.trim_ascii().is_empty() {
         return Err(Error::file(name, None, "it is empty"));
     }
-    let found = manifest::parse(name, content)?;
+    let found = parse(name, content)?;
     if found.is_empty() {
         return Err(Error::file(name, None, "it holds no object"));
     }
@@ -52,7 +101,7 @@ fn from_folder(folder: &Path, recursive: bool) -> Result<Vec<Manifest>, Error> {
     for file in &files {
         let content = read_file(file)?;
         all_empty &= content.trim_ascii().is_empty();
-        found.extend(manifest::parse(&file.to_string_lossy(), &content)?);
+        found.extend(parse(&file.to_string_lossy(), &content)?);
     }
     let reason = if files.is_empty() {
         "it holds no .yaml, .yml or .json file; -R reads the folders in it"

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
-use super::args::{Cluster, Readiness};
+use super::args::{Cluster, Impersonation, Readiness};
 use super::exit;
 use super::plan::policy_builder;
 use super::session::{Finished, Session};
@@ -38,6 +38,8 @@ pub struct Run {
     #[command(flatten)]
     pub cluster: Cluster,
     #[command(flatten)]
+    pub impersonation: Impersonation,
+    #[command(flatten)]
     pub readiness: Readiness,
 }
 
@@ -45,9 +47,10 @@ pub async fn run(flags: Run, session: &mut Session) -> Result<Finished, Error> {
     let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
     let command = CommandLine::parse(flags.command, &variable)?;
     let builder = flags.cluster.configure(policy_builder(&flags.readiness));
-    let policy = builder.into_options()?;
+    let mut policy = builder.into_options()?;
     let targets = targets(&flags.targets, &policy)?;
-    let source = source(&flags.cluster, &command)?;
+    let source = source(&flags.cluster, &flags.impersonation, &command)?;
+    policy.kubectl_flags = source.kubectl_flags();
 
     session.set_timeout(flags.readiness.timeout);
     let loading = move || Ok((source.load()?, source));
@@ -91,7 +94,7 @@ fn targets(words: &[String], policy: &Options) -> Result<Vec<Target>, Error> {
 }
 
 /// The cluster and the identity that the command would have used by itself.
-fn source(cluster: &Cluster, command: &CommandLine) -> Result<Source, Error> {
+fn source(cluster: &Cluster, ours: &Impersonation, command: &CommandLine) -> Result<Source, Error> {
     let Cluster {
         kubeconfig,
         context,
@@ -102,8 +105,10 @@ fn source(cluster: &Cluster, command: &CommandLine) -> Result<Source, Error> {
     let mut source = Source::default();
     source.kubeconfig = agreed("--kubeconfig", kubeconfig.clone(), theirs)?;
     source.context = agreed("--context", context.clone(), command.context.clone())?;
-    source.user.clone_from(&command.user);
-    source.groups.clone_from(&command.groups);
+    source.user = agreed("--as", ours.as_user.clone(), command.user.clone())?;
+    let given = |groups: &[String]| Some(groups.to_vec()).filter(|own| !own.is_empty());
+    let groups = agreed("--as-group", given(&ours.as_group), given(&command.groups))?;
+    source.groups = groups.unwrap_or_default();
     Ok(source)
 }
 

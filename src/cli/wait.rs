@@ -2,25 +2,37 @@
 
 use std::sync::Arc;
 
-use super::args::{Common, Format, OnTimeout, Output};
+use clap::Args;
+
+use super::args::{Common, Format, Impersonation, OnTimeout, Output};
 use super::console::Progress;
 use super::exit;
 use super::session::{Finished, Session, write_termination_log};
 use crate::gate::Mode;
 use crate::model::Error;
 use crate::model::report::Report;
+use crate::model::text::printable;
 use crate::render::{Style, text};
 
-pub async fn run(mode: Mode, common: Common, session: &mut Session) -> Result<Finished, Error> {
+#[derive(Args)]
+pub struct Wait {
+    #[command(flatten)]
+    pub common: Common,
+    #[command(flatten)]
+    pub impersonation: Impersonation,
+}
+
+pub async fn run(mode: Mode, flags: Wait, session: &mut Session) -> Result<Finished, Error> {
+    let flags = Arc::new(flags);
+    let common = &flags.common;
     session.set_timeout(common.readiness.timeout);
-    let common = Arc::new(common);
     let Output {
         output,
         quiet,
         verbose,
         ref termination_log,
     } = common.output;
-    let asked = ask(mode, &common, session).await;
+    let asked = ask(mode, &flags, session).await;
     let last_words = match &asked {
         Ok(report) if report.ready => text::headline(report, Style::default()),
         Ok(report) => text::causes(report, Style::default()).trim_start().into(),
@@ -41,14 +53,27 @@ pub async fn run(mode: Mode, common: Common, session: &mut Session) -> Result<Fi
     Ok(Finished::verdict(status, text))
 }
 
-async fn ask(mode: Mode, common: &Arc<Common>, session: &mut Session) -> Result<Report, Error> {
-    let Output { quiet, verbose, .. } = common.output;
-    let flags = common.clone();
-    let building = move || match flags.builder()? {
-        builder if mode == Mode::Check && flags.targets.is_empty() => builder.all().build(),
+async fn ask(mode: Mode, flags: &Arc<Wait>, session: &mut Session) -> Result<Report, Error> {
+    let Common {
+        targets, cluster, ..
+    } = &flags.common;
+    let Output { quiet, verbose, .. } = flags.common.output;
+    let looks_at_all = mode == Mode::Check && targets.is_empty();
+    let own = flags.clone();
+    let building = move || match own.impersonation.configure(own.common.builder()?) {
+        builder if looks_at_all => builder.all().build(),
         builder => builder.build(),
     };
     let gate = session.read(building).await?;
+    if (looks_at_all || targets.all) && cluster.namespace.is_some() && !quiet {
+        let note =
+            "note: this looks at the whole cluster, whatever -n says: webhooks have no namespace\n";
+        session.err.write(note.into());
+    }
+    if let Some(location) = gate.location.as_ref().filter(|_| verbose && !quiet) {
+        let server = printable(&location.server);
+        session.err.write(format!("the API server is {server}\n"));
+    }
     let mut progress = Progress::new(&session.err, verbose, gate.options.timeout);
     let show = |report: &Report| {
         if !quiet && (mode == Mode::Wait || verbose) {

@@ -86,6 +86,17 @@ impl Source {
         Ok(Some((config, location)))
     }
 
+    /// The flags that send a kubectl command to the same cluster, as the same user.
+    pub fn kubectl_flags(&self) -> Vec<String> {
+        let paths = self.kubeconfig.iter();
+        paths
+            .map(|path| format!("--kubeconfig={}", path.display()))
+            .chain(self.context.iter().map(|name| format!("--context={name}")))
+            .chain(self.user.iter().map(|name| format!("--as={name}")))
+            .chain(self.groups.iter().map(|name| format!("--as-group={name}")))
+            .collect()
+    }
+
     fn flag(&self) -> Option<&PathBuf> {
         self.kubeconfig
             .as_ref()

@@ -52,7 +52,11 @@ pub(super) fn decode_error(error: impl std::fmt::Display) -> ApiError {
 
 pub(super) fn status_error(code: u16, message: &str) -> ApiError {
     match code {
-        403 => ApiError::Forbidden,
+        403 => {
+            let named = message.split_once("forbidden: User \"");
+            let user = named.and_then(|(_, rest)| rest.split_once("\" cannot "));
+            ApiError::Forbidden(user.map_or("", |(user, _)| user).into())
+        }
         404 => ApiError::NotFound,
         _ => ApiError::Status(code, quoted(message)),
     }

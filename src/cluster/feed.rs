@@ -104,8 +104,8 @@ fn retry_after(error: &ApiError) -> Duration {
 
 impl Feed {
     async fn fail(&self, error: ApiError, failures: u32) {
-        let is_lasting =
-            matches!(error, ApiError::Forbidden | ApiError::NotFound) || self.server != Server::Any;
+        let is_lasting = matches!(error, ApiError::Forbidden(_) | ApiError::NotFound)
+            || self.server != Server::Any;
         let curve = if is_lasting {
             AFTER_FORBIDDEN
         } else {

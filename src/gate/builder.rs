@@ -52,6 +52,10 @@ impl Builder {
         })
     }
 
+    pub(crate) fn parsed_targets(self, targets: Vec<Target>) -> Self {
+        self.set(|options| options.targets.extend(targets))
+    }
+
     /// Adds every webhook in the cluster.
     pub fn all(self) -> Self {
         self.set(|options| options.targets.push(Target::All))
@@ -158,6 +162,12 @@ impl Builder {
         self
     }
 
+    /// Acts as this user and these groups, as kubectl's `--as` and `--as-group` do.
+    pub(crate) fn impersonate(mut self, user: Option<String>, groups: Vec<String>) -> Self {
+        (self.source.user, self.source.groups) = (user, groups);
+        self
+    }
+
     /// How long to wait: four minutes by default, and for ever if zero.
     pub fn timeout(self, timeout: Duration) -> Self {
         self.set(|options| {
@@ -210,19 +220,7 @@ impl Builder {
 
     pub(crate) fn into_options(self) -> Result<Options, Error> {
         let mut options = self.options;
-        let Source {
-            kubeconfig,
-            context,
-            ..
-        } = &self.source;
-        options.kubectl_flags.extend(
-            kubeconfig
-                .iter()
-                .map(|path| format!("--kubeconfig={}", path.display())),
-        );
-        options
-            .kubectl_flags
-            .extend(context.iter().map(|name| format!("--context={name}")));
+        options.kubectl_flags = self.source.kubectl_flags();
         if let Some(error) = self.error {
             return Err(error);
         }

@@ -14,16 +14,8 @@ pub const PROBES_FILE: &str = "objects.yaml";
 pub fn arguments(options: &Options, namespace: &str, continues: bool) -> Vec<String> {
     let defaults = Options::default();
     let mut words = vec!["wait".to_owned()];
-    for target in &options.targets {
-        words.push(match target {
-            Target::Service {
-                namespace: None,
-                name,
-            } => format!("service/{namespace}/{name}"),
-            Target::Labelled(selector) => format!("-l{selector}"),
-            _ => target.to_string(),
-        });
-    }
+    let qualified = |target: &Target| target.as_argument(namespace);
+    words.extend(options.targets.iter().map(qualified));
     let timeout = options.timeout.unwrap_or_default();
     words.push(format!("--timeout={}", exactly(timeout)));
     if continues {
@@ -49,6 +41,12 @@ pub fn arguments(options: &Options, namespace: &str, continues: bool) -> Vec<Str
     }
     for name in &options.webhooks {
         words.push(format!("--webhook={name}"));
+    }
+    for target in &options.excluded {
+        words.push(format!("--exclude={}", qualified(target)));
+    }
+    if options.skip_fail_open {
+        words.push("--skip-fail-open".into());
     }
     if options.stable_for != defaults.stable_for {
         words.push(format!("--stable-for={}", exactly(options.stable_for)));

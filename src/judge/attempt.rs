@@ -175,7 +175,7 @@ impl<'a> Attempt<'a> {
         let metrics = Permission::url("/metrics");
         match &call.moved {
             Some(Ok(moved)) => self.read_counters(moved, call),
-            Some(Err(ApiError::Forbidden)) => Outcome::Forbidden(metrics),
+            Some(Err(ApiError::Forbidden(_))) => Outcome::Forbidden(metrics),
             // A managed control plane may not serve them, which is like a missing permission.
             Some(Err(ApiError::NotFound | ApiError::Decode(_))) => outcome,
             Some(Err(error)) => Outcome::Busy(could_not_read(error, &metrics)),

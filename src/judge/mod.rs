@@ -5,6 +5,7 @@ mod calls;
 mod diagnose;
 mod direct;
 mod explain;
+mod permissions;
 mod readiness;
 mod service_proxy;
 

@@ -9,7 +9,7 @@ use super::calls::CallStatus;
 use super::diagnose::Diagnoser;
 use super::direct::{DirectStatus, Waiver};
 use super::service_proxy::ProxyStatus;
-use super::{Assessment, Context, Path, explain};
+use super::{Assessment, Context, Path, explain, permissions};
 use crate::evidence::Evidence;
 use crate::model::cause::{Cause, Finding, Stage, Standing};
 use crate::model::duration::spoken;
@@ -127,6 +127,7 @@ pub fn verdicts(
         }
         all.push(verdict);
     }
+    permissions::merge(&mut all, question);
     let settling = resolution
         .entries
         .iter()

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
+use super::permission::Permission;
+
 /// One of the five things that must hold, in the order that they are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -184,6 +186,14 @@ pub struct Finding {
     /// The name of another webhook, whose outage is the cause of this one.
     pub blocked_by: Option<String>,
     pub stop_gap: Option<StopGap>,
+    pub refusal: Option<Box<Refusal>>,
+}
+
+/// What RBAC refused, and to whom.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Refusal {
+    pub permission: Permission,
+    pub user: String,
 }
 
 /// A way to let requests through until a webhook is mended.
@@ -209,6 +219,7 @@ impl Finding {
             blocks_requests: false,
             blocked_by: None,
             stop_gap: None,
+            refusal: None,
         }
     }
 

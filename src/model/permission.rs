@@ -44,6 +44,16 @@ impl Permission {
         }
     }
 
+    /// The resource, or the URL.
+    pub fn what(&self) -> &str {
+        let mut named = self
+            .rule
+            .resources
+            .iter()
+            .chain(&self.rule.non_resource_urls);
+        named.next().map_or("", String::as_str)
+    }
+
     pub fn named(mut self, names: impl IntoIterator<Item = String>) -> Self {
         self.rule.resource_names.extend(names);
         self

@@ -156,7 +156,8 @@ impl Query {
 /// Why a request to the API server brought nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ApiError {
-    Forbidden,
+    /// With the user that the API server names, if it does.
+    Forbidden(String),
     NotFound,
     /// A 429, with its `Retry-After`.
     Throttled(Duration),

@@ -198,7 +198,7 @@ impl Listing {
             }
             Update::Interrupted => self.interrupted = true,
             Update::Failed(error) => {
-                if matches!(error, ApiError::Forbidden | ApiError::NotFound) {
+                if matches!(error, ApiError::Forbidden(_) | ApiError::NotFound) {
                     self.items = None;
                 }
                 (self.error, self.interrupted) = (Some(error), false);

@@ -73,8 +73,7 @@ fn parse_one(word: &str) -> Result<Target, Error> {
         reason,
     };
     let Some((kind, rest)) = word.split_once('/') else {
-        // A webhook's name has at least three parts.
-        if is_dns_name(word) && word.split('.').count() >= 3 {
+        if is_webhook_name(word) {
             return Ok(Target::Webhook(word.into()));
         }
         return Err(bad(format!(
@@ -149,6 +148,10 @@ fn find_type(word: &str) -> Option<Option<Kind>> {
     found.map(|(.., kind)| *kind)
 }
 
+pub fn is_webhook_name(text: &str) -> bool {
+    is_dns_name(text) && text.split('.').count() >= 3
+}
+
 pub fn is_dns_label(text: &str) -> bool {
     text.len() <= 63 && !text.contains('.') && is_dns_name(text)
 }
@@ -163,6 +166,20 @@ pub fn is_dns_name(text: &str) -> bool {
                 .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
     };
     text.len() <= 253 && text.split('.').all(is_part)
+}
+
+impl Target {
+    /// One word of a command line. `namespace` is that of a Service that names none.
+    pub fn as_argument(&self, namespace: &str) -> String {
+        match self {
+            Self::Service {
+                namespace: None,
+                name,
+            } => format!("service/{namespace}/{name}"),
+            Self::Labelled(selector) => format!("-l{selector}"),
+            _ => self.to_string(),
+        }
+    }
 }
 
 impl fmt::Display for Target {

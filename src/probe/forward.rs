@@ -45,7 +45,7 @@ impl Bridge {
             .await
             .unwrap_or(Err(ApiError::TimedOut))
             .map_err(|error| match error {
-                ApiError::Forbidden => Broken::Skipped(Skip::PortForwardForbidden),
+                ApiError::Forbidden(_) => Broken::Skipped(Skip::PortForwardForbidden),
                 ApiError::NotFound => skipped("the pod or its node is gone"),
                 ApiError::Throttled(_) => skipped("the API server is throttling requests"),
                 ApiError::TimedOut => skipped("the kubelet does not answer"),

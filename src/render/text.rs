@@ -16,7 +16,7 @@ impl fmt::Display for Report {
 
 pub fn render(report: &Report, with_table: bool, style: Style) -> String {
     let mut text = String::new();
-    if with_table {
+    if with_table && report.webhooks.iter().any(|own| own.name.is_some()) {
         text += &(table(&report.webhooks, style).join("\n") + "\n\n");
     }
     text += &style.paragraph("", &headline(report, style));

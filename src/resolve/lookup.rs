@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::model::cause::{Cause, Finding, Stage};
+use crate::model::cause::{Cause, Finding, Refusal, Stage};
 use crate::model::permission::Permission;
 use crate::model::snapshot::{ApiError, Filter, Item, Key, Query, Snapshot, Stored, Watched};
 
@@ -92,7 +92,7 @@ impl<'a> Lookup<'a> {
         let shared = Query::cluster(what, shared);
         if self.cluster_wide {
             let items = self.items(&shared);
-            if self.error(&shared) != Some(&ApiError::Forbidden) {
+            if !matches!(self.error(&shared), Some(ApiError::Forbidden(_))) {
                 let from = items?.range((namespace.to_owned(), String::new())..);
                 let own = from
                     .take_while(|((own, _), _)| own == namespace)
@@ -134,7 +134,7 @@ fn dated<T: Stored>(item: &Item) -> Option<Dated<'_, T>> {
 /// Whether an error tells something, as opposed to leaving the gate in the dark.
 fn is_an_answer(query: &Query, error: &ApiError) -> bool {
     match (query, error) {
-        (_, ApiError::Forbidden | ApiError::NotFound) => true,
+        (_, ApiError::Forbidden(_) | ApiError::NotFound) => true,
         // An aggregated API that is down is no reason to doubt the rest.
         (Query::Resources(..), ApiError::Status(500.., _)) => true,
         (Query::Server(_), error) => !matches!(error, ApiError::Throttled(_)),
@@ -144,15 +144,16 @@ fn is_an_answer(query: &Query, error: &ApiError) -> bool {
 
 /// What to tell the user of a request that brought nothing, given the permission that it needed.
 pub fn could_not_read(error: &ApiError, permission: &Permission) -> Finding {
-    let rule = &permission.rule;
-    let what = rule.resources.first().or(rule.non_resource_urls.first());
-    let what = what.map_or("", String::as_str);
+    let (rule, what) = (&permission.rule, permission.what());
     let message = match error {
-        ApiError::Forbidden => {
+        ApiError::Forbidden(user) => {
             let message = format!("this account may not {} {what}", rule.verbs.join(" and "));
-            return Finding::new(Cause::PermissionMissing, message)
-                .fix(format!("add {permission}"))
-                .unknown();
+            let mut finding = Finding::new(Cause::PermissionMissing, message);
+            finding.refusal = Some(Box::new(Refusal {
+                permission: permission.clone(),
+                user: user.clone(),
+            }));
+            return finding.fix(format!("add {permission}")).unknown();
         }
         ApiError::NotFound => format!("the API server does not serve {what}"),
         ApiError::Throttled(_) => "the API server answers 429: too many requests".into(),

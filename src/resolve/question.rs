@@ -41,7 +41,7 @@ impl Question {
     }
 
     /// The namespace of whatever names none.
-    pub(super) fn namespace(&self) -> &str {
+    pub fn namespace(&self) -> &str {
         self.options.namespace(&self.location)
     }
 }

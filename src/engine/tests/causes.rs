@@ -23,7 +23,7 @@ fn bring_about(cause: Cause, world: &World, options: &mut Options) {
                 Box::new(|_| Some(ApiError::Connect("connection refused".into())))
         }
         Cause::PermissionMissing => {
-            world.state().read_error = Box::new(|_| Some(ApiError::Forbidden))
+            world.state().read_error = Box::new(|_| Some(ApiError::Forbidden("gate".into())))
         }
         Cause::NotRegistered => *options = targets("mwc/a"),
         Cause::NoRules => _ = world.hook(json!({"rules": []})),

@@ -137,7 +137,7 @@ impl World {
             read_error: Box::new(|_| None),
             direct: Box::new(|_, _| answered(Ok(Answer::Allowed))),
             call: Box::new(|subject, _| admitted(subject.object())),
-            counters: Err(ApiError::Forbidden),
+            counters: Err(ApiError::Forbidden("gate".into())),
             get: Box::new(|_, _| {
                 Ok(Response {
                     code: 400,
