@@ -242,7 +242,7 @@ fn another_webhooks_error_hides_the_outcome_and_is_named() {
 #[test]
 fn a_dry_run_that_a_match_condition_skips_proves_nothing() {
     let mut rig = Rig::new("skipped");
-    let conditions = json!({"matchConditions": [{"name": "real", "expression": "object.metadata.name == 'truth'"}]});
+    let conditions = json!({"matchConditions": [{"name": "real", "expression": "request.userInfo.username == 'admin'"}]});
     rig.pod().service().hook(conditions).until_called();
     let kept = rig.api.get(&format!("{VALIDATING}/{}", rig.name))["webhooks"][0]["matchConditions"]
         .is_array();

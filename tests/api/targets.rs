@@ -273,15 +273,13 @@ fn an_entry_with_no_rules_is_not_idle_while_it_is_alone_or_has_no_bundle() {
 }
 
 #[test]
-fn a_named_configuration_with_no_entries_is_ready_with_a_warning() {
+fn a_named_configuration_with_no_entries_stays_shut() {
     let mut rig = Rig::new("empty");
     rig.hooks(VALIDATING, &[]).targets = vec![format!("vwc/{}", rig.name)];
-    let gate = rig.wait().run();
-    assert_ne!(
-        gate.assert_ready().webhooks()[0]["warnings"],
-        json!([]),
-        "{gate}"
-    );
+    rig.check()
+        .run()
+        .assert_cause("no-rules")
+        .assert_says("no webhooks yet");
 }
 
 #[test]

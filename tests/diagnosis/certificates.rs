@@ -28,11 +28,13 @@ fn a_missing_ca_bundle_names_its_injector_if_it_has_one() {
     );
 
     let path = format!("{VALIDATING}/{}", rig.name);
+    let secret = format!("{}/serving", rig.name);
+    let from_secret = format!("cainjector is to copy it from Secret {secret}");
     for (annotation, value, words) in [
         (
-            "cert-manager.io/inject-ca-from",
-            "system/serving",
-            "cainjector is to copy it from Certificate system/serving",
+            "cert-manager.io/inject-ca-from-secret",
+            &*secret,
+            &*from_secret,
         ),
         (
             "service.beta.openshift.io/inject-cabundle",
@@ -56,7 +58,11 @@ fn a_missing_ca_bundle_names_its_injector_if_it_has_one() {
 
 #[test]
 fn a_ca_of_the_same_name_with_another_key_was_regenerated() {
-    let stale = |rig: &Rig| Draft::leaf(&[&rig.host]).signed_by(&Cert::ca(&rig.ca.name));
+    let stale = |rig: &Rig| {
+        Draft::leaf(&[&rig.host])
+            .days(-5, 30)
+            .signed_by(&Cert::ca(&rig.ca.name))
+    };
     let rig = serving("regenerated", stale, "candidate authority certificate");
     diagnose(
         &rig,
@@ -134,7 +140,7 @@ fn a_certificate_that_expires_within_a_week_is_a_warning() {
         let outcome = rig.listen(0, serve().cert(cert)).wait().run();
         outcome.assert_proof("called");
         assert_eq!(
-            says(&outcome, "expires within a week"),
+            outcome.says("expires within a week"),
             warned,
             "{days} days: {outcome}"
         );

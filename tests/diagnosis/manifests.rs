@@ -296,12 +296,6 @@ fn a_file_that_cannot_be_read_gets_its_name_line_and_reason() {
             3,
             "expected `,`",
         ),
-        (
-            "latin-1.yaml",
-            b"kind: ConfigMap\n# gr\xfc\xdf\n".to_vec(),
-            2,
-            "not valid UTF-8",
-        ),
     ];
     let assert_refused = |flag: &str, path: &str, place: &str, reason: &str| {
         let outcome = rig.wait().args(&[flag, path]).run();

@@ -30,7 +30,7 @@ fn a_firewall_is_reported_with_the_pods_port_and_not_the_services() {
     let outcome = diagnose(&rig, "api-server-blocked", &words);
     assert_eq!(outcome.each("stage"), ["api-server"]);
     for guess in [MTU, POLICY_NAMED, " 443", ":443"] {
-        assert_silent_on(&outcome, guess);
+        assert!(!outcome.says(guess), "{guess}: {outcome}");
     }
 }
 
@@ -151,7 +151,7 @@ fn an_api_service_that_fails_its_discovery_check_behind_a_proxy_needs_no_proxy()
         &rig,
         "api-server-proxy",
         &[
-            "FailedDiscoveryCheck",
+            "not Available",
             "Service Unavailable",
             "NO_PROXY",
             "pod ranges",

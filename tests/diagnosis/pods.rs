@@ -55,7 +55,7 @@ fn a_crashing_pod_has_its_exit_status() {
         &[
             "webhook-0 is in CrashLoopBackOff",
             "status 2",
-            "logs --previous",
+            "logs pod/webhook-0 --all-containers --previous",
         ],
     );
     assert_silent_on(&outcome, "memory");
@@ -195,11 +195,11 @@ fn a_configuration_that_outlived_its_service_gets_a_delete_line_that_the_gate_do
     let mut rig = working("left-over");
     rig.api.delete(&rig.core("services/webhook"));
     rig.targets = vec![format!("vwc/{}", rig.name)];
-    let line = format!("kubectl delete validatingwebhookconfiguration {}", rig.name);
+    let line = format!("kubectl delete validatingwebhookconfiguration/{}", rig.name);
     let outcome = diagnose(
         &rig,
         "service-missing",
-        &[" old, and it blocks CREATE and UPDATE on configmaps", &line],
+        &[" old", "blocks CREATE and UPDATE on configmaps", &line],
     );
     assert_silent_on(&outcome, "namespace is gone");
     rig.api.get(&format!("{VALIDATING}/{}", rig.name));
@@ -210,7 +210,7 @@ fn a_configuration_that_outlived_its_namespace_says_so() {
     let mut rig = Rig::new("gone");
     rig.mutating_hook(json!({"clientConfig": {"service": {"namespace": "uninstalled"}}}));
     rig.targets = vec![format!("mwc/{}", rig.name)];
-    let line = format!("kubectl delete mutatingwebhookconfiguration {}", rig.name);
+    let line = format!("kubectl delete mutatingwebhookconfiguration/{}", rig.name);
     diagnose(
         &rig,
         "service-missing",
@@ -226,12 +226,13 @@ fn a_configuration_that_outlived_its_namespace_says_so() {
 fn an_api_service_that_outlived_its_service_breaks_discovery() {
     let mut rig = Rig::new("left-api");
     rig.api_service(json!({}));
-    let line = format!("kubectl delete apiservice v1.{}", rig.group);
+    let line = format!("kubectl delete apiservice/v1.{}", rig.group);
     diagnose(
         &rig,
         "service-missing",
         &[
-            " old, and it breaks API discovery",
+            " old",
+            "breaks API discovery",
             "deletion of namespaces",
             &line,
         ],

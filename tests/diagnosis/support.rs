@@ -26,7 +26,7 @@ pub fn diagnose(rig: &Rig, cause: &str, words: &[&str]) -> Finished {
     let outcome = shut_until(
         || rig.check().run(),
         |outcome| {
-            outcome.each("cause").contains(&cause) && words.iter().all(|words| says(outcome, words))
+            outcome.each("cause").contains(&cause) && words.iter().all(|words| outcome.says(words))
         },
     );
     outcome.assert_cause(cause);
@@ -34,20 +34,6 @@ pub fn diagnose(rig: &Rig, cause: &str, words: &[&str]) -> Finished {
         outcome.assert_says(words);
     }
     outcome
-}
-
-/// Whether a message, fix or warning holds these words.
-pub fn says(outcome: &Finished, words: &str) -> bool {
-    let warnings = outcome
-        .webhooks()
-        .iter()
-        .filter_map(|entry| entry["warnings"].as_array())
-        .flatten();
-    let mut texts = warnings
-        .filter_map(Value::as_str)
-        .chain(outcome.each("message"))
-        .chain(outcome.each("fix"));
-    texts.any(|text| text.contains(words))
 }
 
 /// Asserts that these words are on neither standard output nor standard error.

@@ -133,7 +133,9 @@ fn wait_says_what_it_waited_for_and_what_would_be_stronger_proof() {
         .run();
     assert_snapshot!("wait_direct", normalised(&reader, &[&rig]));
 
-    let foreign = Draft::leaf(&[&rig.host]).signed_by(&Cert::ca("bootstrap"));
+    let foreign = Draft::leaf(&[&rig.host])
+        .days(-5, 30)
+        .signed_by(&Cert::ca("bootstrap"));
     let mut gate = rig
         .listen(0, serve().cert(foreign))
         .gate(&["wait", &target, "-o", "text"])

@@ -52,7 +52,7 @@ fn a_shared_cause_is_printed_once(cluster: &Cluster) {
     for once in [
         "ca-mismatch: ",
         "caBundle holds \"CN=new-ca\"",
-        "causes.md#ca-mismatch",
+        "see: webhook-await explain ca-mismatch",
         "service-missing: ",
     ] {
         assert_eq!(count(once), 1, "{once}: {text}");

@@ -114,11 +114,17 @@ fn field() -> impl Strategy<Value = Value> {
     })
 }
 
-/// Some have a CEL rule: one that an optional field meets, or one that only its author could.
+/// Some have a CEL rule: one that an optional field meets, one that quotes the value it wants, or one that hides it.
 fn spec() -> impl Strategy<Value = Value> {
     let rule = option::weighted(
         0.25,
-        select(&["has(self.note)", "has(self.note) && self.note == 'sesame'"][..]),
+        select(
+            &[
+                "has(self.note)",
+                "has(self.note) && self.note == 'sesame'",
+                "has(self.note) && self.note + 'e' == 'sesame'",
+            ][..],
+        ),
     );
     (record(field()), rule).prop_map(|(spec, rule)| {
         spec.with(json!({"properties": {"note": {"type": "string"}},

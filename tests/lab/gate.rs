@@ -365,9 +365,8 @@ impl Finished {
         self
     }
 
-    /// A message, fix, hint or warning holds these words.
-    #[track_caller]
-    pub fn assert_says(&self, words: &str) -> &Self {
+    /// Whether a message, fix, hint or warning holds these words.
+    pub fn says(&self, words: &str) -> bool {
         let fields = self
             .webhooks()
             .iter()
@@ -377,10 +376,12 @@ impl Finished {
                 .as_array()
                 .map_or(std::slice::from_ref(field), Vec::as_slice)
         });
-        assert!(
-            texts.any(|text| text.as_str().is_some_and(|text| text.contains(words))),
-            "wanted the words {words}: {self}"
-        );
+        texts.any(|text| text.as_str().is_some_and(|text| text.contains(words)))
+    }
+
+    #[track_caller]
+    pub fn assert_says(&self, words: &str) -> &Self {
+        assert!(self.says(words), "wanted the words {words}: {self}");
         self
     }
 }
