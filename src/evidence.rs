@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::model::Id;
-use crate::model::observation::{Call, Direct, Observation, Observed, Reply};
-use crate::model::snapshot::Server;
+use crate::model::observation::{Call, Direct, Observation, Observed, Reply, Scrape};
+use crate::model::snapshot::{ApiError, Server};
 use crate::model::subject::Subject;
 use crate::resolve::{Backend, Exchange, Review};
 use crate::timing::{FORGET, LINGER};
 
 /// How many replies to one request through the API server are remembered.
 const HISTORY: usize = 64;
+const SCRAPES: usize = 8;
 
 /// One request about a backend.
 #[derive(Clone)]
@@ -30,6 +31,8 @@ pub enum Probe {
         via: Server,
     },
     Get(Get, Server),
+    /// Reads the API server's counters.
+    Scrape(Server),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +51,7 @@ pub enum Queue {
     Replica(usize),
     Calls,
     Get(Get, Server),
+    Scrape(Server),
 }
 
 impl Probe {
@@ -56,6 +60,7 @@ impl Probe {
             Self::Direct { replica, .. } => Queue::Replica(replica),
             Self::Call { .. } => Queue::Calls,
             Self::Get(get, via) => Queue::Get(get, via),
+ Self::Scrape(via) => Queue::Scrape(via),
         }
     }
 }
@@ -140,6 +145,7 @@ pub struct Ledger {
     /// By dry run, whether it was counted, and API server.
     calls: BTreeMap<(Id, bool, Server), Record<Call>>,
     gets: BTreeMap<(Get, Server), Record<Reply>>,
+    scrapes: BTreeMap<Server, Record<Result<Scrape, ApiError>>>,
     running: BTreeMap<Queue, Running>,
     unneeded_since: Option<Instant>,
 }
@@ -161,6 +167,11 @@ impl Ledger {
         self.gets(get, via)?.last()
     }
 
+    /// Oldest first.
+    pub fn scrapes(&self, via: Server) -> impl Iterator<Item = &Observed<Result<Scrape, ApiError>>> {
+        self.scrapes.get(&via).into_iter().flat_map(|record| &record.history)
+    }
+
     pub fn last_run(&self, probe: &Probe) -> Option<LastRun> {
         match probe {
             Probe::Direct { replica, review } => {
@@ -170,6 +181,7 @@ impl Ledger {
                 id, counted, via, ..
             } => self.calls(*id, *counted, *via)?.last_run(),
             Probe::Get(get, via) => self.gets(*get, *via)?.last_run(),
+Probe::Scrape(via) => self.scrapes.get(via)?.last_run(),
         }
     }
 
@@ -208,12 +220,8 @@ impl Ledger {
     }
 
     fn add(&mut self, probe: Probe, observed: Observed<Observation>) {
-        let Observed {
-            seen,
-            started,
-            finished,
-        } = observed;
-        match (probe, seen) {
+        let times = observed.of(());
+        match (probe, observed.seen) {
             (Probe::Direct { replica, review }, Observation::Direct(seen)) => {
                 let was_healthy = self
                     .direct(replica, &review)
@@ -231,11 +239,7 @@ impl Ledger {
                 Record::add(
                     &mut self.direct,
                     (replica, review.id),
-                    Observed {
-                        seen,
-                        started,
-                        finished,
-                    },
+                    times.of(seen),
                     1,
                 );
             }
@@ -248,11 +252,7 @@ impl Ledger {
                 Record::add(
                     &mut self.calls,
                     (id, counted, via),
-                    Observed {
-                        seen,
-                        started,
-                        finished,
-                    },
+                    times.of(seen),
                     HISTORY,
                 );
             }
@@ -260,13 +260,12 @@ impl Ledger {
                 Record::add(
                     &mut self.gets,
                     (get, via),
-                    Observed {
-                        seen,
-                        started,
-                        finished,
-                    },
+                    times.of(seen),
                     HISTORY,
                 );
+            }
+            (Probe::Scrape(via), Observation::Scrape(seen)) => {
+                Record::add(&mut self.scrapes, via, times.of(seen), SCRAPES);
             }
             _ => debug_assert!(false, "an observation of another kind than its probe"),
         }
@@ -338,6 +337,7 @@ impl Evidence {
             ledger.direct.retain(|_, record| record.is_recent(now));
             ledger.calls.retain(|_, record| record.is_recent(now));
             ledger.gets.retain(|_, record| record.is_recent(now));
+            ledger.scrapes.retain(|_, record| record.is_recent(now));
             if needed.contains(id) {
                 ledger.unneeded_since = None;
                 return true;

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::admission::call_error::CallError;
-use crate::admission::{answer, metrics, pasted, reply};
+use crate::admission::{answer, pasted, reply};
 use crate::cluster::config;
 use crate::manifest;
 use crate::model::objects::Status;
-use crate::model::observation::Response;
+use crate::model::observation::{Response, Scrape};
 use crate::model::webhook::Kind;
 use crate::model::{duration, selector, target, text};
 use crate::pki::bundle::{self, Trust};
@@ -49,8 +49,7 @@ pub fn parse_anything(bytes: &[u8]) {
             }
         }
         2 => {
-            let _ = metrics::Scrape::read(bytes)
-                .map(|scrape| scrape.since(&metrics::Scrape::default()));
+            let _ = Scrape::read(bytes, None).map(|scrape| scrape.since(&Scrape::default()));
         }
         3 | 4 => {
             let object = json!({"kind": "Pod", "metadata": {"name": "a"}, "list": [1]});

@@ -92,7 +92,7 @@ fn pause(
             }
         },
         Probe::Call { counted: true, .. } | Probe::Get(Get::PlainServiceProxy, _) => request() * 3,
-        Probe::Call { .. } | Probe::Get(..) => request(),
+        Probe::Call { .. } | Probe::Get(..) | Probe::Scrape(_) => request(),
     }
 }
 
@@ -185,7 +185,7 @@ impl Claims {
                 self.by_review = true;
                 !self.by_call
             }
-            Queue::Replica(_) | Queue::Get(..) => true,
+            Queue::Replica(_) | Queue::Get(..) | Queue::Scrape(_) => true,
         }
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use backoff::ExponentialBackoffBuilder;
 use backoff::backoff::Backoff;
 
-/// After a configuration appears or changes what it matches: the API servers' caches lag.
+/// After a configuration appears or changes what it matches: the API servers' caches lag. It is cut
+/// short where `judge::loading` sees that they have caught up.
 pub const SETTLE: Duration = Duration::from_secs(1);
 /// After a Service's ready endpoints change. kube-proxy waits up to a second between writes, and a
 /// write takes time.

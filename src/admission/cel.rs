@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
+use cel::common::ast::{EntryExpr, Expr, IdedEntryExpr};
 use cel::parser::PrattParser;
 use cel::{Context, Env, ExecutionError, IdedExpr, extensions};
 use serde_json::Value;
@@ -13,9 +14,12 @@ use serde_json::Value;
 // Evaluation has no time limit of its own, so an expression past these is not evaluated.
 const LONGEST: usize = 4096;
 const MOST_NODES: usize = 200;
+/// Of brackets, for the parser.
 const DEEPEST: u16 = 24;
+/// Of the tree, in which a chain such as `a + b + c` has a level for each link.
+const TALLEST: usize = 64;
 const MOST_LOOPS: usize = 2;
-/// The crate recurses once for each node. Unoptimised, that takes more than a thread's 2 MiB.
+/// The crate recurses once for each level. Unoptimised, that takes more than a thread's 2 MiB.
 const STACK: usize = if cfg!(debug_assertions) {
     32 << 20
 } else {
@@ -78,7 +82,26 @@ fn parse(expression: &str) -> Option<IdedExpr> {
     let parser = PrattParser::new()
         .max_recursion_depth(DEEPEST)
         .max_expression_node_count(MOST_NODES);
-    parser.enable_optional_syntax(true).parse(expression).ok()
+    let parsed = parser.enable_optional_syntax(true).parse(expression).ok()?;
+    fits(&parsed, TALLEST).then_some(parsed)
+}
+
+fn fits(tree: &IdedExpr, height: usize) -> bool {
+    let fit = |child: &IdedExpr| fits(child, height - 1);
+    let entry_fits = |entry: &IdedEntryExpr| match &entry.expr {
+        EntryExpr::StructField(field) => fit(&field.value),
+        EntryExpr::MapEntry(entry) => fit(&entry.key) && fit(&entry.value),
+    };
+    match &tree.expr {
+        _ if height == 0 => false,
+        Expr::Unspecified | Expr::Ident(_) | Expr::Literal(_) => true,
+        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).all(fit),
+        Expr::Comprehension(own) => fit(&own.iter_range) && fit(&own.loop_step),
+        Expr::List(list) => list.elements.iter().all(fit),
+        Expr::Map(map) => map.entries.iter().all(entry_fits),
+        Expr::Select(select) => fit(&select.operand),
+        Expr::Struct(own) => own.entries.iter().all(entry_fits),
+    }
 }
 
 /// The crate's own conversion makes a positive integer a `uint`, which Kubernetes does not.
@@ -188,7 +211,7 @@ mod tests {
             assert_eq!(evaluate(expression, &[]), Truth::Unknown);
         }
         assert_eq!(
-            evaluate(&format!("0{} == 0", "+0".repeat(20)), &[]),
+            evaluate(&format!("0{} == 0", "+0".repeat(60)), &[]),
             Truth::True
         );
     }

@@ -2,20 +2,17 @@
 
 use std::io::{self, BufRead, Read};
 
-use crate::model::observation::{Count, Counters};
+use crate::model::observation::{Count, Counters, Scrape};
 use crate::model::webhook::Kind;
 
 const LONGEST_LINE: u64 = 64 << 10;
 
-#[derive(Debug, Default, PartialEq)]
-pub struct Scrape {
-    /// Tells one API server process from another.
-    started: String,
-    counters: Counters,
-}
+const WEBHOOK_SERIES: &str = "apiserver_admission_webhook_";
 
 impl Scrape {
-    pub fn read(mut input: impl BufRead) -> io::Result<Self> {
+    /// Series come in the order of their names. If a header has said when the process `started`,
+    /// nothing past the webhooks' own is needed, and that is nine tenths of the page.
+    pub fn read(mut input: impl BufRead, started: Option<String>) -> io::Result<Self> {
         let (mut scrape, mut line) = (Self::default(), Vec::new());
         while input
             .by_ref()
@@ -30,7 +27,15 @@ impl Scrape {
                 );
                 return Err(io::Error::new(io::ErrorKind::InvalidData, why));
             }
-            scrape.read_line(&String::from_utf8_lossy(&line));
+            let text = String::from_utf8_lossy(&line);
+            if let Some(started) = &started
+                && *text > *WEBHOOK_SERIES
+                && !text.starts_with(WEBHOOK_SERIES)
+            {
+                scrape.started.clone_from(started);
+                break;
+            }
+            scrape.read_line(&text);
             line.clear();
         }
         Ok(scrape)
@@ -39,7 +44,7 @@ impl Scrape {
     fn read_line(&mut self, line: &str) {
         if let Some(time) = line.strip_prefix("process_start_time_seconds ") {
             self.started = time.trim().into();
-        } else if let Some(series) = line.strip_prefix("apiserver_admission_webhook_") {
+        } else if let Some(series) = line.strip_prefix(WEBHOOK_SERIES) {
             self.count(series);
         }
     }
@@ -80,11 +85,11 @@ impl Scrape {
     }
 
     /// The counters that moved, or `None` if another process gave the earlier scrape.
-    pub fn since(self, earlier: &Self) -> Option<Counters> {
-        let moved = self.counters.into_iter().map(|(key, now)| {
-            let then = earlier.counters.get(&key).copied().unwrap_or_default();
+    pub fn since(&self, earlier: &Self) -> Option<Counters> {
+        let moved = self.counters.iter().map(|(key, now)| {
+            let then = earlier.counters.get(key).copied().unwrap_or_default();
             (
-                key,
+                key.clone(),
                 Count {
                     answered: now.answered.saturating_sub(then.answered),
                     failed: now.failed.saturating_sub(then.failed),
@@ -109,7 +114,7 @@ mod tests {
 apiserver_admission_webhook_request_total{{code="503",name="a.b.c",operation="CREATE",rejected="false",type="validating"}} {bad}
 process_start_time_seconds {started}"#
         );
-        Scrape::read(text.as_bytes()).unwrap()
+        Scrape::read(text.as_bytes(), None).unwrap()
     }
 
     #[test]

@@ -29,16 +29,16 @@ pub struct Event {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
+pub(super) struct Position {
+    pub resource_version: String,
 }
 
 #[derive(Deserialize)]
 #[serde(bound = "T: DeserializeOwned")]
-struct List<T> {
+pub(super) struct List<T> {
     #[serde(default)]
-    metadata: Position,
-    items: Option<Vec<T>>,
+    pub metadata: Position,
+    pub items: Option<Vec<T>>,
 }
 
 #[derive(Deserialize)]
@@ -141,6 +141,10 @@ fn only(object: impl Into<Object>) -> Page {
 /// A document that is not a list, such as discovery's.
 pub fn whole<T: DeserializeOwned + Into<Object>>(input: Input) -> io::Result<Page> {
     Ok(only(serde_json::from_reader::<_, T>(input)?))
+}
+
+pub fn crd(input: Input) -> io::Result<Object> {
+    Ok(Registration::conversion(serde_json::from_reader(input)?).into())
 }
 
 pub fn samples(input: Input) -> io::Result<Page> {

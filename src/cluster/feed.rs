@@ -4,14 +4,16 @@
 
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use kube::core::Request;
 use kube::core::params::{ListParams, WatchParams};
 use tokio::time::{Instant, sleep};
 
+use super::crds;
 use super::decode::{self, Decoder, Event, Page};
 use super::error::decode_error;
-use super::reader::{Harmless, Input, Reader};
+use super::reader::{Harmless, Input, METADATA, Reader};
 use crate::model::Sink;
 use crate::model::objects::{GroupList, ResourceList};
 use crate::model::selector::Selector;
@@ -24,6 +26,9 @@ use crate::timing::{AFTER_FORBIDDEN, AFTER_READ_ERROR, POLL};
 const WATCH_SECONDS: u32 = 120;
 /// A watch that ends sooner than this does not work.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+const JSON: &str = "application/json";
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const CRDS_AT_ONCE: usize = 4;
 
 struct Feed {
     reader: Reader,
@@ -53,7 +58,7 @@ pub async fn run(reader: Reader, query: Query, updates: Sink<Update>) {
             );
             feed.follow(
                 &Request::new(collection),
-                &selectors(&filter),
+                &filter,
                 Decoder::new(what),
             )
             .await;
@@ -64,10 +69,7 @@ pub async fn run(reader: Reader, query: Query, updates: Sink<Update>) {
                 .await
         }
         Query::Samples(crd) => {
-            let path = format!(
-                "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
-                url_encoded(&crd)
-            );
+            let path = format!("{CRDS}/{}", url_encoded(&crd));
             feed.fetch(&path, decode::samples).await;
         }
         Query::Server(address) => {
@@ -81,7 +83,7 @@ pub async fn run(reader: Reader, query: Query, updates: Sink<Update>) {
 fn selectors(filter: &Filter) -> ListParams {
     let all = ListParams::default();
     match filter {
-        Filter::All => all,
+        Filter::All | Filter::Converting => all,
         Filter::Name(name) => all.fields(&format!("metadata.name={name}")),
         Filter::Labels(labels) => all.labels(&Selector::exactly(labels).to_string()),
         Filter::Selector(selector) => all.labels(selector),
@@ -116,35 +118,59 @@ impl Feed {
         sleep(pause).await;
     }
 
-    /// Tells of the answer, and returns its resourceVersion.
-    async fn list(
+    /// With the API server's clock.
+    async fn get<T: Send + 'static>(
         &self,
         path: &str,
-        parser: impl FnOnce(Input) -> std::io::Result<Page> + Send + 'static,
-    ) -> Result<String, ApiError> {
+        accept: &str,
+        parser: fn(Input) -> std::io::Result<T>,
+    ) -> Result<(T, Option<Timestamp>), ApiError> {
         let _turn = self.reader.turn().await;
         let connection = match self.server {
             Server::Any => self.reader.pooled().await?,
             server => self.reader.fresh(server).await?,
         };
-        let opened = connection
-            .open(Harmless::Get {
-                path,
-                accept: "application/json",
-                gzip: true,
-            })
-            .await?;
+        let request = Harmless::Get {
+            path,
+            accept,
+            gzip: true,
+        };
+        let opened = connection.open(request).await?;
         let date = opened.date;
-        let Page {
-            objects,
-            resource_version,
-        } = opened.parse(parser).await?;
+        Ok((opened.parse(parser).await?, date))
+    }
+
+    /// Tells of the answer, and returns its resourceVersion.
+    fn listed(&self, (page, date): (Page, Option<Timestamp>)) -> String {
         (self.updates)(Update::Listed {
-            objects,
-            resource_version: resource_version.clone(),
+            objects: page.objects,
+            resource_version: page.resource_version.clone(),
             date,
         });
-        Ok(resource_version)
+        page.resource_version
+    }
+
+    async fn list(
+        &self,
+        path: &str,
+        parser: fn(Input) -> std::io::Result<Page>,
+    ) -> Result<String, ApiError> {
+        Ok(self.listed(self.get(path, JSON, parser).await?))
+    }
+
+    /// Reads only the CRDs that may have a conversion webhook. `None` leaves it to a whole list.
+    async fn list_converting(&self) -> Option<String> {
+        let (candidates, date) = self.get(CRDS, METADATA, crds::candidates).await.ok()?;
+        let read = |name: String| async move {
+            let path = format!("{CRDS}/{}", url_encoded(&name));
+            self.get(&path, JSON, decode::crd).await.map(|(crd, _)| crd)
+        };
+        let objects = stream::iter(candidates.names?).map(read).buffered(CRDS_AT_ONCE);
+        let page = Page {
+            objects: objects.try_collect().await.ok()?,
+            resource_version: candidates.resource_version,
+        };
+        Some(self.listed((page, date)))
     }
 
     async fn fetch(&self, path: &str, parser: fn(Input) -> std::io::Result<Page>) {
@@ -159,10 +185,18 @@ impl Feed {
         }
     }
 
-    async fn follow(&self, collection: &Request, selectors: &ListParams, decoder: Decoder) {
+    async fn follow(&self, collection: &Request, filter: &Filter, decoder: Decoder) {
+        let selectors = &selectors(filter);
         let (mut failures, mut polls) = (0_u32, 0_u32);
         loop {
             let listing = async {
+                // After a failure, one request that names the error is enough.
+                if *filter == Filter::Converting
+                    && failures == 0
+                    && let Some(position) = self.list_converting().await
+                {
+                    return Ok(position);
+                }
                 self.list(&uri(collection.list(selectors))?, decoder.list)
                     .await
             };

@@ -39,6 +39,9 @@ use crate::model::text::quoted;
 use crate::model::webhook::PodName;
 
 const AGENT: &str = concat!("webhook-await/", env!("CARGO_PKG_VERSION"));
+const PROCESS_START_TIME: HeaderName = HeaderName::from_static("process-start-time-unix");
+/// Asks for a list without what its objects hold.
+pub const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 /// For the first byte of a read, and between its bytes.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// For the body of a reply. What the Service proxy passes on may drip for ever.
@@ -217,6 +220,7 @@ impl Connection {
         Ok(Opened {
             date: header(&response, DATE)
                 .and_then(|date| DateTimeParser::new().parse_timestamp(date).ok()),
+            process_start_time: header(&response, PROCESS_START_TIME).map(String::from),
             gzipped: header(&response, CONTENT_ENCODING) == Some("gzip"),
             body: response.into_body(),
         })
@@ -274,6 +278,8 @@ fn read_error(error: io::Error) -> ApiError {
 pub struct Opened {
     /// The API server's clock.
     pub date: Option<Timestamp>,
+    /// Only `/metrics` has it, and not in every release.
+    pub process_start_time: Option<String>,
     gzipped: bool,
     body: Body,
 }

@@ -32,6 +32,8 @@ use crate::model::snapshot::{ApiError, Server};
 
 /// For TCP, a proxy and TLS together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For TCP to an API server's own address, which from a laptop leads nowhere. It outlasts one lost SYN.
+const NAMED_DIAL_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// Opens a stream to the API server, through a proxy or not.
 type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
@@ -82,6 +84,7 @@ impl Transport {
             return self.client(
                 &self.cluster.server,
                 self.cluster.tls_server_name.as_deref(),
+                CONNECT_TIMEOUT,
             );
         };
         if self.cluster.certificate_authority.is_none() {
@@ -92,11 +95,11 @@ impl Transport {
         let url = format!("https://{address}")
             .parse()
             .map_err(|error| connect_error(&error))?;
-        self.client(&url, Some(API_SERVER_NAME))
+        self.client(&url, Some(API_SERVER_NAME), NAMED_DIAL_TIMEOUT)
     }
 
-    fn client(&self, url: &Uri, server_name: Option<&str>) -> Result<Client, ApiError> {
-        let connector = self.with_tls(self.dialer(url)?, server_name)?;
+    fn client(&self, url: &Uri, server_name: Option<&str>, dial_timeout: Duration) -> Result<Client, ApiError> {
+        let connector = self.with_tls(self.dialer(url, dial_timeout)?, server_name)?;
         let headers = self.headers.clone();
         let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
@@ -130,10 +133,11 @@ impl Transport {
         Ok(builder.enable_http1().wrap_connector(inner))
     }
 
-    fn dialer(&self, server: &Uri) -> Result<Dialer, ApiError> {
+    fn dialer(&self, server: &Uri, timeout: Duration) -> Result<Dialer, ApiError> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(timeout));
         let plain = Dialer::new(
             tcp.clone()
                 .map_response(MaybeHttpsStream::Http)

@@ -63,7 +63,7 @@ impl Watches {
             match (query, written.resource_version.parse()) {
                 (
                     Query::Watch {
-                        filter: Filter::All | Filter::Name(_),
+                        filter: Filter::All | Filter::Converting | Filter::Name(_),
                         ..
                     },
                     Ok(version),

@@ -13,7 +13,6 @@ use crate::model::cause::Finding;
 use crate::model::observation::Call;
 use crate::model::options::Expect;
 use crate::model::permission::Permission;
-use crate::model::report::ServerCoverage;
 use crate::model::snapshot::Server;
 use crate::model::subject::{Origin, Request};
 use crate::timing::HANG;
@@ -49,6 +48,8 @@ pub struct Calls {
 pub enum CallStatus {
     #[default]
     NotBegun,
+    /// The API server may not have loaded the webhook yet.
+    Loading,
     /// There is more to try, or an answer to wait for.
     Asking,
     /// The API server cannot deal with requests. It is still `asking` for the first few times.
@@ -107,13 +108,21 @@ struct Tally {
     failure: Option<(Option<usize>, Failure)>,
 }
 
-/// `is_known` says that the replies all come from one API server.
-fn tally(attempt: &Attempt<'_>, record: &Record<Call>, is_known: bool) -> Option<Tally> {
+fn tally(search: &Search<'_>, attempt: &Attempt<'_>, record: &Record<Call>) -> Option<Tally> {
+    let is_known = search.context.is_known(search.via);
     let (mut streak, mut spent, mut needed) = (0, Duration::ZERO, SUCCESSES);
     let (mut called_at, mut failure, mut last) = (None, None, None);
     let mut failed_before = false;
     for observed in &record.history {
         let outcome = attempt.read(&observed.seen, observed.started, failed_before);
+        // A failure that came back late enough was no mistake of a lagging cache.
+        let at = match outcome {
+            Outcome::Failed(..) => observed.finished,
+            _ => observed.started,
+        };
+        if Some(at) < search.since {
+            continue;
+        }
         match &outcome {
             Outcome::Called(_) => (streak, spent) = (streak + 1, spent + observed.took()),
             Outcome::Busy(_) => {}
@@ -148,6 +157,8 @@ struct Search<'a> {
     context: &'a Context<'a>,
     via: Server,
     direct: &'a DirectResults,
+    /// What was sent before this may have met an earlier registration, or none.
+    since: Option<Instant>,
     calls: Calls,
     /// The dry runs that came to nothing, to be sent again in case that changes.
     spent: Vec<Probe>,
@@ -161,11 +172,12 @@ struct Search<'a> {
 /// Whether the counters could settle what a dry run left open.
 type Countable = bool;
 
-pub(super) fn judge(context: &Context<'_>, via: Server, direct: &DirectResults) -> Calls {
+pub(super) fn judge(context: &Context<'_>, via: Server, direct: &DirectResults, since: Option<Instant>) -> Calls {
     let mut search = Search {
         context,
         via,
         direct,
+        since,
         calls: Calls {
             status: CallStatus::Done,
             ..Calls::default()
@@ -232,7 +244,15 @@ impl Search<'_> {
             self.direct.hooks[hook],
             DirectStatus::Doubt(_, Waiver::Hook)
         ) || self.context.backend.hooks[hook].choice.unguarded.is_some();
-        !is_decided && (calls.called_at.is_none() || is_doubted)
+        !is_decided && (calls.called_at.is_none() || is_doubted || self.may_be_unloaded(hook))
+    }
+
+    /// Only a call to one of its own webhooks shows that a new registration is loaded.
+    fn may_be_unloaded(&self, hook: usize) -> bool {
+        let hooks = &self.context.backend.hooks;
+        let uid = |hook: usize| &hooks[hook].registration.metadata.uid;
+        hooks[hook].is_unsettled(self.context.now)
+            && !self.calls.called_hooks.iter().any(|other| uid(*other) == uid(hook))
     }
 
     /// Takes in what one dry run has shown. It breaks where the next would be sent in vain.
@@ -245,10 +265,8 @@ impl Search<'_> {
             via,
         };
         let record = self.context.ledger.calls(dry_run.id, counted, via);
-        let is_known = via != Server::Any
-            || self.context.resolution.servers.coverage == ServerCoverage::Single;
         let Some((record, tally)) =
-            record.and_then(|record| Some((record, tally(attempt, record, is_known)?)))
+            record.and_then(|record| Some((record, tally(self, attempt, record)?)))
         else {
             self.note_wait(attempt, counted, Duration::ZERO);
             return self.ask(probe);

@@ -356,6 +356,12 @@ fn answers(
 }
 
 impl DirectResults {
+    /// Dry runs land in audit logs, so they wait for the direct probes, and are not sent in vain.
+    pub fn allows_calls(&self) -> bool {
+        let mut hooks = self.hooks.iter();
+        self.complete && hooks.any(|status| !matches!(status, DirectStatus::Fault(_)))
+    }
+
     pub fn all_passed(&self) -> bool {
         self.hooks
             .iter()

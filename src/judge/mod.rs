@@ -5,22 +5,25 @@ mod calls;
 mod diagnose;
 mod direct;
 mod explain;
+mod loading;
 mod permissions;
 mod readiness;
 mod service_proxy;
 
 use std::time::Instant;
 
-use calls::Calls;
-use direct::{Denials, DirectResults, DirectStatus};
+use calls::{CallStatus, Calls};
+use direct::{Denials, DirectResults};
+use loading::Loading;
 pub use readiness::{Opening, Verdict, verdicts};
 use service_proxy::ServiceProxy;
 
 use crate::evidence::{Evidence, Get, Ledger, Probe, Queue};
 use crate::model::options::Options;
+use crate::model::report::ServerCoverage;
 use crate::model::snapshot::{ApiError, Server};
 use crate::resolve::{Backend, Question, Resolution};
-use crate::timing::{SETTLE, SLOW};
+use crate::timing::SLOW;
 
 /// What the probes of one backend have shown so far.
 #[derive(Default)]
@@ -117,10 +120,9 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Whether the API servers have had time to load its webhooks.
-    fn is_settled(&self) -> bool {
-        let mut changes = self.backend.hooks.iter().filter_map(|hook| hook.changed_at);
-        changes.all(|changed_at| self.now >= changed_at + SETTLE)
+    /// Whether the replies all come from one API server.
+    fn is_known(&self, via: Server) -> bool {
+        via != Server::Any || self.resolution.servers.coverage == ServerCoverage::Single
     }
 
     fn assess(&self, denials: &Denials) -> Assessment {
@@ -187,15 +189,18 @@ impl<'a> Context<'a> {
             proxy: ServiceProxy::default(),
             answered_at: None,
         };
-        // Dry runs land in audit logs, so they wait for the direct probes, and are not sent in vain.
-        let could_work = direct
-            .hooks
-            .iter()
-            .any(|status| !matches!(status, DirectStatus::Fault(_)));
-        if !self.is_settled() || !direct.complete || !could_work {
+        let since = match loading::judge(self, via, direct) {
+            Loading::Done(since) => since,
+            Loading::Unseen(mut probes) => {
+                wanted.append(&mut probes);
+                path.calls.status = CallStatus::Loading;
+                return path;
+            }
+        };
+        if !direct.allows_calls() {
             return path;
         }
-        path.calls = calls::judge(self, via, direct);
+        path.calls = calls::judge(self, via, direct, since);
         path.proxy = service_proxy::judge(self, via, direct, &path.calls);
         wanted.append(&mut path.calls.wanted);
         wanted.append(&mut path.proxy.wanted);

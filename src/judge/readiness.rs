@@ -289,7 +289,7 @@ impl Judge<'_> {
             (CallStatus::Busy { finding, .. }, _) | (_, ProxyStatus::Busy(finding)) => {
                 return Some(finding.clone().at(Stage::ApiServer));
             }
-            (CallStatus::NotBegun, _) if !context.is_settled() => return Some(unsettled()),
+            (CallStatus::Loading, _) => return Some(unsettled()),
             (CallStatus::NotBegun | CallStatus::Asking, _) | (_, ProxyStatus::Asking) => {
                 return Some(Finding::pending(
                     Stage::ApiServer,

@@ -18,6 +18,7 @@ pub enum Observation {
     Call(Call),
     /// A GET through the Service proxy, or to the API server itself.
     Get(Reply),
+    Scrape(Result<Scrape, ApiError>),
 }
 
 impl Observation {
@@ -35,6 +36,15 @@ pub struct Observed<T> {
 }
 
 impl<T> Observed<T> {
+    /// The same times, for something else.
+    pub fn of<U>(&self, seen: U) -> Observed<U> {
+        Observed {
+            seen,
+            started: self.started,
+            finished: self.finished,
+        }
+    }
+
     pub fn took(&self) -> Duration {
         self.finished - self.started
     }
@@ -166,6 +176,14 @@ pub struct Call {
     pub took: Duration,
     /// How far the API server's counters moved meanwhile, if they were asked for.
     pub moved: Option<Result<Counters, ApiError>>,
+}
+
+/// An API server's counters at one moment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scrape {
+    /// Tells one API server process from another.
+    pub started: String,
+    pub counters: Counters,
 }
 
 /// Calls by webhook kind and name.

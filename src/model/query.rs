@@ -81,6 +81,8 @@ pub enum Filter {
     Selector(String),
     /// Events of type Warning.
     Warnings,
+    /// At least the CRDs that have a conversion webhook, unless a mutating webhook gave them it.
+    Converting,
 }
 
 impl Filter {
@@ -91,7 +93,7 @@ impl Filter {
             Self::Labels(labels) => labels
                 .iter()
                 .all(|(key, value)| object.labels.get(key) == Some(value)),
-            Self::All | Self::Selector(_) | Self::Warnings => true,
+            Self::All | Self::Selector(_) | Self::Warnings | Self::Converting => true,
         }
     }
 }

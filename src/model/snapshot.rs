@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -11,6 +11,10 @@ use super::objects::*;
 pub use super::query::{ApiError, Filter, Query, Server, Watched};
 use super::registration::Registration;
 use super::subject::Template;
+use super::webhook::{Kind, Webhook};
+
+/// For this long, a new object may be taken for one that was deleted.
+const AFTER_A_DELETION: Duration = Duration::from_secs(1);
 
 /// A CRD, with objects for each of its versions, the likeliest to pass validation first. A version
 /// has none where none could be built.
@@ -110,6 +114,15 @@ impl Object {
         }
     }
 
+    /// Whether it is a webhook configuration with no rules, as a controller first creates it.
+    fn calls_nothing(&self) -> bool {
+        let Self::Registration(own) = self else {
+            return false;
+        };
+        let has_no_rules = |own: &Webhook| own.coverage().is_some_and(|own| own.rules.is_empty());
+        Kind::ADMISSION.contains(&own.kind) && own.webhooks.iter().all(|own| has_no_rules(own))
+    }
+
     fn key(&self) -> Key {
         let key = |meta: &Meta| (meta.namespace.clone(), meta.name.clone());
         self.metadata().map(key).unwrap_or_default()
@@ -142,6 +155,8 @@ pub struct Item {
     /// When the gate saw it change where calls go. A change that is undone at once still moves
     /// this. `None` if it was already old when it was first listed.
     pub changed_at: Option<Instant>,
+    /// Before that change, nothing of its name can have sent a call anywhere.
+    pub is_new: bool,
 }
 
 /// The answer to one query.
@@ -151,6 +166,8 @@ pub struct Listing {
     pub items: Option<BTreeMap<Key, Item>>,
     pub error: Option<ApiError>,
     interrupted: bool,
+    /// When an object last went, which may have left a namesake in the API servers' caches.
+    deleted_at: Option<Instant>,
     /// The latest resourceVersion that it holds, and the one that it must hold to be current.
     version: u64,
     awaited_version: u64,
@@ -178,7 +195,8 @@ impl Listing {
             } => {
                 let earlier = self.items.take();
                 let item = |object: Object| match &earlier {
-                    Some(earlier) => Item::replacing(earlier.get(&object.key()), object, now),
+                    // Anything may have come and gone between two lists.
+                    Some(earlier) => Item::replacing(earlier.get(&object.key()), object, false, now),
                     None => Item::first_listed(object, date, now),
                 };
                 let items = objects.into_iter().map(item);
@@ -189,12 +207,14 @@ impl Listing {
             Update::Applied(object) => {
                 self.reach(object.metadata().map_or("", |meta| &meta.resource_version));
                 let (items, key) = (self.items.get_or_insert_default(), object.key());
-                let item = Item::replacing(items.get(&key), object, now);
+                let is_quiet = self.deleted_at.is_none_or(|at| now >= at + AFTER_A_DELETION);
+                let item = Item::replacing(items.get(&key), object, is_quiet, now);
                 items.insert(key, item);
             }
             Update::Deleted(object) => {
                 self.reach(object.metadata().map_or("", |meta| &meta.resource_version));
                 self.items.get_or_insert_default().remove(&object.key());
+                self.deleted_at = Some(now);
             }
             Update::Interrupted => self.interrupted = true,
             Update::Failed(error) => {
@@ -214,12 +234,19 @@ impl Listing {
 }
 
 impl Item {
-    fn replacing(earlier: Option<&Self>, object: Object, now: Instant) -> Self {
-        let changed_at = match earlier {
-            Some(earlier) if earlier.object.routing() == object.routing() => earlier.changed_at,
-            _ => Some(now),
+    /// `is_quiet` says that nothing has been deleted of late.
+    fn replacing(earlier: Option<&Self>, object: Object, is_quiet: bool, now: Instant) -> Self {
+        let (changed_at, is_new) = match earlier {
+            Some(earlier) if earlier.object.routing() == object.routing() => {
+                (earlier.changed_at, earlier.is_new)
+            }
+            Some(earlier) => {
+                let was_so = earlier.is_new || earlier.changed_at.is_none();
+                (Some(now), is_quiet && was_so && earlier.object.calls_nothing())
+            }
+            None => (Some(now), is_quiet),
         };
-        Self { object, changed_at }
+        Self { object, changed_at, is_new }
     }
 
     fn first_listed(object: Object, date: Option<Timestamp>, now: Instant) -> Self {
@@ -228,6 +255,7 @@ impl Item {
             _ => false,
         };
         Self {
+            is_new: object.metadata().is_some_and(|meta| meta.generation <= 1),
             object,
             changed_at: is_young.then_some(now),
         }

@@ -4,10 +4,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::admission::metrics::Scrape;
-use crate::cluster::reader::{Connection, Harmless, Reader};
+use crate::cluster::reader::{Connection, Harmless, METADATA, Reader};
 use crate::evidence::Get;
-use crate::model::observation::{Call, Counters, Reply};
+use crate::model::observation::{Call, Counters, Reply, Scrape};
 use crate::model::snapshot::{ApiError, Server};
 use crate::model::subject::{Request, Subject, api_path};
 use crate::model::text::url_encoded;
@@ -16,8 +15,11 @@ use crate::model::webhook::Destination;
 /// The API server gives a write 34 s.
 const DRY_RUN_TIMEOUT: Duration = Duration::from_secs(40);
 const GET_TIMEOUT: Duration = Duration::from_secs(10);
-/// Names only: the gate has no use for what the objects hold.
-const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+const METRICS: Harmless<'static> = Harmless::Get {
+    path: "/metrics",
+    accept: "text/plain",
+    gzip: true,
+};
 
 /// How many stored objects are read to see that they convert. Each is a call to the webhook.
 const MOST_CONVERTED: usize = 500;
@@ -145,15 +147,16 @@ async fn ask(connection: &Connection, subject: &Subject) -> Reply {
     }
 }
 
+/// It reads no further than it must, which uses up the connection.
+pub async fn scrape_once(reader: &Reader, via: Server) -> Result<Scrape, ApiError> {
+    let mut opened = reader.fresh(via).await?.open(METRICS).await?;
+    let started = opened.process_start_time.take();
+    opened.parse(|input| Scrape::read(input, started)).await
+}
+
 async fn scrape(connection: &Connection) -> Result<Scrape, ApiError> {
-    let opened = connection
-        .open(Harmless::Get {
-            path: "/metrics",
-            accept: "text/plain",
-            gzip: true,
-        })
-        .await?;
-    opened.parse(Scrape::read).await
+    let opened = connection.open(METRICS).await?;
+    opened.parse(|input| Scrape::read(input, None)).await
 }
 
 async fn moved_since(

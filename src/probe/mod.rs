@@ -75,6 +75,7 @@ async fn observe(
             via,
             ..
         } => Observation::Call(call::call(reader, &subject, counted, via).await),
+        Probe::Scrape(via) => Observation::Scrape(call::scrape_once(reader, via).await),
         Probe::Get(get, via) => {
             Observation::Get(call::get(reader, get, &backend.destination, via).await)
         }

@@ -13,6 +13,7 @@ use crate::model::registration::Registration;
 use crate::model::subject::Subject;
 use crate::model::webhook::{Destination, Webhook};
 use crate::pki::bundle::Trust;
+use crate::timing::SETTLE;
 
 /// A Service, port and `caBundle`, or a URL and `caBundle`: what the API server's path leads to.
 pub struct Backend {
@@ -35,6 +36,8 @@ pub struct Hook {
     pub registration: Arc<Registration>,
     /// When the registration appeared, or changed what it matches or where it sends.
     pub changed_at: Option<Instant>,
+    /// No earlier version of the registration can have made the API server call anything.
+    pub is_new: bool,
     pub choice: Choice,
     pub reviews: Vec<Arc<Review>>,
 }
@@ -67,15 +70,21 @@ impl Hook {
         webhook: Arc<Webhook>,
         registration: Arc<Registration>,
         changed_at: Option<Instant>,
+        is_new: bool,
         choice: Choice,
     ) -> Self {
         Self {
             webhook,
             registration,
             changed_at,
+            is_new,
             choice,
             reviews: Vec::new(),
         }
+    }
+
+    pub fn is_unsettled(&self, now: Instant) -> bool {
+        self.changed_at.is_some_and(|at| now < at + SETTLE)
     }
 }
 

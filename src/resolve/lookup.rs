@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use crate::model::cause::{Cause, Finding, Refusal, Stage};
 use crate::model::permission::Permission;
+use crate::model::registration::Registration;
 use crate::model::snapshot::{ApiError, Filter, Item, Key, Query, Snapshot, Stored, Watched};
 
 /// Whether a fetched answer stays good. Watches keep themselves current.
@@ -116,6 +117,17 @@ impl<'a> Lookup<'a> {
     ) -> Result<Vec<&'a Arc<T>>, Finding> {
         let all = self.dated_in(namespace, what, filter)?;
         Ok(all.into_iter().map(|(object, _)| object).collect())
+    }
+
+    /// See `Item::is_new`. Every answer that this lookup has read must agree.
+    pub fn is_new(&self, registration: &Registration) -> bool {
+        let name = registration.name();
+        let key = (String::new(), name.to_owned());
+        let filters = [Filter::All, Filter::Converting, Filter::Name(name.into())];
+        let queries = filters.map(|own| Query::cluster(Watched::Registrations(registration.kind), own));
+        let read = queries.iter().filter(|own| self.queries.contains_key(own));
+        let items = read.filter_map(|query| self.snapshot.get(query)?.items.as_ref()?.get(&key));
+        items.map(|item| item.is_new).min().unwrap_or(false)
     }
 
     pub fn error(&self, query: &Query) -> Option<&'a ApiError> {

@@ -29,7 +29,8 @@ use crate::model::Id;
 use crate::model::cause::{Cause, Finding};
 use crate::model::registration::Registration;
 use crate::model::snapshot::Snapshot;
-use crate::model::webhook::{Kind, Webhook};
+use crate::model::target::Target;
+use crate::model::webhook::{Destination, Kind, Webhook};
 use crate::pki::bundle;
 
 /// With more Services than this, each resource is watched once for the whole cluster.
@@ -172,7 +173,8 @@ pub fn resolve(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Reso
                     hook: hooks.len(),
                 });
                 entry.warnings.extend(choice.warning.clone());
-                hooks.push(Hook::new(webhook, registration, entry.changed_at, choice));
+                let is_new = lookup.is_new(&registration);
+hooks.push(Hook::new(webhook, registration, entry.changed_at, is_new, choice));
                 None
             }
         };
@@ -183,6 +185,9 @@ pub fn resolve(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Reso
         resolution.backends.push(backend.into());
     }
     resolution.entries.extend(selection.others);
+    if targeted.is_empty() {
+        lookup.queries.extend(foreseen(question, snapshot, now));
+    }
     resolution.entries.extend(probes.unmatched);
     Resolution {
         loading: lookup.awaited > awaited,
@@ -192,4 +197,23 @@ pub fn resolve(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Reso
         left_out: selection.left_out,
         ..resolution
     }
+}
+
+/// What will be read once something calls a targeted Service, so that it is at hand by then.
+fn foreseen(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Queries {
+    let mut lookup = Lookup::new(snapshot);
+    let targets = question.options.targets.iter();
+    for target in targets.take(MOST_SERVICES_WATCHED_APART) {
+        if let Target::Service { namespace, name } = target {
+            let destination = Destination::Service {
+                namespace: namespace.as_deref().unwrap_or(question.namespace()).into(),
+                name: name.clone(),
+                port: 443,
+            };
+            serving::resolve(&destination, question, now, &mut lookup);
+            servers::resolve(&mut lookup);
+            catalog::namespaces(&mut lookup);
+        }
+    }
+    lookup.queries
 }

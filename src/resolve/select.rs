@@ -7,6 +7,7 @@ use super::lookup::Dated;
 use super::manifests::Needs;
 use super::{Entry, Lookup, Question};
 use crate::model::cause::{Cause, Finding};
+use crate::model::objects::Rule;
 use crate::model::options::Options;
 use crate::model::registration::Registration;
 use crate::model::snapshot::{Filter, Query, Watched};
@@ -40,6 +41,25 @@ fn registrations<'a>(
     lookup: &mut Lookup<'a>,
 ) -> Result<Vec<Dated<'a, Registration>>, Finding> {
     lookup.dated(&Query::cluster(Watched::Registrations(kind), filter))
+}
+
+/// `managedFields` do not record what a mutating webhook sets, so if one sees CRDs, all are read.
+fn converting_crds<'a>(lookup: &mut Lookup<'a>) -> Result<Vec<Dated<'a, Registration>>, Finding> {
+    let sees_crds = |rule: &Rule| {
+        let has = |list: &[String], name: &str| list.iter().any(|own| own == name || own.starts_with('*'));
+        let (group, plural) = Watched::Registrations(Kind::Conversion).names();
+        has(&rule.api_groups, group) && has(&rule.resources, plural)
+    };
+    let filter = match registrations(Kind::Mutating, Filter::All, lookup) {
+        Ok(all) => {
+            let webhooks = all.iter().flat_map(|(own, _)| &own.webhooks);
+            let mut rules = webhooks.filter_map(|own| own.coverage()).flat_map(|own| &own.rules);
+            if rules.any(sees_crds) { Filter::All } else { Filter::Converting }
+        }
+        Err(unread) if unread.cause == Cause::PermissionMissing => Filter::All,
+        Err(unread) => return Err(unread),
+    };
+    registrations(Kind::Conversion, filter, lookup)
 }
 
 pub fn all_webhooks(lookup: &mut Lookup<'_>) -> Option<Vec<Arc<Webhook>>> {
@@ -225,7 +245,10 @@ impl<'a> Search<'_, 'a> {
         let first = self.selection.webhooks.len();
         let (mut found, mut unread) = (false, Vec::new());
         for kind in kinds {
-            let all = registrations(*kind, filter.clone(), self.lookup);
+            let all = match (kind, filter) {
+                (Kind::Conversion, Filter::All) => converting_crds(self.lookup),
+                _ => registrations(*kind, filter.clone(), self.lookup),
+            };
             for dated in all
                 .map_err(|finding| unread.push((kind, finding)))
                 .unwrap_or_default()

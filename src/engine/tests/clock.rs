@@ -7,12 +7,12 @@ use tokio::time::sleep;
 use super::world::*;
 use crate::evidence::Probe;
 
-fn millis(report: &Report) -> u64 {
+pub fn millis(report: &Report) -> u64 {
     (report.elapsed_seconds * 1000.0).round() as u64
 }
 
 /// The report of a `wait` during which, after 5 s, something changes.
-fn changed_after_5s(
+pub fn changed_after_5s(
     world: &World,
     options: Options,
     change: impl FnOnce(&World) -> &World,
@@ -30,15 +30,6 @@ fn a_healthy_webhook_takes_one_review_and_three_calls() {
     let world = World::new();
     assert_eq!(millis(&paused(world.wait(targets("vwc/a")))), 40);
     assert_eq!(world.state().probes.len(), 2 + 3);
-}
-
-#[test]
-fn a_new_configuration_is_given_a_second() {
-    let world = World::new();
-    let report = changed_after_5s(world.delete(VWC, "a"), targets("vwc/a"), |world| {
-        world.hook(json!({}))
-    });
-    assert_eq!((outcome(&report), millis(&report)), ("called", 6030));
 }
 
 #[test]

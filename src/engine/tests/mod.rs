@@ -5,6 +5,7 @@ mod causes;
 mod clock;
 mod commands;
 mod doubt;
+mod loading;
 mod properties;
 mod questions;
 mod world;

@@ -118,6 +118,7 @@ fn watches_end_ten_seconds_after_their_last_question_and_at_once_with_the_engine
             );
             assert!(ask(&engine, targets(&format!("vwc/c{n}"))).await.ready);
             world.delete(VWC, &format!("c{n}"));
+            sleep(Duration::from_secs(1)).await;
         }
         assert!((1..25).contains(&feeds()), "{}", feeds());
         sleep(Duration::from_millis(10_100)).await;

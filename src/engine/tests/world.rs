@@ -464,6 +464,16 @@ impl State {
                 let (took, moved) = (took(&reply, 40), counted.then(|| self.counters.clone()));
                 (Observation::Call(Call { reply, took, moved }), took)
             }
+            Probe::Scrape(_) => {
+                // Each dry run so far has moved them.
+                let is_call = |own: &&(Probe, _)| matches!(own.0, Probe::Call { .. });
+                let calls = self.probes.iter().filter(is_call).count() as u64;
+                let scrape = self.counters.clone().map(|mut counters| {
+                    counters.values_mut().for_each(|own| own.answered *= calls);
+                    Scrape { counters, ..Scrape::default() }
+                });
+                (Observation::Scrape(scrape), self.latency)
+            }
             Probe::Get(get, via) => {
                 let reply = (self.get)(get, *via);
                 let took = took(&reply, 10);

@@ -1,0 +1,77 @@
+//! A configuration that has only just changed is given a second, unless it is seen to be loaded.
+
+use super::clock::{changed_after_5s, millis};
+use super::world::*;
+
+/// Each dry run adds this much to the counter of the one webhook.
+fn counting(answered: u64) -> World {
+    let (world, count) = (World::new(), Count { answered, failed: 0 });
+    world.state().counters = Ok([((Kind::Validating, "a.example.com".into()), count)].into());
+    world
+}
+
+fn denying() -> World {
+    let world = World::new();
+    let denied = || Answer::Denied { code: 403, message: "no".into() };
+    world.replicas(move |_| answered(Ok(denied())));
+    world.calls(status(403, r#"admission webhook "a.example.com" denied the request: no"#));
+    world
+}
+
+/// How long after the configuration appears the gate opens.
+fn lag(world: &World) -> u64 {
+    let appears = |world: &World| _ = world.hook(json!({}));
+    lag_after(world.delete(VWC, "a"), appears)
+}
+
+fn lag_after(world: &World, change: impl FnOnce(&World)) -> u64 {
+    let report = changed_after_5s(world, targets("service/a"), |world| {
+        change(world);
+        world
+    });
+    assert_eq!(outcome(&report), "called");
+    millis(&report) - 5000
+}
+
+#[test]
+fn counters_or_denials_show_that_a_new_configuration_is_loaded() {
+    assert_eq!(lag(&counting(1)), 50);
+    assert_eq!(lag(&denying()), 40);
+    let filled = |world: &World| _ = world.hook(json!({}));
+    assert_eq!(lag_after(counting(1).hook(json!({"rules": []})), filled), 50);
+}
+
+#[test]
+fn admission_alone_shows_nothing() {
+    for world in [World::new(), counting(0)] {
+        assert!((1030..1100).contains(&lag(&world)));
+    }
+}
+
+#[test]
+fn nothing_is_shown_by_what_another_could_have_caused() {
+    for world in [counting(1), denying()] {
+        let elsewhere = json!({"clientConfig": {"service": {"name": "b"}}, "rules": [rule("", "pods")]});
+        world.put(VWC, "namesake", json!({"webhooks": [entry("a", elsewhere)]}));
+        assert!(lag(&world) > 1000);
+    }
+    let changes: [fn(&World); 2] = [
+        |world| _ = world.hook(json!({"rules": [rule("", "configmaps"), rule("", "pods")]})),
+        |world| _ = world.delete(VWC, "a").hook(json!({})),
+    ];
+    for change in changes {
+        let world = counting(1);
+        let then_ready = |world: &World| {
+            change(world);
+            world.endpoints("a", 2);
+        };
+        assert!(lag_after(world.endpoints("a", 0), then_ready) > 1000);
+    }
+}
+
+#[test]
+fn api_servers_that_are_only_sampled_get_their_second() {
+    let world = counting(1);
+    world.delete(Watched::EndpointSlices, "kubernetes");
+    assert!(lag(&world) > 1000);
+}

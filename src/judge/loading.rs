@@ -1,0 +1,195 @@
+//! Whether an API server has loaded a registration that has only just changed. Until it has, it
+//! admits a dry run without calling anything.
+//!
+//! Only a new registration can be seen to load: any call that an earlier version would also have
+//! caused shows nothing. Whatever cannot be seen is given `SETTLE`.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::calls::{self, CallStatus, SUCCESSES};
+use super::direct::DirectResults;
+use super::{Context, Wanted, When};
+use crate::admission::reply::{self, Admission};
+use crate::evidence::Probe;
+use crate::model::observation::{Answer, Call, Counters, Observed, Scrape};
+use crate::model::snapshot::{ApiError, Server};
+use crate::model::webhook::Webhook;
+use crate::resolve::Hook;
+use crate::timing::SETTLE;
+
+/// Reading the counters costs the API server about as much as a large list.
+const MOST_SCRAPES: usize = 4;
+const MOST_BACKENDS: usize = 4;
+
+pub enum Loading {
+    /// It is loaded. Dry runs count if they were sent at this time or later.
+    Done(Option<Instant>),
+    /// These probes may show it.
+    Unseen(Vec<Wanted>),
+}
+
+type Scraped = Observed<Result<Scrape, ApiError>>;
+
+pub(super) fn judge(context: &Context<'_>, via: Server, direct: &DirectResults) -> Loading {
+    let hooks = &context.backend.hooks;
+    let Some(changed_at) = hooks.iter().filter_map(|hook| hook.changed_at).max() else {
+        return Loading::Done(None);
+    };
+    let mut young = Young {
+        context,
+        via,
+        changed_at,
+        registrations: BTreeMap::new(),
+    };
+    for (index, hook) in hooks.iter().enumerate() {
+        if hook.changed_at.is_some_and(|at| changed_at < at + SETTLE) {
+            let uid = hook.registration.metadata.uid.as_str();
+            young.registrations.entry(uid).or_default().push(index);
+        }
+    }
+    let can_be_seen = context.is_known(via) && young.hooks().all(|hook| hook.is_new);
+    match can_be_seen.then(|| young.loaded_at()).flatten() {
+        Some(at) => Loading::Done(Some(at)),
+        None if context.now >= changed_at + SETTLE => Loading::Done(Some(changed_at + SETTLE)),
+        None if can_be_seen => Loading::Unseen(young.wanted(direct)),
+        None => Loading::Unseen(Vec::new()),
+    }
+}
+
+/// The registrations of one backend that changed within `SETTLE` of the last to do so.
+struct Young<'a> {
+    context: &'a Context<'a>,
+    via: Server,
+    changed_at: Instant,
+    /// The indices of each one's hooks. One of them vouches for the rest.
+    registrations: BTreeMap<&'a str, Vec<usize>>,
+}
+
+impl<'a> Young<'a> {
+    fn hook(&self, index: usize) -> &'a Hook {
+        &self.context.backend.hooks[index]
+    }
+
+    fn hooks(&self) -> impl Iterator<Item = &'a Hook> {
+        let indices = self.registrations.values().flatten();
+        indices.map(|index| self.hook(*index))
+    }
+
+    fn scrapes(&self) -> Vec<&'a Scraped> {
+        let all = self.context.ledger.scrapes(self.via);
+        all.filter(|own| own.started >= self.changed_at).collect()
+    }
+
+    fn loaded_at(&self) -> Option<Instant> {
+        let scrapes = self.scrapes();
+        let windows: Vec<(Instant, Counters)> = scrapes
+            .windows(2)
+            .filter_map(|pair| match (&pair[0].seen, &pair[1].seen) {
+                (Ok(before), Ok(after)) => Some((pair[0].finished, after.since(before)?)),
+                _ => None,
+            })
+            .collect();
+        let mut latest = None;
+        for hooks in self.registrations.values() {
+            let counted = windows.iter().find(|(_, moved)| {
+                let mut hooks = hooks.iter();
+                hooks.any(|index| self.is_counted(&self.hook(*index).webhook, moved))
+            });
+            let counted = counted.map(|(at, _)| *at);
+            latest = latest.max(Some(counted.or_else(|| self.first_answered(hooks))?));
+        }
+        latest
+    }
+
+    /// Every dry run must have been counted, or some went to an API server behind the same address.
+    fn is_counted(&self, webhook: &Webhook, moved: &Counters) -> bool {
+        let count = moved.get(&(webhook.kind, webhook.name.clone()));
+        count.is_some_and(|count| count.answered >= SUCCESSES as u64)
+            && self.has_no_namesake(webhook, |other| other.kind == webhook.kind)
+    }
+
+    fn has_no_namesake(&self, webhook: &Webhook, is_alike: impl Fn(&Webhook) -> bool) -> bool {
+        let all = self.context.resolution.all_webhooks.as_ref();
+        all.is_some_and(|all| {
+            let named = all.named(&webhook.name).iter();
+            named.filter(|other| is_alike(other)).count() == 1
+        })
+    }
+
+    /// The start of a run of replies that only one of these hooks can have given.
+    fn first_answered(&self, hooks: &[usize]) -> Option<Instant> {
+        let Context {
+            backend, ledger, ..
+        } = self.context;
+        backend.dry_runs.iter().find_map(|dry_run| {
+            let history = &ledger.calls(dry_run.id, false, self.via)?.history;
+            let reached = backend.reached_by(dry_run).iter();
+            let reached = reached.filter(|(index, _)| hooks.contains(index));
+            let is_answered = |own: &&Observed<Call>| {
+                let mut webhooks = reached.clone().map(|(index, _)| &self.hook(*index).webhook);
+                webhooks.any(|webhook| self.is_answer_of(webhook, &own.seen))
+            };
+            let run: Vec<_> = history.iter().rev().take_while(is_answered).collect();
+            Some(run.last().filter(|_| run.len() >= SUCCESSES)?.started)
+        })
+    }
+
+    fn is_answer_of(&self, webhook: &Webhook, call: &Call) -> bool {
+        match reply::admission(&call.reply) {
+            Admission::Denied { webhook: name, .. } => {
+                name == webhook.name && self.has_no_namesake(webhook, |_| true)
+            }
+            // Before a CRD or an APIService is loaded, its path is not found.
+            Admission::Admitted => webhook.coverage().is_none(),
+            _ => false,
+        }
+    }
+
+    /// Whether the reply to a dry run would show it, going by what the replicas told the gate.
+    fn needs_no_counters(&self, hook: &Hook) -> bool {
+        let mut answers = hook.reviews.iter().filter_map(|review| {
+            let last = self.context.ledger.direct(0, review)?;
+            last.seen.answer()
+        });
+        hook.webhook.coverage().is_none()
+            || answers.any(|answer| matches!(answer, Ok(Answer::Denied { .. })))
+    }
+
+    /// The counters, the dry runs, and the counters again.
+    fn wanted(&self, direct: &DirectResults) -> Vec<Wanted> {
+        let calls_since = |since| {
+            let can_call = direct.allows_calls();
+            can_call.then(|| calls::judge(self.context, self.via, direct, Some(since)))
+        };
+        let shows_itself = |hooks: &Vec<usize>| {
+            let mut hooks = hooks.iter();
+            hooks.any(|index| self.needs_no_counters(self.hook(*index)))
+        };
+        if self.registrations.values().all(shows_itself) {
+            return calls_since(self.changed_at).map_or(Vec::new(), |calls| calls.wanted);
+        }
+        let scrape = vec![Wanted {
+            probe: Probe::Scrape(self.via),
+            when: When::Now,
+        }];
+        let scrapes = self.scrapes();
+        match scrapes.last() {
+            None if self.young_backends() <= MOST_BACKENDS => scrape,
+            Some(last) if last.seen.is_ok() && scrapes.len() < MOST_SCRAPES => {
+                match calls_since(last.finished) {
+                    Some(calls) if calls.status != CallStatus::Done => calls.wanted,
+                    Some(calls) if calls.called_at.is_some() => scrape,
+                    _ => Vec::new(),
+                }
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn young_backends(&self) -> usize {
+        let backends = self.context.resolution.backends.iter();
+        let is_young = |hook: &Hook| hook.is_unsettled(self.context.now);
+        backends.filter(|own| own.hooks.iter().any(is_young)).count()
+    }
+}
