@@ -31,7 +31,10 @@ pub enum Mode {
     Expire,
 }
 
+type Interceptor = Box<dyn Fn(&Request) -> Option<Reply> + Send + Sync>;
+
 struct State {
+    interceptor: Interceptor,
     upstream: SocketAddr,
     mode: Mutex<Mode>,
     faults: AtomicUsize,
@@ -45,6 +48,19 @@ pub struct Relay {
 
 impl Relay {
     pub fn start(api: &Api, mode: Mode) -> Self {
+        Self::with(api, mode, Box::new(|_| None))
+    }
+
+    /// Passes on every request that `answer` has no reply to.
+    #[allow(dead_code, reason = "only the doubt suite uses it")]
+    pub fn answering(
+        api: &Api,
+        answer: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static,
+    ) -> Self {
+        Self::with(api, Mode::Pass, Box::new(answer))
+    }
+
+    fn with(api: &Api, mode: Mode, interceptor: Interceptor) -> Self {
         let read = |name: &str| fs::read_to_string(lab_dir().join(name)).unwrap();
         let cert = Cert {
             name: "relay".into(),
@@ -53,6 +69,7 @@ impl Relay {
             chain: String::new(),
         };
         let state = Arc::new(State {
+            interceptor,
             upstream: address_of(api),
             mode: Mutex::new(mode),
             faults: AtomicUsize::new(0),
@@ -72,7 +89,7 @@ impl Relay {
         *self.state.mode.lock().unwrap() = mode;
     }
 
-    /// How many requests have been throttled, refused, left hanging, cut or ended with 410.
+    /// How many requests have been answered here, throttled, refused, left hanging, cut or ended with 410.
     pub fn faults(&self) -> usize {
         self.state.faults.load(Ordering::Relaxed)
     }
@@ -84,6 +101,7 @@ fn handle(state: &Arc<State>, mut request: Request) -> Reply {
         request.method != "GET" || request.path.contains("/proxy") || request.path == "/version";
     let is_watch = request.query.contains("watch=true");
     let fault = match mode {
+        _ if let Some(reply) = (state.interceptor)(&request) => reply,
         Mode::RefuseWatches if is_watch => Reply::json(&json!({})).status(501),
         Mode::Throttle => throttled(),
         Mode::ThrottleProbes if is_probe => throttled(),

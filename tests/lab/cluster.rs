@@ -32,7 +32,7 @@ impl Process {
     }
 }
 
-fn lab_script(log: &str, arguments: &[String]) -> Process {
+fn lab_script(log: &str, arguments: &[String], variables: &[(&str, String)]) -> Process {
     let log = File::options()
         .create(true)
         .append(true)
@@ -42,6 +42,7 @@ fn lab_script(log: &str, arguments: &[String]) -> Process {
     Process(
         command
             .args(arguments)
+            .envs(variables.iter().cloned())
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log)
@@ -61,6 +62,10 @@ pub fn kubeconfig(url: &str, token: &str) -> PathBuf {
     path
 }
 
+fn free_port() -> u16 {
+    7000 + unique_number("apiserver")
+}
+
 /// One more kube-apiserver. It takes several seconds of CPU to start, so use few.
 pub struct ApiServer {
     pub api: Api,
@@ -69,6 +74,7 @@ pub struct ApiServer {
     /// 0, as the shared one, or 1. Paths to pods can be cut for one network alone.
     pub network: u8,
     arguments: Vec<String>,
+    variables: Vec<(&'static str, String)>,
     process: Option<Process>,
 }
 
@@ -79,7 +85,19 @@ impl ApiServer {
     }
 
     pub fn start_on(network: u8, flags: &[&str]) -> Self {
-        let port = 7000 + unique_number("apiserver");
+        let mut server = Self::stopped(network, free_port(), flags);
+        server.restart();
+        server
+    }
+
+    /// As `start`, with an HTTPS_PROXY that nothing listens at.
+    pub fn start_behind_dead_proxy(no_proxy: &str) -> Self {
+        let mut server = Self::stopped(1, free_port(), &[]);
+        server.restart_behind_dead_proxy(no_proxy);
+        server
+    }
+
+    fn stopped(network: u8, port: u16, flags: &[&str]) -> Self {
         let address = format!("10.200.{network}.1:{port}").parse().unwrap();
         let mut arguments = vec![
             "--apiserver".to_owned(),
@@ -88,15 +106,23 @@ impl ApiServer {
         ];
         arguments.push("--endpoint-reconciler-type=none".to_owned());
         arguments.extend(flags.iter().map(ToString::to_string));
-        let mut server = Self {
+        Self {
             api: Api::new(&format!("https://{address}")),
             address,
             network,
             arguments,
+            variables: Vec::new(),
             process: None,
-        };
-        server.restart();
-        server
+        }
+    }
+
+    /// Restarts it with an HTTPS_PROXY that nothing listens at, so that it reaches only what `no_proxy` lists.
+    pub fn restart_behind_dead_proxy(&mut self, no_proxy: &str) {
+        self.variables = vec![
+            ("LAB_HTTPS_PROXY", "http://127.0.0.1:9".into()),
+            ("LAB_NO_PROXY", no_proxy.into()),
+        ];
+        self.restart();
     }
 
     /// Kills it.
@@ -108,7 +134,9 @@ impl ApiServer {
     pub fn restart(&mut self) {
         self.stop();
         let log = format!("kube-apiserver-{}", self.address.port());
-        let process = self.process.insert(lab_script(&log, &self.arguments));
+        let process = self
+            .process
+            .insert(lab_script(&log, &self.arguments, &self.variables));
         let log = || fs::read_to_string(lab_dir().join("log").join(&log)).unwrap();
         let ready = within(Duration::from_secs(180), || {
             assert!(
@@ -163,6 +191,7 @@ impl Cluster {
         let controllers = lab_script(
             &format!("kube-controller-manager-{}", server.address.port()),
             &arguments,
+            &[],
         );
         eventually("the controllers start", || {
             api.send(
@@ -177,6 +206,35 @@ impl Cluster {
             etcd_prefix,
             processes: Some(Arc::new((controllers, server))),
         }
+    }
+
+    /// A private cluster and its second API server, on network 1. Both list themselves in `default/kubernetes`.
+    pub fn with_two_api_servers() -> (Self, ApiServer) {
+        const LISTED: &str = "--endpoint-reconciler-type=lease";
+        let cluster = Self::private(&[LISTED]);
+        let first = cluster.processes.as_ref().unwrap().1.address;
+        // That list has one port for all of its addresses.
+        let flags = [
+            LISTED,
+            &format!("--etcd-prefix={}", cluster.etcd_prefix),
+            &format!("--audit-log-path=log/audit-{}-second", first.port()),
+        ];
+        let mut second = ApiServer::stopped(1, first.port(), &flags);
+        second.restart();
+        cluster.until_listed(&[first, second.address]);
+        (cluster, second)
+    }
+
+    /// Waits until `default/kubernetes` lists these API servers.
+    #[track_caller]
+    pub fn until_listed(&self, servers: &[std::net::SocketAddr]) {
+        let path = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+        eventually("the API servers are listed", || {
+            let listed = self.api.send("GET", path, None).json()["endpoints"].to_string();
+            servers
+                .iter()
+                .all(|server| listed.contains(&format!("\"{}\"", server.ip())))
+        });
     }
 
     /// Another API server of this cluster, on network 1.

@@ -111,6 +111,11 @@ impl Request {
         self.respond(json!({"allowed": false, "status": {"code": 403, "message": message}}))
     }
 
+    /// Allows it with this JSON Patch.
+    pub fn patch(&self, operations: &Value) -> Reply {
+        self.respond(json!({"patchType": "JSONPatch", "patch": super::b64(operations.to_string())}))
+    }
+
     /// The right answer with a merge patch applied to its `response`.
     pub fn respond(&self, changes: Value) -> Reply {
         Reply::json(&self.answer().with(json!({"response": changes})))

@@ -21,6 +21,19 @@ pub fn is_api_server(address: IpAddr) -> bool {
         .any(|known| known.parse() == Ok(address))
 }
 
+/// How a dial is turned down at once.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rejection {
+    /// `no route to host`
+    NoRoute,
+    /// `network is unreachable`
+    NoNetwork,
+    /// `permission denied`
+    Prohibited,
+    /// `connection refused`, on every port of the address.
+    Refused,
+}
+
 /// A fault that lasts until it is dropped.
 #[must_use = "the fault ends when this is dropped"]
 pub struct Fault(Vec<(Option<u8>, String)>);
@@ -32,6 +45,22 @@ impl Fault {
             networks
                 .iter()
                 .map(|&network| (Some(network), rule(to, "lookup 100"))),
+        )
+    }
+
+    /// The API servers on these networks cannot dial `to`, which must be IPv4, and learn so at once.
+    pub fn reject(networks: &[u8], to: SocketAddr, how: Rejection) -> Self {
+        assert!(to.is_ipv4(), "only IPv4 has the tables for this");
+        let change = match how {
+            Rejection::NoRoute => rule(to, "lookup 102"),
+            Rejection::NoNetwork => rule(to, "unreachable"),
+            Rejection::Prohibited => rule(to, "prohibit"),
+            Rejection::Refused => format!("address VERB {}/32 dev lo", to.ip()),
+        };
+        Self::add(
+            networks
+                .iter()
+                .map(|&network| (Some(network), change.clone())),
         )
     }
 
@@ -89,6 +118,9 @@ pub fn ip(network: Option<u8>, arguments: &str) -> bool {
         .success()
 }
 
+/// In place of a status: the proxy keeps the CONNECT waiting.
+pub const NO_ANSWER: &str = "";
+
 /// Makes the API servers' proxy answer a CONNECT to `host` with `status`, such as `503 Service Unavailable`.
 pub fn refuse_at_proxy(host: &str, status: &str) {
     REFUSALS
@@ -104,7 +136,7 @@ static REFUSALS: LazyLock<Mutex<HashMap<String, String>>> = LazyLock::new(|| {
         listener
             .incoming()
             .flatten()
-            .for_each(|client| drop(refuse(&client)))
+            .for_each(|client| drop(std::thread::spawn(move || refuse(&client))))
     });
     Mutex::default()
 });
@@ -124,5 +156,9 @@ fn refuse(mut client: &TcpStream) -> std::io::Result<()> {
     let status = status.unwrap_or_else(|| {
         "502 The lab proxies Service ports but 443, 8443, 9443 and 10250".into()
     });
+    if status == NO_ANSWER {
+        client.set_read_timeout(Some(super::PATIENCE))?;
+        return std::io::copy(&mut client, &mut std::io::sink()).map(drop);
+    }
     client.write_all(format!("HTTP/1.1 {status}\r\n\r\n").as_bytes())
 }

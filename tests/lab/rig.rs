@@ -9,7 +9,7 @@ use super::account::Account;
 use super::api::{Api, Response};
 use super::cluster::Cluster;
 use super::http::Request;
-use super::network::{Fault, PROXIED_PORT, refuse_at_proxy};
+use super::network::{Fault, PROXIED_PORT, Rejection, refuse_at_proxy};
 use super::pki::{Cert, Draft};
 use super::pods::Pod;
 use super::server::Traffic;
@@ -137,6 +137,16 @@ impl Rig {
     pub fn firewall(&mut self) -> &mut Self {
         self.faults
             .extend(self.pods.iter().map(|pod| Fault::cut(&[0, 1], pod.address)));
+        self
+    }
+
+    /// The API server's dials to the pods made so far are turned down.
+    pub fn reject(&mut self, how: Rejection) -> &mut Self {
+        self.faults.extend(
+            self.pods
+                .iter()
+                .map(|pod| Fault::reject(&[0, 1], pod.address, how)),
+        );
         self
     }
 

@@ -1,7 +1,7 @@
 //! Scriptable webhook servers that record what they get.
 
 use std::collections::HashMap;
-use std::io::{self, BufReader, Cursor, Write};
+use std::io::{self, BufReader, Cursor, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -38,6 +38,13 @@ pub struct Serve {
     client_certificate_required: Option<bool>,
     api_server_is_exempt: bool,
     openssl: Option<Vec<String>>,
+}
+
+/// How a connection ends that is dropped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HangUp {
+    Reset,
+    Close,
 }
 
 pub fn serve() -> Serve {
@@ -80,6 +87,26 @@ impl Serve {
     pub fn mute(self) -> Self {
         self.greet(|socket| {
             let _ = io::copy(socket, &mut io::sink());
+            false
+        })
+    }
+
+    /// Drops an API server's connection after its hello, and serves everyone else, as a mesh's sidecar may.
+    pub fn hanging_up_on_api_servers(self, how: HangUp) -> Self {
+        self.greet(move |socket| {
+            if !socket
+                .peer_addr()
+                .is_ok_and(|peer| is_api_server(peer.ip()))
+            {
+                return true;
+            }
+            let _ = socket.read(&mut [0; 16 << 10]);
+            let _ = match how {
+                HangUp::Reset => socket2::SockRef::from(&*socket).set_linger(Some(Duration::ZERO)),
+                HangUp::Close => socket
+                    .shutdown(Shutdown::Write)
+                    .and_then(|()| io::copy(socket, &mut io::sink()).map(drop)),
+            };
             false
         })
     }

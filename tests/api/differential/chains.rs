@@ -105,6 +105,22 @@ fn below(rig: &Rig, issuer: &Cert) -> Cert {
         .followed_by(&issuer.chain)
 }
 
+/// Makes the bundle a self-signed serving certificate, and returns another with its subject and key, and `more` names.
+fn renewed(rig: &mut Rig, more: &[&str]) -> Cert {
+    let draft = |names: &[&str]| {
+        is_ca(
+            Draft::leaf(names),
+            IsCa::Ca(BasicConstraints::Unconstrained),
+        )
+    };
+    rig.ca = draft(&[&rig.host]).self_signed();
+    let key = KeyPair::from_pem(&rig.ca.key).unwrap();
+    draft(&[&[&*rig.host], more].concat())
+        .key(key)
+        .days(-1, 60)
+        .self_signed()
+}
+
 fn intermediates(rig: &Rig, count: usize) -> Cert {
     let next = |up: Cert, n| {
         Draft::ca(&format!("level-{n}"))
@@ -223,6 +239,8 @@ fn leaves() {
         leaf("a repeated extension", FailsFrom(25, "cert-invalid"), |leaf| unknown_extension(unknown_extension(leaf, false), false)),
         openssl_leaf("critical policies", Works, &["certificatePolicies=critical,1.3.6.1.4.1.32473.2"], &[]),
         openssl_leaf("a critical extended key usage", Works, &["extendedKeyUsage=critical,serverAuth"], &[]),
+        openssl_leaf("an authority key identifier", Works, &["authorityKeyIdentifier=issuer:always"], &[]),
+        openssl_leaf("a critical authority key identifier", FailsFrom(32, "cert-invalid"), &["authorityKeyIdentifier=critical,issuer:always"], &[]),
         openssl_leaf("only an unknown purpose", INVALID, &["extendedKeyUsage=1.3.6.1.4.1.32473.3"], &[]),
         openssl_leaf("serial number zero", Works, &[], &["-set_serial", "0"]),
         openssl_leaf("a negative serial number", FailsFrom(32, "cert-invalid"), &[], &["-set_serial", "-5"]),
@@ -231,6 +249,8 @@ fn leaves() {
         pinned("pinned, self-signed, CA:TRUE", Works, |rig| is_ca(Draft::leaf(&[&rig.host]), UNCONSTRAINED).self_signed()),
         pinned("pinned without its issuer", Works, Rig::leaf),
         pinned("pinned, SHA-1", Works, |rig| Cert::openssl("leaf", None, "P-256", &[&san(rig)], &["-sha1"])),
+        chain("self-signed, renewed with the bundle's key and names", MISMATCH, |rig| renewed(rig, &[])),
+        chain("self-signed, renewed with the bundle's key and another name", Works, |rig| renewed(rig, &["webhook"])),
         pinned("pinned, expired", EXPIRED, |rig| Draft::leaf(&[&rig.host]).days(-9, -2).self_signed()),
         pinned("pinned, another name", NAME, |_| Draft::leaf(&["other"]).self_signed()),
         pinned("pinned, for clients only", INVALID, |rig| usage(Draft::leaf(&[&rig.host]), &[ClientAuth]).self_signed()),
