@@ -1,25 +1,31 @@
 //! The benchmark: `scripts/bench` runs it on a real API server, and it prints the tables of `docs/performance.md`.
 
 mod bundles;
+mod growth;
 #[path = "../../tests/lab/mod.rs"]
 mod lab;
 mod limits;
+mod means;
 mod measure;
 mod methods;
 mod plot;
 mod race;
 mod release;
+#[path = "../../tests/limits/scenes.rs"]
+mod scenes;
 mod size;
 mod verdicts;
 
 fn main() {
     // `big` goes last, as it leaves the cluster big.
-    let sections: [(&str, fn()); 9] = [
+    let sections: [(&str, fn()); 11] = [
         ("race", race::run),
         ("healthy", size::healthy),
         ("verdicts", verdicts::run),
         ("scale", size::scale),
         ("limits", limits::run),
+        ("growth", growth::run),
+        ("means", means::run),
         ("bundles", bundles::run),
         ("release", release::run),
         ("idle", size::idle),
@@ -44,6 +50,8 @@ fn main() {
         .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
     {
         println!("\n## {name}\n");
+        let started = std::time::Instant::now();
         run();
+        eprintln!("bench: {name} took {:.0?}", started.elapsed());
     }
 }

@@ -4,14 +4,17 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::lab::{Account, Api, Rig, Truth, may};
+use crate::lab::{Account, Api, Rig, Running, Truth, may};
 use crate::measure::{Cost, cost};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Method {
     /// The floor: a request every 5 ms that only the webhook's own answer satisfies.
     Floor,
+    /// With leave to send dry runs.
     Gate,
+    /// With the chart's default permissions, which allow no dry run.
+    DefaultGate,
     /// A server-side dry run of a valid, hand-written object, this many milliseconds apart.
     DryRun(u64),
     /// `kubectl wait` for an address in the Service's Endpoints.
@@ -38,9 +41,10 @@ pub struct Waiter {
 }
 
 impl Method {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Floor,
         Self::Gate,
+        Self::DefaultGate,
         Self::DryRun(250),
         Self::DryRun(5000),
         Self::Endpoints,
@@ -51,6 +55,7 @@ impl Method {
         match self {
             Self::Floor => "floor: a request every 5 ms".into(),
             Self::Gate => "webhook-await".into(),
+            Self::DefaultGate => "webhook-await, default RBAC".into(),
             Self::DryRun(millis @ ..1000) => format!("dry run every {millis} ms"),
             Self::DryRun(millis) => format!("dry run every {} s", millis / 1000),
             Self::Endpoints => "kubectl wait on endpoints".into(),
@@ -59,7 +64,10 @@ impl Method {
     }
 
     pub fn prepare(self, rig: &Rig, limit: Duration) -> Waiter {
-        let account = rig.account(&[may("*", "*", "*"), crate::lab::may_read_metrics()]);
+        let account = match self {
+            Self::DefaultGate => with_default_permissions(rig),
+            _ => rig.account(&[may("*", "*", "*"), crate::lab::may_read_metrics()]),
+        };
         let seconds = limit.as_secs().to_string();
         let mut kubectl = Command::new("kubectl");
         kubectl.env("KUBECONFIG", &account.kubeconfig).args([
@@ -96,7 +104,7 @@ impl Method {
             &format!("https://{}/admit", rig.host),
         ]);
         let commands = match self {
-            Self::Gate => vec![
+            Self::Gate | Self::DefaultGate => vec![
                 rig.wait()
                     .account(&account)
                     .args(&["--timeout", &format!("{seconds}s")])
@@ -115,6 +123,18 @@ impl Method {
             limit,
         }
     }
+}
+
+/// An account with what `rbac` prints, which is what the chart grants.
+fn with_default_permissions(rig: &Rig) -> Account {
+    let account = rig.account(&[]);
+    let flags = ["rbac", "--service-account", &account.name];
+    let roles = rig.gate(&flags).args(&rig.targets).run();
+    let mut kubectl = Command::new("kubectl");
+    kubectl.args(["apply", "--server-side", "-f", "-"]);
+    let input = roles.assert_exit(0).stdout.clone().into();
+    Running::start(kubectl, input).finish().assert_exit(0);
+    account
 }
 
 impl Waiter {

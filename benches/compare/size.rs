@@ -138,9 +138,9 @@ pub fn idle() {
                 .firewall()
         }),
     ];
-    heading("Four minutes on 3 replicas | Share of a core | API requests a second | Peak memory");
+    heading("One minute on 3 replicas | Share of a core | API requests a second | Peak memory");
     let rows = in_parallel(faults.len(), &faults, |(name, fault)| {
-        let (run, requests) = gate(fault(&mut Rig::new("idle")), &["--timeout", "4m"], 1);
+        let (run, requests) = gate(fault(&mut Rig::new("idle")), &["--timeout", "1m"], 1);
         let seconds = run.wall.as_secs_f64();
         format!(
             "| {name} | {:.2}% | {:.2} | {:.1} MiB |",
@@ -187,12 +187,14 @@ pub fn big() {
     }
     let_it_age(rig.pod().pod().pod().service().hook(json!({})));
     heading(&format!(
-        "500 CRDs of {} kB, 100 configurations, 5,000 pods | Time | CPU | Peak memory | API requests",
+        "500 CRDs of {} kB, 100 configurations, 5,000 pods | Median of 3 | CPU | Peak memory | API requests",
         schema.to_string().len() / 1000
     ));
     for target in ["service/webhook".to_owned(), format!("vwc/{}", rig.name)] {
         rig.targets = vec![target.clone()];
-        let (run, requests) = gate(&rig, &[], 0);
+        let mut runs = [(); 3].map(|()| gate(&rig, &[], 0));
+        runs.sort_by_key(|(run, _)| run.wall);
+        let (run, requests) = &runs[1];
         let kind = target.split('/').next().unwrap();
         println!(
             "| `wait {kind}/NAME` | {:.0} ms | {:.0} ms | {:.1} MiB | {requests} |",

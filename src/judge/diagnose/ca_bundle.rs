@@ -27,7 +27,7 @@ const GITOPS_MANAGERS: [&str; 5] = [
     "configsync",
 ];
 /// Where tools that issue a serving certificate keep its CA in the Secret.
-const CA_KEYS: [&str; 3] = [r"ca\.crt", "ca", r"ca-cert\.pem"];
+const CA_KEYS: [&str; 3] = ["ca.crt", "ca", "ca-cert.pem"];
 
 #[derive(Clone)]
 pub enum Stale {
@@ -273,9 +273,10 @@ impl Diagnoser<'_> {
                 } else {
                     secrets.iter().find(is_certificate)?
                 };
+                // The first that is there: a Secret may hold the CA under several.
                 let keys: String = CA_KEYS
                     .iter()
-                    .map(|key| format!("{{.data.{key}}}"))
+                    .map(|key| format!(r#"(index .data "{key}") "#))
                     .collect();
                 let object = format!("secret/{secret}");
                 Some(self.kubectl.command(&[
@@ -284,7 +285,7 @@ impl Diagnoser<'_> {
                     "get",
                     &object,
                     "-o",
-                    &format!("jsonpath={keys}"),
+                    &format!(r#"go-template={{{{or {keys}""}}}}"#),
                 ]))
             }
         }

@@ -32,9 +32,14 @@ impl Kubectl<'_> {
         self.command(&[&[verb, &object], flags].concat())
     }
 
+    /// Each generation has its own file, so that a later report's backup keeps an earlier one.
     pub fn backup(self, registration: &Registration) -> String {
+        let generation = match registration.metadata.generation {
+            ..=1 => String::new(),
+            later => format!("_{later}"),
+        };
         let file = format!(
-            "{}-{}.yaml",
+            "{}-{}{generation}.yaml",
             registration.kind.short_name(),
             registration.name()
         );

@@ -1,0 +1,13 @@
+//! An engineer on call goes from the API server's error to a mended cluster, by the commands that `check` prints.
+
+mod certificates;
+mod first_release;
+mod habits;
+#[path = "../lab/mod.rs"]
+mod lab;
+mod leftovers;
+mod outages;
+mod permissions;
+mod pipelines;
+mod terminal;
+mod ways_in;
