@@ -60,7 +60,7 @@ impl Probe {
             Self::Direct { replica, .. } => Queue::Replica(replica),
             Self::Call { .. } => Queue::Calls,
             Self::Get(get, via) => Queue::Get(get, via),
- Self::Scrape(via) => Queue::Scrape(via),
+            Self::Scrape(via) => Queue::Scrape(via),
         }
     }
 }
@@ -168,8 +168,14 @@ impl Ledger {
     }
 
     /// Oldest first.
-    pub fn scrapes(&self, via: Server) -> impl Iterator<Item = &Observed<Result<Scrape, ApiError>>> {
-        self.scrapes.get(&via).into_iter().flat_map(|record| &record.history)
+    pub fn scrapes(
+        &self,
+        via: Server,
+    ) -> impl Iterator<Item = &Observed<Result<Scrape, ApiError>>> {
+        self.scrapes
+            .get(&via)
+            .into_iter()
+            .flat_map(|record| &record.history)
     }
 
     pub fn last_run(&self, probe: &Probe) -> Option<LastRun> {
@@ -181,7 +187,7 @@ impl Ledger {
                 id, counted, via, ..
             } => self.calls(*id, *counted, *via)?.last_run(),
             Probe::Get(get, via) => self.gets(*get, *via)?.last_run(),
-Probe::Scrape(via) => self.scrapes.get(via)?.last_run(),
+            Probe::Scrape(via) => self.scrapes.get(via)?.last_run(),
         }
     }
 
@@ -236,12 +242,7 @@ Probe::Scrape(via) => self.scrapes.get(via)?.last_run(),
                     self.running
                         .retain(|queue, _| matches!(queue, Queue::Replica(_)));
                 }
-                Record::add(
-                    &mut self.direct,
-                    (replica, review.id),
-                    times.of(seen),
-                    1,
-                );
+                Record::add(&mut self.direct, (replica, review.id), times.of(seen), 1);
             }
             (
                 Probe::Call {
@@ -249,20 +250,10 @@ Probe::Scrape(via) => self.scrapes.get(via)?.last_run(),
                 },
                 Observation::Call(seen),
             ) => {
-                Record::add(
-                    &mut self.calls,
-                    (id, counted, via),
-                    times.of(seen),
-                    HISTORY,
-                );
+                Record::add(&mut self.calls, (id, counted, via), times.of(seen), HISTORY);
             }
             (Probe::Get(get, via), Observation::Get(seen)) => {
-                Record::add(
-                    &mut self.gets,
-                    (get, via),
-                    times.of(seen),
-                    HISTORY,
-                );
+                Record::add(&mut self.gets, (get, via), times.of(seen), HISTORY);
             }
             (Probe::Scrape(via), Observation::Scrape(seen)) => {
                 Record::add(&mut self.scrapes, via, times.of(seen), SCRAPES);

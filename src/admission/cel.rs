@@ -95,7 +95,12 @@ fn fits(tree: &IdedExpr, height: usize) -> bool {
     match &tree.expr {
         _ if height == 0 => false,
         Expr::Unspecified | Expr::Ident(_) | Expr::Literal(_) => true,
-        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).all(fit),
+        Expr::Call(call) => call
+            .target
+            .as_deref()
+            .into_iter()
+            .chain(&call.args)
+            .all(fit),
         Expr::Comprehension(own) => fit(&own.iter_range) && fit(&own.loop_step),
         Expr::List(list) => list.elements.iter().all(fit),
         Expr::Map(map) => map.entries.iter().all(entry_fits),

@@ -119,7 +119,7 @@ process_start_time_seconds {started}"#
 
     #[test]
     fn a_line_without_an_end_is_refused() {
-        let error = Scrape::read(io::BufReader::new(io::repeat(b'x'))).unwrap_err();
+        let error = Scrape::read(io::BufReader::new(io::repeat(b'x')), None).unwrap_err();
         assert!(error.to_string().contains("limit of 64 KiB"), "{error}");
     }
 

@@ -92,7 +92,9 @@ mod tests {
 
     fn among(plain: usize, managers: &[Value]) -> Option<Vec<String>> {
         let crd = |name: &str, specs: &[Value]| {
-            let each = specs.iter().map(|spec| json!({"fieldsV1": {"f:spec": spec}}));
+            let each = specs
+                .iter()
+                .map(|spec| json!({"fieldsV1": {"f:spec": spec}}));
             json!({"metadata": {"name": name, "managedFields": each.collect::<Vec<_>>()}})
         };
         let created = json!({"f:versions": {}, "f:conversion": {".": {}, "f:strategy": {}}});
@@ -109,7 +111,12 @@ mod tests {
         let patched = json!({"f:conversion": {"f:webhook": {"f:clientConfig": {}}}});
         let in_v1beta1 = json!({"f:versions": {}, "f:conversion": {"f:webhookClientConfig": {}}});
         assert_eq!(among(50, std::slice::from_ref(&applied)).unwrap(), [""; 0]);
-        for managers in [vec![applied, patched], vec![in_v1beta1], vec![json!({})], vec![]] {
+        for managers in [
+            vec![applied, patched],
+            vec![in_v1beta1],
+            vec![json!({})],
+            vec![],
+        ] {
             assert_eq!(among(50, &managers).unwrap(), ["it"], "{managers:?}");
         }
         assert_eq!(among(49, &[]), None);

@@ -56,12 +56,8 @@ pub async fn run(reader: Reader, query: Query, updates: Sink<Update>) {
                 api_path(group, "v1"),
                 scope.unwrap_or_default()
             );
-            feed.follow(
-                &Request::new(collection),
-                &filter,
-                Decoder::new(what),
-            )
-            .await;
+            feed.follow(&Request::new(collection), &filter, Decoder::new(what))
+                .await;
         }
         Query::Groups => feed.fetch("/apis", decode::whole::<GroupList>).await,
         Query::Resources(group, version) => {
@@ -165,7 +161,9 @@ impl Feed {
             let path = format!("{CRDS}/{}", url_encoded(&name));
             self.get(&path, JSON, decode::crd).await.map(|(crd, _)| crd)
         };
-        let objects = stream::iter(candidates.names?).map(read).buffered(CRDS_AT_ONCE);
+        let objects = stream::iter(candidates.names?)
+            .map(read)
+            .buffered(CRDS_AT_ONCE);
         let page = Page {
             objects: objects.try_collect().await.ok()?,
             resource_version: candidates.resource_version,

@@ -98,7 +98,12 @@ impl Transport {
         self.client(&url, Some(API_SERVER_NAME), NAMED_DIAL_TIMEOUT)
     }
 
-    fn client(&self, url: &Uri, server_name: Option<&str>, dial_timeout: Duration) -> Result<Client, ApiError> {
+    fn client(
+        &self,
+        url: &Uri,
+        server_name: Option<&str>,
+        dial_timeout: Duration,
+    ) -> Result<Client, ApiError> {
         let connector = self.with_tls(self.dialer(url, dial_timeout)?, server_name)?;
         let headers = self.headers.clone();
         let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())

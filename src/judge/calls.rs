@@ -172,7 +172,12 @@ struct Search<'a> {
 /// Whether the counters could settle what a dry run left open.
 type Countable = bool;
 
-pub(super) fn judge(context: &Context<'_>, via: Server, direct: &DirectResults, since: Option<Instant>) -> Calls {
+pub(super) fn judge(
+    context: &Context<'_>,
+    via: Server,
+    direct: &DirectResults,
+    since: Option<Instant>,
+) -> Calls {
     let mut search = Search {
         context,
         via,
@@ -252,7 +257,11 @@ impl Search<'_> {
         let hooks = &self.context.backend.hooks;
         let uid = |hook: usize| &hooks[hook].registration.metadata.uid;
         hooks[hook].is_unsettled(self.context.now)
-            && !self.calls.called_hooks.iter().any(|other| uid(*other) == uid(hook))
+            && !self
+                .calls
+                .called_hooks
+                .iter()
+                .any(|other| uid(*other) == uid(hook))
     }
 
     /// Takes in what one dry run has shown. It breaks where the next would be sent in vain.

@@ -190,6 +190,8 @@ impl<'a> Young<'a> {
     fn young_backends(&self) -> usize {
         let backends = self.context.resolution.backends.iter();
         let is_young = |hook: &Hook| hook.is_unsettled(self.context.now);
-        backends.filter(|own| own.hooks.iter().any(is_young)).count()
+        backends
+            .filter(|own| own.hooks.iter().any(is_young))
+            .count()
     }
 }

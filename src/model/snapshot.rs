@@ -196,7 +196,9 @@ impl Listing {
                 let earlier = self.items.take();
                 let item = |object: Object| match &earlier {
                     // Anything may have come and gone between two lists.
-                    Some(earlier) => Item::replacing(earlier.get(&object.key()), object, false, now),
+                    Some(earlier) => {
+                        Item::replacing(earlier.get(&object.key()), object, false, now)
+                    }
                     None => Item::first_listed(object, date, now),
                 };
                 let items = objects.into_iter().map(item);
@@ -207,7 +209,9 @@ impl Listing {
             Update::Applied(object) => {
                 self.reach(object.metadata().map_or("", |meta| &meta.resource_version));
                 let (items, key) = (self.items.get_or_insert_default(), object.key());
-                let is_quiet = self.deleted_at.is_none_or(|at| now >= at + AFTER_A_DELETION);
+                let is_quiet = self
+                    .deleted_at
+                    .is_none_or(|at| now >= at + AFTER_A_DELETION);
                 let item = Item::replacing(items.get(&key), object, is_quiet, now);
                 items.insert(key, item);
             }
@@ -242,11 +246,18 @@ impl Item {
             }
             Some(earlier) => {
                 let was_so = earlier.is_new || earlier.changed_at.is_none();
-                (Some(now), is_quiet && was_so && earlier.object.calls_nothing())
+                (
+                    Some(now),
+                    is_quiet && was_so && earlier.object.calls_nothing(),
+                )
             }
             None => (Some(now), is_quiet),
         };
-        Self { object, changed_at, is_new }
+        Self {
+            object,
+            changed_at,
+            is_new,
+        }
     }
 
     fn first_listed(object: Object, date: Option<Timestamp>, now: Instant) -> Self {

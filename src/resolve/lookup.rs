@@ -124,7 +124,8 @@ impl<'a> Lookup<'a> {
         let name = registration.name();
         let key = (String::new(), name.to_owned());
         let filters = [Filter::All, Filter::Converting, Filter::Name(name.into())];
-        let queries = filters.map(|own| Query::cluster(Watched::Registrations(registration.kind), own));
+        let queries =
+            filters.map(|own| Query::cluster(Watched::Registrations(registration.kind), own));
         let read = queries.iter().filter(|own| self.queries.contains_key(own));
         let items = read.filter_map(|query| self.snapshot.get(query)?.items.as_ref()?.get(&key));
         items.map(|item| item.is_new).min().unwrap_or(false)

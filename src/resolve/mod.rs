@@ -174,7 +174,13 @@ pub fn resolve(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Reso
                 });
                 entry.warnings.extend(choice.warning.clone());
                 let is_new = lookup.is_new(&registration);
-hooks.push(Hook::new(webhook, registration, entry.changed_at, is_new, choice));
+                hooks.push(Hook::new(
+                    webhook,
+                    registration,
+                    entry.changed_at,
+                    is_new,
+                    choice,
+                ));
                 None
             }
         };

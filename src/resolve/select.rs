@@ -7,12 +7,12 @@ use super::lookup::Dated;
 use super::manifests::Needs;
 use super::{Entry, Lookup, Question};
 use crate::model::cause::{Cause, Finding};
-use crate::model::objects::Rule;
 use crate::model::options::Options;
 use crate::model::registration::Registration;
 use crate::model::snapshot::{Filter, Query, Watched};
 use crate::model::target::Target;
 use crate::model::text::listed;
+use crate::model::webhook::Rule;
 use crate::model::webhook::{Destination, Kind, Webhook};
 
 /// A webhook's kind, its registration's name and its own.
@@ -46,15 +46,23 @@ fn registrations<'a>(
 /// `managedFields` do not record what a mutating webhook sets, so if one sees CRDs, all are read.
 fn converting_crds<'a>(lookup: &mut Lookup<'a>) -> Result<Vec<Dated<'a, Registration>>, Finding> {
     let sees_crds = |rule: &Rule| {
-        let has = |list: &[String], name: &str| list.iter().any(|own| own == name || own.starts_with('*'));
+        let has = |list: &[String], name: &str| {
+            list.iter().any(|own| own == name || own.starts_with('*'))
+        };
         let (group, plural) = Watched::Registrations(Kind::Conversion).names();
         has(&rule.api_groups, group) && has(&rule.resources, plural)
     };
     let filter = match registrations(Kind::Mutating, Filter::All, lookup) {
         Ok(all) => {
             let webhooks = all.iter().flat_map(|(own, _)| &own.webhooks);
-            let mut rules = webhooks.filter_map(|own| own.coverage()).flat_map(|own| &own.rules);
-            if rules.any(sees_crds) { Filter::All } else { Filter::Converting }
+            let mut rules = webhooks
+                .filter_map(|own| own.coverage())
+                .flat_map(|own| &own.rules);
+            if rules.any(sees_crds) {
+                Filter::All
+            } else {
+                Filter::Converting
+            }
         }
         Err(unread) if unread.cause == Cause::PermissionMissing => Filter::All,
         Err(unread) => return Err(unread),

@@ -5,16 +5,28 @@ use super::world::*;
 
 /// Each dry run adds this much to the counter of the one webhook.
 fn counting(answered: u64) -> World {
-    let (world, count) = (World::new(), Count { answered, failed: 0 });
+    let (world, count) = (
+        World::new(),
+        Count {
+            answered,
+            failed: 0,
+        },
+    );
     world.state().counters = Ok([((Kind::Validating, "a.example.com".into()), count)].into());
     world
 }
 
 fn denying() -> World {
     let world = World::new();
-    let denied = || Answer::Denied { code: 403, message: "no".into() };
+    let denied = || Answer::Denied {
+        code: 403,
+        message: "no".into(),
+    };
     world.replicas(move |_| answered(Ok(denied())));
-    world.calls(status(403, r#"admission webhook "a.example.com" denied the request: no"#));
+    world.calls(status(
+        403,
+        r#"admission webhook "a.example.com" denied the request: no"#,
+    ));
     world
 }
 
@@ -38,7 +50,10 @@ fn counters_or_denials_show_that_a_new_configuration_is_loaded() {
     assert_eq!(lag(&counting(1)), 50);
     assert_eq!(lag(&denying()), 40);
     let filled = |world: &World| _ = world.hook(json!({}));
-    assert_eq!(lag_after(counting(1).hook(json!({"rules": []})), filled), 50);
+    assert_eq!(
+        lag_after(counting(1).hook(json!({"rules": []})), filled),
+        50
+    );
 }
 
 #[test]
@@ -51,8 +66,13 @@ fn admission_alone_shows_nothing() {
 #[test]
 fn nothing_is_shown_by_what_another_could_have_caused() {
     for world in [counting(1), denying()] {
-        let elsewhere = json!({"clientConfig": {"service": {"name": "b"}}, "rules": [rule("", "pods")]});
-        world.put(VWC, "namesake", json!({"webhooks": [entry("a", elsewhere)]}));
+        let elsewhere =
+            json!({"clientConfig": {"service": {"name": "b"}}, "rules": [rule("", "pods")]});
+        world.put(
+            VWC,
+            "namesake",
+            json!({"webhooks": [entry("a", elsewhere)]}),
+        );
         assert!(lag(&world) > 1000);
     }
     let changes: [fn(&World); 2] = [

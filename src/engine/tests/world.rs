@@ -470,7 +470,10 @@ impl State {
                 let calls = self.probes.iter().filter(is_call).count() as u64;
                 let scrape = self.counters.clone().map(|mut counters| {
                     counters.values_mut().for_each(|own| own.answered *= calls);
-                    Scrape { counters, ..Scrape::default() }
+                    Scrape {
+                        counters,
+                        ..Scrape::default()
+                    }
                 });
                 (Observation::Scrape(scrape), self.latency)
             }
