@@ -97,3 +97,53 @@ fn an_available_api_service_with_the_wrong_ca_is_not_ready() {
     gate.finish().assert_proof("called");
     assert!(rig.called());
 }
+
+/// On a cluster of its own, as its CRDs would slow other tests.
+#[test]
+fn among_many_crds_only_those_that_may_convert_are_read() {
+    let cluster = Cluster::private(&[]);
+    let mut rig = Rig::on(&cluster, "many-crds");
+    rig.pod().service().hook(json!({})).until_called();
+    let path = |n: usize| format!("{CRDS}/kind{n}s.{}", rig.group);
+    for n in 0..60 {
+        let names = json!({"plural": format!("kind{n}s"), "kind": format!("Kind{n}")});
+        let own = json!({"metadata": {"name": format!("kind{n}s.{}", rig.group)}, "spec": {"names": names}});
+        rig.api.create(
+            CRDS,
+            &rig.crd_object(&json!({"type": "object"}), &["v1", "v2"])
+                .with(own),
+        );
+    }
+    let webhook = json!({"clientConfig": rig.client_config(), "conversionReviewVersions": ["v1"]});
+    let converting = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}});
+    rig.api.patch(&path(7), &converting);
+    // This is how a user clears the record of who set what.
+    rig.api.patch(&path(8), &converting);
+    rig.api
+        .patch(&path(8), &json!({"metadata": {"managedFields": [{}]}}));
+    // And this is a write to such an object, after which it still has none.
+    rig.api
+        .patch(&path(8), &json!({"metadata": {"labels": {"a": "b"}}}));
+
+    let outcome = rig.wait().run();
+    assert_eq!(
+        outcome.assert_ready().each("kind"),
+        ["validating", "conversion", "conversion"]
+    );
+    let requests = rig.admin().requests();
+    let mut read: Vec<&str> = requests
+        .iter()
+        .filter(|own| own.resource == "customresourcedefinitions" && own.verb == "get")
+        .filter_map(|own| own.uri.split('?').next())
+        .collect();
+    read.sort_unstable();
+    read.dedup();
+    assert_eq!(read, [path(7), path(8)]);
+
+    // One that gains a webhook later comes by the watch.
+    let mut gate = rig.wait().args(&["--stable-for", "1m"]).spawn();
+    gate.shut_on("has not yet done so");
+    let stale = json!({"spec": {"conversion": {"webhook": bundle(Cert::ca("other").pem)}}});
+    rig.api.patch(&path(9), &converting.with(stale));
+    gate.shut_on("ca-mismatch");
+}

@@ -1,5 +1,7 @@
 //! Installs whose steps come in any order, with a gate that starts somewhere among them.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -18,14 +20,66 @@ const PROOFS: &[&str] = &["called", "routed", "direct"];
 enum Step {
     Gate,
     Service,
-    /// The first registers it with no caBundle or a stale one, and the second injects the right one.
+    /// If there are two, the first registers a `Flaw`.
     Configuration,
     /// The first listens with a stale certificate, if there are two.
     Listen(usize),
     Ready(usize),
-    /// The API server's packets are lost until this step.
-    OpenFirewall,
+    /// The install's `Trouble` lasts until this step.
+    Mend,
 }
+
+/// What the gate's own calls to the pods do not show.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Trouble {
+    LostPackets,
+    Rejected(Rejection),
+    /// It answers the gate, and gives the API server a 500.
+    FailsRealCalls,
+    /// Its patch applies, and the result is no ConfigMap.
+    UndecodablePatch,
+}
+
+/// The troubles that each proof claims to see.
+fn troubles(proof: &str, mutating: bool) -> Vec<Option<Trouble>> {
+    let mut all = Vec::new();
+    if proof != "direct" {
+        let ways = [Rejection::NoRoute, Rejection::NoNetwork, Rejection::Refused];
+        all.push(Trouble::LostPackets);
+        all.extend(ways.map(Trouble::Rejected));
+    }
+    if proof == "called" {
+        all.extend([Trouble::FailsRealCalls; 2]);
+        all.extend([Trouble::UndecodablePatch; 3].iter().filter(|_| mutating));
+    }
+    let none = vec![None; all.len() / 2 + 1];
+    all.into_iter().map(Some).chain(none).collect()
+}
+
+fn server(trouble: Option<Trouble>, is_mended: Arc<AtomicBool>) -> Serve {
+    let patch = json!([{"op": "add", "path": "/metadata/annotations", "value": {"seen": true}}]);
+    serve().answer(move |request| match trouble {
+        _ if is_mended.load(Ordering::SeqCst) => request.allow(),
+        Some(Trouble::FailsRealCalls) if request.is_from_api_server() => Reply::new(500, "down"),
+        Some(Trouble::UndecodablePatch) => request.patch(&patch),
+        _ => request.allow(),
+    })
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Flaw {
+    NoBundle,
+    StaleBundle,
+    NoWebhooks,
+    FailingCondition,
+}
+
+const FLAWS: &[Flaw] = &[
+    Flaw::NoBundle,
+    Flaw::StaleBundle,
+    Flaw::NoWebhooks,
+    Flaw::FailingCondition,
+];
 
 #[derive(Clone, Debug)]
 struct Install {
@@ -33,39 +87,41 @@ struct Install {
     /// The strongest that the gate's account allows.
     proof: &'static str,
     mutating: bool,
-    stale_bundle: bool,
+    flaw: Flaw,
+    trouble: Option<Trouble>,
     /// Each with the milliseconds to wait before it.
     steps: Vec<(Step, u64)>,
 }
 
 fn any_install() -> impl Strategy<Value = Install> {
-    (
-        1..=3_usize,
-        select(PROOFS),
-        any::<[bool; 4]>(),
-        prop::bool::weighted(0.2),
-    )
-        .prop_flat_map(
-            |(replicas, proof, [mutating, injected, stale_bundle, stale_leaf], firewall)| {
-                let mut steps = vec![Step::Gate, Step::Service, Step::Configuration];
-                steps.extend((0..replicas).flat_map(|pod| [Step::Listen(pod), Step::Ready(pod)]));
-                steps.extend(injected.then_some(Step::Configuration));
-                steps.extend(stale_leaf.then_some(Step::Listen(0)));
-                // The proof `direct` does not claim to see a firewall.
-                steps.extend((firewall && proof != "direct").then_some(Step::OpenFirewall));
-                let delays = vec(
-                    prop_oneof![3 => Just(0), 3 => 0..100_u64, 2 => 100..1000_u64],
-                    steps.len(),
-                );
-                (Just(steps).prop_shuffle(), delays).prop_map(move |(steps, delays)| Install {
-                    replicas,
-                    proof,
-                    mutating,
-                    stale_bundle,
-                    steps: steps.into_iter().zip(delays).collect(),
-                })
-            },
+    let account = (select(PROOFS), any::<bool>()).prop_flat_map(|(proof, mutating)| {
+        (
+            Just(proof),
+            Just(mutating),
+            select(troubles(proof, mutating)),
         )
+    });
+    (account, 1..=3_usize, any::<[bool; 2]>(), select(FLAWS)).prop_flat_map(
+        |((proof, mutating, trouble), replicas, [is_flawed, stale_leaf], flaw)| {
+            let mut steps = vec![Step::Gate, Step::Service, Step::Configuration];
+            steps.extend((0..replicas).flat_map(|pod| [Step::Listen(pod), Step::Ready(pod)]));
+            steps.extend(is_flawed.then_some(Step::Configuration));
+            steps.extend(stale_leaf.then_some(Step::Listen(0)));
+            steps.extend(trouble.map(|_| Step::Mend));
+            let delays = vec(
+                prop_oneof![3 => Just(0), 3 => 0..100_u64, 2 => 100..1000_u64],
+                steps.len(),
+            );
+            (Just(steps).prop_shuffle(), delays).prop_map(move |(steps, delays)| Install {
+                replicas,
+                proof,
+                mutating,
+                flaw,
+                trouble,
+                steps: steps.into_iter().zip(delays).collect(),
+            })
+        },
+    )
 }
 
 struct Outcome {
@@ -84,13 +140,12 @@ fn perform(install: &Install) -> Outcome {
         _ => rig.reader(&[]),
     };
     (0..install.replicas).for_each(|_| _ = rig.new_pod(json!({})));
-    if install
-        .steps
-        .iter()
-        .any(|(step, _)| *step == Step::OpenFirewall)
-    {
-        rig.firewall();
+    match install.trouble {
+        Some(Trouble::LostPackets) => _ = rig.firewall(),
+        Some(Trouble::Rejected(how)) => _ = rig.reject(how),
+        _ => {}
     }
+    let is_mended = Arc::new(AtomicBool::new(false));
     let (stale, mut watcher) = (Cert::ca("stale"), None);
     for (index, &(step, delay)) in install.steps.iter().enumerate() {
         thread::sleep(Duration::from_millis(delay));
@@ -116,28 +171,33 @@ fn perform(install: &Install) -> Outcome {
             }
             Step::Service => _ = rig.service_with(json!({})),
             Step::Configuration => {
-                let changes = match (comes_again, install.stale_bundle) {
-                    (true, true) => bundle(&stale.pem),
-                    (true, false) => json!({"clientConfig": {"caBundle": null}}),
-                    (false, _) => json!({}),
+                let entry = rig.entry("hook");
+                let failing =
+                    json!([{"name": "owned", "expression": "object.metadata.labels.owner != ''"}]);
+                let entries = match install.flaw {
+                    _ if !comes_again => vec![entry],
+                    Flaw::NoBundle => vec![entry.with(json!({"clientConfig": {"caBundle": null}}))],
+                    Flaw::StaleBundle => vec![entry.with(bundle(&stale.pem))],
+                    Flaw::NoWebhooks => Vec::new(),
+                    Flaw::FailingCondition => vec![entry.with(json!({"matchConditions": failing}))],
                 };
-                let entry = rig.entry("hook").with(changes);
-                rig.hooks(
-                    if install.mutating {
-                        MUTATING
-                    } else {
-                        VALIDATING
-                    },
-                    &[entry],
-                );
+                let kind = if install.mutating {
+                    MUTATING
+                } else {
+                    VALIDATING
+                };
+                rig.hooks(kind, &entries);
             }
             Step::Listen(pod) => {
                 let leaf =
                     Draft::leaf(&[&rig.host]).signed_by(if comes_again { &stale } else { &rig.ca });
-                rig.listen(pod, serve().cert(leaf));
+                rig.listen(pod, server(install.trouble, is_mended.clone()).cert(leaf));
             }
             Step::Ready(pod) => _ = rig.set_ready(pod, true),
-            Step::OpenFirewall => rig.faults.clear(),
+            Step::Mend => {
+                is_mended.store(true, Ordering::SeqCst);
+                rig.faults.clear();
+            }
         }
     }
     let installed = Instant::now();
@@ -171,6 +231,11 @@ fn the_create_straight_after_the_gate_opens_never_fails() {
     println!(
         "seed {}: {INSTALLS} installs, {shut} gates did not open, {failed} creates failed",
         seed()
+    );
+    let troubled = installs.iter().filter(|install| install.trouble.is_some());
+    println!(
+        "{} had a trouble that only the API server meets",
+        troubled.count()
     );
     for proof in PROOFS {
         let earned = outcomes
