@@ -6,6 +6,7 @@ mod habits;
 #[path = "../lab/mod.rs"]
 mod lab;
 mod leftovers;
+mod manual;
 mod outages;
 mod permissions;
 mod pipelines;
