@@ -6,10 +6,10 @@ use std::time::Instant;
 
 use super::Context;
 use super::direct::{DirectResults, DirectStatus};
+use super::outcome::{Failure, Inconclusive, Outcome};
 use crate::admission::call_error::{CallError, Reason};
 use crate::admission::matching::{Match, looks_at_the_object, reaches, reaches_stored};
 use crate::admission::reply::{self, Admission};
-use crate::model::cause::Finding;
 use crate::model::observation::{Call, Counters};
 use crate::model::options::Expect;
 use crate::model::permission::Permission;
@@ -18,53 +18,6 @@ use crate::model::subject::{Origin, Request, Subject};
 use crate::model::text::quoted;
 use crate::model::webhook::{Kind, Role, Webhook};
 use crate::resolve::{DryRun, could_not_read};
-
-#[derive(Clone, Debug)]
-pub enum Outcome {
-    /// The API server called the backend, and for certain the webhooks with these indices.
-    Called(Vec<usize>),
-    /// A call failed: for one webhook, or for all that share the path.
-    Failed(Option<usize>, Failure),
-    /// The webhook may well have been called, so that the counters could tell.
-    MaybeCalled(Inconclusive),
-    /// It stopped short.
-    NotCalled(Inconclusive),
-    /// Nothing went wrong, and nothing was to be proved.
-    Clear,
-    Forbidden(Permission),
-    Busy(Finding),
-}
-
-#[derive(Clone, Debug)]
-pub struct Inconclusive {
-    pub why: String,
-    /// The name of another webhook, whose error hid the outcome.
-    pub hidden_by: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Failure {
-    /// The API server could not complete a call.
-    Call(CallError),
-    /// An APIService's `Available` condition is false, with this error in it.
-    Unavailable(CallError),
-    /// An aggregated API server does not recognise the API server, and says this.
-    Unauthenticated(String),
-    /// The rest of these are errors that name no webhook, in the API server's words.
-    Patch(String),
-    Condition(String),
-    Conversion(String),
-    Unattributed(String),
-    /// The Service proxy dials nothing, and says this.
-    NoEndpoint(String),
-    /// Its counter of failed calls moved, during a request that did or did not last a whole timeout.
-    Counted {
-        timed_out: bool,
-    },
-    /// No reply to a request sent at this time, with this subject if it was a dry run.
-    Hanging(Instant, Option<Arc<Subject>>),
-    Unexpected(String),
-}
 
 /// One dry run, and the targeted webhooks that it may reach.
 pub struct Attempt<'a> {

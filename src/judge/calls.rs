@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::{Duration, Instant};
 
-use super::attempt::{Attempt, Failure, Outcome};
+use super::attempt::Attempt;
 use super::direct::{DirectResults, DirectStatus, Waiver};
+use super::outcome::{Failure, Outcome};
 use super::{Context, Wanted, When};
 use crate::evidence::{Probe, Queue, Record};
 use crate::model::Id;

@@ -6,6 +6,7 @@ mod diagnose;
 mod direct;
 mod explain;
 mod loading;
+mod outcome;
 mod permissions;
 mod readiness;
 mod service_proxy;

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::attempt::Failure;
 use super::calls::CallStatus;
 use super::diagnose::Diagnoser;
 use super::direct::{DirectStatus, Waiver};
+use super::outcome::Failure;
 use super::service_proxy::ProxyStatus;
 use super::{Assessment, Context, Path, explain, permissions};
 use crate::evidence::Evidence;

@@ -1,8 +1,8 @@
 //! The Service proxy: the proof `routed` where no call can be had, and a second opinion where a call fails.
 
-use super::attempt::Failure;
 use super::calls::{CallStatus, Calls, SUCCESSES};
 use super::direct::{DirectResults, DirectStatus};
+use super::outcome::Failure;
 use super::{Context, Wanted, When};
 use crate::admission::call_error::{CallError, Reason};
 use crate::admission::reply::{self, Proxied};

@@ -1,5 +1,6 @@
 //! Certificate verification by the rules of Go's TLS client, which the API server uses.
 
 pub mod bundle;
+mod names;
 pub mod signature;
 pub mod x509;

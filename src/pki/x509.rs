@@ -10,6 +10,7 @@ use x509_parser::oid_registry::{self as oid, Oid};
 use x509_parser::prelude::*;
 
 use super::bundle::Trust;
+use super::names::{host_matches, in_domain, in_range, ip, is_constrainable, subtrees};
 use super::signature::{self, Failure, Scheme};
 use crate::model::observation::CertFault;
 use crate::model::text::quoted;
@@ -428,59 +429,4 @@ impl<'a> Certificate<'a> {
         }
         Ok(())
     }
-}
-
-fn subtrees<'a>(constraints: &'a NameConstraints<'a>) -> impl Iterator<Item = &'a GeneralName<'a>> {
-    constraints
-        .permitted_subtrees
-        .iter()
-        .chain(&constraints.excluded_subtrees)
-        .flatten()
-        .map(|subtree| &subtree.base)
-}
-
-fn is_constrainable(name: &GeneralName<'_>) -> bool {
-    matches!(
-        name,
-        GeneralName::DNSName(_)
-            | GeneralName::IPAddress(_)
-            | GeneralName::URI(_)
-            | GeneralName::RFC822Name(_)
-    )
-}
-
-fn ip(bytes: &[u8]) -> Option<IpAddr> {
-    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
-        .ok()
-        .map(|address| address.to_canonical())
-}
-
-/// A wildcard stands only as the whole first label, and covers one label.
-fn host_matches(pattern: &str, host: &str) -> bool {
-    let host = host.strip_suffix('.').unwrap_or(host);
-    match (pattern.strip_prefix("*."), host.split_once('.')) {
-        (Some(domain), Some((_, rest))) => domain.eq_ignore_ascii_case(rest),
-        _ => pattern.eq_ignore_ascii_case(host),
-    }
-}
-
-/// A leading dot admits subdomains only.
-fn in_domain(name: &str, domain: &str) -> bool {
-    let (name, domain) = (name.to_ascii_lowercase(), domain.to_ascii_lowercase());
-    let rest = name.strip_suffix(&domain);
-    rest.is_some_and(|rest| {
-        domain.is_empty() || domain.starts_with('.') || rest.is_empty() || rest.ends_with('.')
-    })
-}
-
-/// A range is an address followed by its mask.
-fn in_range(address: &[u8], range: &[u8]) -> bool {
-    let (base, mask) = range.split_at(range.len() / 2);
-    base.len() == address.len()
-        && address
-            .iter()
-            .zip(base)
-            .zip(mask)
-            .all(|((a, b), mask)| a & mask == b & mask)
 }

@@ -2,5 +2,7 @@
 
 pub mod builtin;
 pub mod conditions;
+mod openapi;
 mod pattern;
+mod scalars;
 pub mod schema;

@@ -4,14 +4,14 @@
 //! server refuses one, as it may for a rule that cannot be evaluated here.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::openapi::{Additional, Definition, Schema};
 use super::pattern;
+use super::scalars::{formatted, number};
 use crate::admission::cel::{self, Truth};
-use crate::model::objects::or_default;
 use crate::model::snapshot::Samples;
 use crate::model::subject::Template;
 
@@ -21,82 +21,6 @@ const BUDGET: usize = 4000;
 const MOST_EVALUATIONS: usize = 2000;
 /// How many values are tried for a field that breaks a rule.
 const FEW_VALUES: usize = 3;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Definition {
-    spec: Spec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Spec {
-    versions: Vec<Version>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Version {
-    name: String,
-    schema: Validation,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Validation {
-    #[serde(rename = "openAPIV3Schema")]
-    root: Schema,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Schema {
-    r#type: String,
-    format: String,
-    default: Option<Value>,
-    r#enum: Vec<Value>,
-    pattern: Option<String>,
-    min_length: usize,
-    max_length: Option<usize>,
-    minimum: Option<f64>,
-    maximum: Option<f64>,
-    exclusive_minimum: bool,
-    exclusive_maximum: bool,
-    multiple_of: Option<f64>,
-    items: Option<Box<Schema>>,
-    min_items: usize,
-    max_items: Option<usize>,
-    #[serde(deserialize_with = "or_default")]
-    properties: BTreeMap<String, Box<Schema>>,
-    additional_properties: Option<Additional>,
-    required: Vec<String>,
-    min_properties: usize,
-    max_properties: Option<usize>,
-    all_of: Vec<Schema>,
-    any_of: Vec<Schema>,
-    one_of: Vec<Schema>,
-    #[serde(rename = "x-kubernetes-int-or-string")]
-    int_or_string: bool,
-    #[serde(rename = "x-kubernetes-embedded-resource")]
-    embedded_resource: bool,
-    #[serde(rename = "x-kubernetes-list-type")]
-    list_type: String,
-    #[serde(rename = "x-kubernetes-validations")]
-    validations: Vec<ValidationRule>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ValidationRule {
-    rule: String,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Additional {
-    Schema(Box<Schema>),
-    Any(serde::de::IgnoredAny),
-}
 
 /// The CRD is read twice, for its schemas and for the rest.
 pub fn samples(crd: &[u8]) -> serde_json::Result<Samples> {
@@ -391,71 +315,6 @@ impl Builder {
         }
         Some(object)
     }
-}
-
-impl Schema {
-    /// The schema, and the parts of its `allOf`, `anyOf` and `oneOf` that a value is built to meet.
-    fn branches(&self) -> impl Iterator<Item = &Self> {
-        [self]
-            .into_iter()
-            .chain(&self.all_of)
-            .chain(self.any_of.first())
-            .chain(self.one_of.first())
-    }
-}
-
-/// The multiple that is nearest to 1 within the bounds, or the `variant`th beside it.
-fn number(schema: &Schema, variant: usize, integer: bool) -> Option<Value> {
-    let (low, high) = (
-        schema.minimum.unwrap_or(f64::MIN),
-        schema.maximum.unwrap_or(f64::MAX),
-    );
-    let fits = |value: &f64| {
-        (if schema.exclusive_minimum {
-            *value > low
-        } else {
-            *value >= low
-        }) && (if schema.exclusive_maximum {
-            *value < high
-        } else {
-            *value <= high
-        }) && (!integer || value.fract() == 0.0)
-    };
-    let step = schema.multiple_of.filter(|step| *step > 0.0).unwrap_or(1.0);
-    let start = (1f64.max(low).min(high) / step).ceil();
-    let offsets = (0..32)
-        .chain((-32..0).rev())
-        .map(|offset| (start + f64::from(offset)) * step);
-    let middle = schema.multiple_of.is_none().then_some(low.midpoint(high));
-    let value = offsets.chain(middle).filter(fits).nth(variant)?;
-    Some(if value.fract() == 0.0 {
-        json!(value as i64)
-    } else {
-        json!(value)
-    })
-}
-
-/// A value for each format that the API server checks. It ignores other formats.
-fn formatted(format: &str, variant: usize) -> Option<String> {
-    let n = variant % 9 + 1;
-    Some(match format {
-        "date-time" | "datetime" => format!("2030-01-0{n}T00:00:00Z"),
-        "date" => format!("2030-01-0{n}"),
-        "duration" => format!("{n}h"),
-        "byte" => format!("AAA{n}"),
-        "uri" => format!("https://probe{n}.invalid/"),
-        "email" => format!("probe{n}@probe.invalid"),
-        "hostname" => format!("probe{n}.invalid"),
-        "ipv4" => format!("192.0.2.{n}"),
-        "ipv6" => format!("2001:db8::{n}"),
-        "cidr" => format!("192.0.2.{n}/32"),
-        "mac" => format!("00:00:5e:00:53:0{n}"),
-        "uuid" | "uuid4" => format!("00000000-0000-4000-8000-00000000000{n}"),
-        "uuid3" => format!("00000000-0000-3000-8000-00000000000{n}"),
-        "uuid5" => format!("00000000-0000-5000-8000-00000000000{n}"),
-        "hexcolor" => format!("#00000{n}"),
-        _ => return None,
-    })
 }
 
 #[cfg(test)]

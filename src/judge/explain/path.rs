@@ -3,8 +3,8 @@
 use super::known::{slow_neighbours, with_cluster_dns, with_kubelet, with_mesh};
 use super::{ports, who};
 use crate::admission::call_error::{CallError, Reason};
-use crate::judge::attempt::Failure;
 use crate::judge::direct::{DirectResults, DirectStatus};
+use crate::judge::outcome::Failure;
 use crate::judge::service_proxy::ProxyStatus;
 use crate::judge::{Context, Path};
 use crate::model::cause::{Cause, Finding, Stage};
@@ -158,12 +158,10 @@ impl Explainer<'_> {
     }
 
     /// The proxy dials a pod's address, and a real call the Service's name, so `NO_PROXY` may cover
-    /// one and not the other.
+    /// one and not the other. Plain HTTP passes by an `HTTPS_PROXY`, as it does through a small MTU.
     fn timeout_of_the_proxy_alone(&self) -> Finding {
         let mut finding = self.timeout();
-        if let Some(permission) = &self.path.calls.shortfall.forbidden
-            && !self.path.proxy.small_packets_pass
-        {
+        if let Some(permission) = &self.path.calls.shortfall.forbidden {
             finding = finding.and(
                 "only its Service proxy was tried, which a hanging HTTPS_PROXY would stop too",
             );
