@@ -161,7 +161,10 @@ impl<'a> Context<'a> {
         wanted.extend(direct.wanted(self, called_at, failed_at));
         let rechecked = direct.is_rechecked(self, called_at);
         let is_out = |path: &Path| {
-            path.proxy.is_asking() || (path.calls.is_asking() && !path.proxy.times_out())
+            let is_to_come = path.calls.status == CallStatus::Loading && direct.allows_calls();
+            is_to_come
+                || path.proxy.is_asking()
+                || (path.calls.is_asking() && !path.proxy.times_out())
         };
         let provisional = !direct.complete || !rechecked || paths.iter().any(is_out);
         Assessment {

@@ -134,6 +134,8 @@ fn metrics_show_a_fail_open_webhook_failing() {
 #[test]
 fn metrics_are_not_fetched_when_a_dry_run_is_proof_enough() {
     let rig = working("no-metrics");
+    // The counters would show a new configuration load. Its age is known only to the second.
+    std::thread::sleep(std::time::Duration::from_secs(2));
     rig.wait().run().assert_proof("called");
     assert!(
         rig.admin()

@@ -78,9 +78,13 @@ fn stable_for_holds_a_working_webhook_that_long() {
 }
 
 #[test]
-fn a_new_configuration_is_given_a_second_to_reach_every_api_server() {
+fn a_new_configuration_that_cannot_be_seen_to_load_is_given_a_second() {
     let mut rig = Rig::new("settling");
-    let mut gate = rig.pod().service().wait().spawn();
+    let without_metrics = rig
+        .pod()
+        .service()
+        .reader(&[may("create", "", "configmaps")]);
+    let mut gate = rig.wait().account(&without_metrics).spawn();
     gate.shut_on("not-registered");
     let registered = Instant::now();
     rig.hook(json!({}));

@@ -141,7 +141,10 @@ fn among_many_crds_only_those_that_may_convert_are_read() {
     assert_eq!(read, [path(7), path(8)]);
 
     // One that gains a webhook later comes by the watch.
-    let mut gate = rig.wait().args(&["--stable-for", "1m"]).spawn();
+    let mut gate = rig
+        .wait()
+        .args(&["--stable-for", "1m", "--timeout", "2m", "-v"])
+        .spawn();
     gate.shut_on("has not yet done so");
     let stale = json!({"spec": {"conversion": {"webhook": bundle(Cert::ca("other").pem)}}});
     rig.api.patch(&path(9), &converting.with(stale));

@@ -2,6 +2,7 @@
 
 use super::clock::{changed_after_5s, millis};
 use super::world::*;
+use crate::engine::Mode;
 
 /// Each dry run adds this much to the counter of the one webhook.
 fn counting(answered: u64) -> World {
@@ -94,4 +95,20 @@ fn api_servers_that_are_only_sampled_get_their_second() {
     let world = counting(1);
     world.delete(Watched::EndpointSlices, "kubernetes");
     assert!(lag(&world) > 1000);
+}
+
+#[test]
+fn check_waits_for_the_call_that_would_waive_a_doubt() {
+    let world = World::new();
+    world.replicas(|_| Direct::Failed(Link::Refused));
+    let report = paused(async {
+        let engine = world.engine();
+        ask(&engine, targets("service/a")).await;
+        world.delete(VWC, "a").hook(json!({}));
+        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        let check = engine.ask(targets("service/a"), Mode::Check, None);
+        check.finish().await
+    });
+    assert_eq!(outcome(&report), "called");
+    assert!(millis(&report) >= 1000);
 }
