@@ -224,12 +224,12 @@ fn input_past_a_limit_is_refused_in_little_memory() {
 #[test]
 fn a_large_list_is_read_in_ten_times_its_size() {
     let site = Site {
-        memory_mib: 40,
+        memory_mib: 30,
         ..Site::new()
     };
     let container = json!({"name": "c", "image": "i", "ports": [{"containerPort": 80}], "env": [{"name": "A", "value": "b"}]});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "labels": {"a": "b"}}, "spec": {"containers": [container, container]}});
-    let count = (4 << 20) / pod.to_string().len();
+    let count = (3 << 20) / pod.to_string().len();
     // The last item is a fault, which shows that all before it were read.
     let items = format!("{pod},\n").repeat(count) + "{}";
     site.write(

@@ -10,9 +10,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::patch;
+use super::{patch, traces};
 use crate::manifest::yaml;
-use crate::model::observation::{Answer, BadAnswer};
+use crate::model::observation::{Answer, BadAnswer, Traces};
 use crate::model::text::quoted;
 use crate::model::webhook::Kind;
 
@@ -38,10 +38,9 @@ struct AdmissionResponse {
     status: Option<Status>,
     patch: Option<GoBytes>,
     patch_type: Option<String>,
+    warnings: Option<Vec<Option<String>>>,
     #[serde(rename = "uid")]
     _uid: Option<String>,
-    #[serde(rename = "warnings")]
-    _warnings: Option<Vec<Option<String>>>,
     #[serde(rename = "auditAnnotations")]
     _audit_annotations: Option<BTreeMap<String, Option<String>>>,
 }
@@ -213,14 +212,18 @@ fn admission(
             message: quoted(&message),
         });
     }
+    let (sent, mut patched) = (&request["object"], Value::Null);
     if kind == Kind::Mutating && !patch.is_empty() {
         let patch_type = response
             .patch_type
             .filter(|_| v1)
             .unwrap_or_else(|| "JSONPatch".into());
-        patch::apply(&patch, &patch_type, &request["object"])?;
+        patched = patch::apply(&patch, &patch_type, sent)?;
     }
-    Ok(Answer::Allowed)
+    let warnings: Vec<String> = response.warnings.into_iter().flatten().flatten().collect();
+    Ok(Answer::Allowed(traces::of_answer(
+        &warnings, sent, &patched,
+    )))
 }
 
 fn conversion(request: &Value, response: ConversionResponse) -> Result<Answer, String> {
@@ -267,5 +270,5 @@ fn conversion(request: &Value, response: ConversionResponse) -> Result<Answer, S
             return Err(format!("it changes the object's {field}"));
         }
     }
-    Ok(Answer::Allowed)
+    Ok(Answer::Allowed(Traces::new()))
 }

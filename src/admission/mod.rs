@@ -14,4 +14,5 @@ mod patch;
 pub mod reply;
 pub mod review;
 pub mod rollout;
+pub mod traces;
 pub mod workload;

@@ -9,11 +9,12 @@ const DEEPEST: usize = 128;
 /// The values that a patch adds, copies or moves in all. A string counts as one for each 16 bytes.
 const MOST_VALUES: usize = 50_000;
 
-pub fn apply(patch: &[u8], patch_type: &str, object: &Value) -> Result<(), String> {
+/// Returns the patched object.
+pub fn apply(patch: &[u8], patch_type: &str, object: &Value) -> Result<Value, String> {
     let operations: Option<Vec<Value>> =
         serde_json::from_slice(patch).map_err(|_| "the patch is not a JSON Patch list")?;
     let Some(operations) = operations.filter(|all| !all.is_empty()) else {
-        return Ok(());
+        return Ok(object.clone());
     };
     if object.is_null() {
         return Err("it patches an object that is being deleted".into());
@@ -42,7 +43,8 @@ pub fn apply(patch: &[u8], patch_type: &str, object: &Value) -> Result<(), Strin
         json_patch::patch(&mut object, &[operation])
             .map_err(|error| format!("its patch does not apply: {error}"))?;
     }
-    check_strings(&object)
+    check_strings(&object)?;
+    Ok(object)
 }
 
 fn decode(mut operation: Value, object: &Value) -> Result<PatchOperation, String> {
@@ -131,7 +133,7 @@ mod tests {
 
     fn patched(operations: Vec<Value>) -> Result<(), String> {
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [{}]}});
-        apply(json!(operations).to_string().as_bytes(), "JSONPatch", &pod)
+        apply(json!(operations).to_string().as_bytes(), "JSONPatch", &pod).map(drop)
     }
 
     #[test]

@@ -11,7 +11,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use http::header::{
     ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, DATE, HeaderName, RETRY_AFTER,
-    USER_AGENT,
+    USER_AGENT, WARNING,
 };
 use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
@@ -233,7 +233,11 @@ fn header(response: &http::Response<Body>, name: HeaderName) -> Option<&str> {
 
 async fn summarize(response: http::Response<Body>, keep_object: bool) -> Response {
     let seconds = header(&response, RETRY_AFTER).and_then(|seconds| seconds.parse::<u64>().ok());
+    let warnings = response.headers().get_all(WARNING).iter();
     let mut summary = Response {
+        warnings: warnings
+            .map(|own| String::from_utf8_lossy(own.as_bytes()).into())
+            .collect(),
         code: response.status().as_u16(),
         audited: response.headers().contains_key("audit-id"),
         retry_after: seconds.map(|seconds| Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER))),

@@ -306,7 +306,9 @@ fn answers(
         match answer {
             None => pending.push(replica),
             Some(Err(how)) => bad.push((replica, how)),
-            Some(Ok(answer @ Answer::Allowed)) if must_deny => unexpected.push((replica, answer)),
+            Some(Ok(answer @ Answer::Allowed(_))) if must_deny => {
+                unexpected.push((replica, answer))
+            }
             Some(Ok(answer @ Answer::Denied { .. })) if expect == Expect::Allow => {
                 unexpected.push((replica, answer))
             }

@@ -10,12 +10,16 @@ use std::time::Instant;
 use super::calls::{self, CallStatus, SUCCESSES};
 use super::direct::DirectResults;
 use super::{Context, Wanted, When};
+use crate::admission::matching::{Match, reaches};
 use crate::admission::reply::{self, Admission};
+use crate::admission::traces;
 use crate::evidence::Probe;
-use crate::model::observation::{Answer, Call, Counters, Observed, Scrape};
+use crate::model::Id;
+use crate::model::observation::{Answer, Call, Counters, Observed, Response, Scrape};
 use crate::model::snapshot::{ApiError, Server};
+use crate::model::subject::Request;
 use crate::model::webhook::Webhook;
-use crate::resolve::Hook;
+use crate::resolve::{DryRun, Hook};
 use crate::timing::SETTLE;
 
 /// Reading the counters costs the API server about as much as a large list.
@@ -97,7 +101,9 @@ impl<'a> Young<'a> {
                 hooks.any(|index| self.is_counted(&self.hook(*index).webhook, moved))
             });
             let counted = counted.map(|(at, _)| *at);
-            latest = latest.max(Some(counted.or_else(|| self.first_answered(hooks))?));
+            latest = latest.max(Some(
+                counted.or_else(|| self.answering_since(hooks, SUCCESSES))?,
+            ));
         }
         latest
     }
@@ -117,8 +123,9 @@ impl<'a> Young<'a> {
         })
     }
 
-    /// The start of a run of replies that only one of these hooks can have given.
-    fn first_answered(&self, hooks: &[usize]) -> Option<Instant> {
+    /// The start of the latest run of at least so many replies that only one of these hooks can
+    /// have given.
+    fn answering_since(&self, hooks: &[usize], fewest: usize) -> Option<Instant> {
         let Context {
             backend, ledger, ..
         } = self.context;
@@ -127,59 +134,90 @@ impl<'a> Young<'a> {
             let reached = backend.reached_by(dry_run).iter();
             let reached = reached.filter(|(index, _)| hooks.contains(index));
             let is_answered = |own: &&Observed<Call>| {
-                let mut webhooks = reached.clone().map(|(index, _)| &self.hook(*index).webhook);
-                webhooks.any(|webhook| self.is_answer_of(webhook, &own.seen))
+                let mut reached = reached.clone();
+                reached.any(|(index, _)| self.is_answer_of(self.hook(*index), dry_run, &own.seen))
             };
             let run: Vec<_> = history.iter().rev().take_while(is_answered).collect();
-            Some(run.last().filter(|_| run.len() >= SUCCESSES)?.started)
+            Some(run.last().filter(|_| run.len() >= fewest)?.started)
         })
     }
 
-    fn is_answer_of(&self, webhook: &Webhook, call: &Call) -> bool {
-        match reply::admission(&call.reply) {
-            Admission::Denied { webhook: name, .. } => {
+    fn is_answer_of(&self, hook: &Hook, dry_run: &DryRun, call: &Call) -> bool {
+        let webhook = &hook.webhook;
+        match (reply::admission(&call.reply), &call.reply) {
+            (Admission::Denied { webhook: name, .. }, _) => {
                 name == webhook.name && self.has_no_namesake(webhook, |_| true)
             }
             // Before a CRD or an APIService is loaded, its path is not found.
-            Admission::Admitted => webhook.coverage().is_none(),
+            (Admission::Admitted, _) if webhook.coverage().is_none() => true,
+            (Admission::Admitted, Ok(response)) => self.has_left_a_trace(hook, dry_run, response),
             _ => false,
         }
     }
 
-    /// Whether the reply to a dry run would show it, going by what the replicas told the gate.
-    fn needs_no_counters(&self, hook: &Hook) -> bool {
-        let mut answers = hook.reviews.iter().filter_map(|review| {
-            let last = self.context.ledger.direct(0, review)?;
-            last.seen.answer()
-        });
-        hook.webhook.coverage().is_none()
-            || answers.any(|answer| matches!(answer, Ok(Answer::Denied { .. })))
+    /// Whether the reply holds something that a replica gave the gate for the same object, and that
+    /// no other configuration had the chance to add.
+    fn has_left_a_trace(&self, hook: &Hook, dry_run: &DryRun, response: &Response) -> bool {
+        let is_in_reply = |(subject, answer): (Id, &Answer)| {
+            subject == dry_run.subject_id
+                && matches!(answer, Answer::Allowed(own)
+                    if !own.is_empty() && !own.is_disjoint(&traces::of_reply(response)))
+        };
+        let is_rival = |other: &Webhook| {
+            (other.kind, &other.configuration) != (hook.webhook.kind, &hook.webhook.configuration)
+                && reaches(&dry_run.subject, other) != Match::No
+        };
+        let all = self.context.resolution.all_webhooks.as_ref();
+        dry_run.subject.request == Some(Request::Create)
+            && self.answers(hook).any(is_in_reply)
+            && all.is_some_and(|all| !all.in_order.iter().any(|other| is_rival(other)))
     }
 
-    /// The counters, the dry runs, and the counters again.
+    /// What the first replica told the gate, by subject.
+    fn answers(&self, hook: &'a Hook) -> impl Iterator<Item = (Id, &'a Answer)> {
+        hook.reviews.iter().filter_map(|review| {
+            let last = self.context.ledger.direct(0, review)?;
+            Some((review.subject()?.0, last.seen.answer()?.as_ref().ok()?))
+        })
+    }
+
+    /// Whether the reply to a dry run should show it, going by what the replicas told the gate.
+    fn may_show_itself(&self, hook: &Hook) -> bool {
+        let is_silent = |answer: &Answer| matches!(answer, Answer::Allowed(own) if own.is_empty());
+        hook.webhook.coverage().is_none() || self.answers(hook).any(|(_, own)| !is_silent(own))
+    }
+
+    /// Dry runs alone where their replies may show it. Failing that: the counters, the dry runs,
+    /// and the counters again.
     fn wanted(&self, direct: &DirectResults) -> Vec<Wanted> {
-        let calls_since = |since| {
-            let can_call = direct.allows_calls();
-            can_call.then(|| calls::judge(self.context, self.via, direct, Some(since)))
-        };
+        if !direct.allows_calls() {
+            return Vec::new();
+        }
+        let calls_since = |since| calls::judge(self.context, self.via, direct, Some(since));
+        let (each, scrapes) = (self.registrations.values(), self.scrapes());
         let shows_itself = |hooks: &Vec<usize>| {
             let mut hooks = hooks.iter();
-            hooks.any(|index| self.needs_no_counters(self.hook(*index)))
+            hooks.any(|index| self.may_show_itself(self.hook(*index)))
         };
-        if self.registrations.values().all(shows_itself) {
-            return calls_since(self.changed_at).map_or(Vec::new(), |calls| calls.wanted);
+        if scrapes.is_empty() && each.clone().all(shows_itself) {
+            // The first dry runs may have beaten the loading.
+            let since = each.filter_map(|hooks| self.answering_since(hooks, 1));
+            let calls = calls_since(since.fold(self.changed_at, Instant::max));
+            let is_uncounted = self.hooks().all(|hook| hook.webhook.coverage().is_none());
+            if calls.status != CallStatus::Done || calls.called_at.is_none() || is_uncounted {
+                return calls.wanted;
+            }
         }
         let scrape = vec![Wanted {
             probe: Probe::Scrape(self.via),
             when: When::Now,
         }];
-        let scrapes = self.scrapes();
         match scrapes.last() {
             None if self.young_backends() <= MOST_BACKENDS => scrape,
             Some(last) if last.seen.is_ok() && scrapes.len() < MOST_SCRAPES => {
                 match calls_since(last.finished) {
-                    Some(calls) if calls.status != CallStatus::Done => calls.wanted,
-                    Some(calls) if calls.called_at.is_some() => scrape,
+                    calls if calls.status != CallStatus::Done => calls.wanted,
+                    calls if calls.called_at.is_some() => scrape,
                     _ => Vec::new(),
                 }
             }

@@ -1,11 +1,12 @@
 //! What a probe saw. Whether that is good enough is decided in `judge`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::Id;
 use super::objects::Status;
 use super::snapshot::ApiError;
 use super::subject::Template;
@@ -141,9 +142,12 @@ pub enum CertFault {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
-    Allowed,
+    Allowed(Traces),
     Denied { code: i64, message: String },
 }
+
+/// Digests of what `admission::traces` finds.
+pub type Traces = BTreeSet<Id>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum BadAnswer {
@@ -166,6 +170,8 @@ pub struct Response {
     pub text: String,
     /// What a dry run would have stored, after every mutation.
     pub object: Option<Template>,
+    /// The values of its `Warning` headers.
+    pub warnings: Vec<String>,
     pub retry_after: Option<Duration>,
 }
 

@@ -92,7 +92,9 @@ impl Conversation<'_> {
                     .await;
             }
         };
-        self.request(&url, message).await.map(|_| Answer::Allowed)
+        self.request(&url, message)
+            .await
+            .map(|_| Answer::Allowed(Default::default()))
     }
 
     async fn review(&mut self, mut url: Url, review: &Value) -> Result<Answer, Broken> {

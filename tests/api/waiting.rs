@@ -96,6 +96,24 @@ fn a_new_configuration_that_cannot_be_seen_to_load_is_given_a_second() {
 }
 
 #[test]
+fn a_warning_or_a_label_shows_that_a_new_configuration_is_loaded() {
+    let label = json!([{"op": "add", "path": "/metadata/labels", "value": {"seen": "yes"}}]);
+    let warning = json!({"warnings": [r#"a "quoted" \ é"#]});
+    let patch = json!({"patchType": "JSONPatch", "patch": b64(label.to_string())});
+    for (answer, is_seen) in [(warning, true), (patch, true), (json!({}), false)] {
+        let mut rig = Rig::new("traces");
+        rig.pod_with(serve().answer(move |request| request.respond(answer.clone())));
+        let mut gate = rig.service().wait().spawn();
+        gate.shut_on("not-registered");
+        rig.mutating_hook(json!({}));
+        gate.finish().assert_proof("called");
+        let requests = rig.admin().requests();
+        let has_counted = requests.iter().any(|request| request.uri == "/metrics");
+        assert_eq!(has_counted, !is_seen);
+    }
+}
+
+#[test]
 fn progress_has_a_line_for_each_change_and_never_repeats() {
     let mut rig = Rig::new("progress");
     let mut gate = rig.wait().without("-o").spawn();

@@ -97,9 +97,7 @@ fn a_listener_that_opens_is_noticed_within_200_ms() {
         .replicas(|_| Direct::Failed(Link::Refused))
         .calls(call_failed("connection refused"));
     let report = changed_after_5s(&world, targets("vwc/a"), |world| {
-        world
-            .replicas(|_| answered(Ok(Answer::Allowed)))
-            .calls(admitted(json!({})))
+        world.replicas(|_| allowed()).calls(admitted(json!({})))
     });
     assert!(
         report.ready && (5040..5200).contains(&millis(&report)),

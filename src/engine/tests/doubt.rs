@@ -67,11 +67,7 @@ fn the_proof_is_the_strongest_that_there_is_evidence_for() {
 fn one_bad_replica_is_a_fault_whatever_the_api_server_met() {
     let only = |bad: Direct| {
         move |replica| {
-            if replica == 1 {
-                bad.clone()
-            } else {
-                answered(Ok(Answer::Allowed))
-            }
+            if replica == 1 { bad.clone() } else { allowed() }
         }
     };
     finds("connection-refused", "a-1 (1 of 2", |world| {
@@ -157,7 +153,7 @@ fn a_service_proxy_that_draws_no_answer_is_a_fault() {
     finds("direct", "drops any GET", |world| {
         world.state().direct = Box::new(|review, _| match review.exchange {
             Exchange::Get => answered(Err(BadAnswer::Malformed("EOF".into()))),
-            _ => answered(Ok(Answer::Allowed)),
+            _ => allowed(),
         });
         world.calls(forbidden()).proxy(proxy_failed("EOF"))
     });
@@ -364,7 +360,7 @@ fn every_api_server_must_get_through() {
 fn known_set_ups_are_named() {
     let refused_but_one = |replica| {
         if replica == 0 {
-            answered(Ok(Answer::Allowed))
+            allowed()
         } else {
             Direct::Failed(Link::Refused)
         }

@@ -2,6 +2,7 @@
 
 use super::clock::{changed_after_5s, millis};
 use super::world::*;
+use crate::admission::traces;
 use crate::engine::Mode;
 
 /// Each dry run adds this much to the counter of the one webhook.
@@ -31,6 +32,16 @@ fn denying() -> World {
     world
 }
 
+/// The replicas label each object `by=a`, and the API server's replies have this label.
+fn labelling(stored: &'static str) -> World {
+    let labelled = |value: &str| json!({"metadata": {"labels": {"by": value}}});
+    let world = World::new();
+    let own = traces::of_answer(&[], &json!({}), &labelled("a"));
+    world.replicas(move |_| answered(Ok(Answer::Allowed(own.clone()))));
+    world.calls(admitted(labelled(stored)));
+    world
+}
+
 /// How long after the configuration appears the gate opens.
 fn lag(world: &World) -> u64 {
     let appears = |world: &World| _ = world.hook(json!({}));
@@ -47,19 +58,20 @@ fn lag_after(world: &World, change: impl FnOnce(&World)) -> u64 {
 }
 
 #[test]
-fn counters_or_denials_show_that_a_new_configuration_is_loaded() {
-    assert_eq!(lag(&counting(1)), 50);
+fn counters_denials_or_traces_show_that_a_new_configuration_is_loaded() {
+    assert_eq!(lag(&counting(1)), 60);
+    assert_eq!(lag(&labelling("a")), 40);
     assert_eq!(lag(&denying()), 40);
     let filled = |world: &World| _ = world.hook(json!({}));
     assert_eq!(
         lag_after(counting(1).hook(json!({"rules": []})), filled),
-        50
+        60
     );
 }
 
 #[test]
 fn admission_alone_shows_nothing() {
-    for world in [World::new(), counting(0)] {
+    for world in [World::new(), counting(0), labelling("b")] {
         assert!((1030..1100).contains(&lag(&world)));
     }
 }
@@ -103,7 +115,7 @@ fn check_waits_for_the_call_that_would_waive_a_doubt() {
     world.replicas(|_| Direct::Failed(Link::Refused));
     let report = paused(async {
         let engine = world.engine();
-        ask(&engine, targets("service/a")).await;
+        assert!(ask(&engine, targets("service/a")).await.ready);
         world.delete(VWC, "a").hook(json!({}));
         tokio::time::sleep(std::time::Duration::from_millis(1)).await;
         let check = engine.ask(targets("service/a"), Mode::Check, None);
@@ -111,4 +123,18 @@ fn check_waits_for_the_call_that_would_waive_a_doubt() {
     });
     assert_eq!(outcome(&report), "called");
     assert!(millis(&report) >= 1000);
+}
+
+#[test]
+fn a_trace_that_another_configuration_could_have_left_shows_nothing() {
+    let world = labelling("a");
+    world.put(VWC, "b", json!({"webhooks": [entry("b", json!({}))]}));
+    assert!(lag(&world) > 1000);
+}
+
+#[test]
+fn the_counters_are_read_when_a_trace_does_not_turn_up() {
+    let world = labelling("b");
+    world.state().counters = counting(1).state().counters.clone();
+    assert_eq!(lag(&world), 90);
 }

@@ -98,7 +98,7 @@ fn many_writes_share_one_set_of_probes() {
 fn a_write_is_its_own_probe_where_a_made_up_object_fails() {
     let world = World::new();
     world.calls(forbidden()).state().direct = Box::new(|review, _| match review.subject() {
-        Some((_, subject)) if subject.origin == Origin::Manifest => answered(Ok(Answer::Allowed)),
+        Some((_, subject)) if subject.origin == Origin::Manifest => allowed(),
         _ => answered(Err(BadAnswer::Status(500, String::new()))),
     });
     assert_eq!(outcome(&paused(world.wait(config_map("x")))), "routed");

@@ -67,6 +67,10 @@ pub fn answered(answer: Result<Answer, BadAnswer>) -> Direct {
     }
 }
 
+pub fn allowed() -> Direct {
+    answered(Ok(Answer::Allowed(Traces::new())))
+}
+
 pub fn status(code: u16, message: &str) -> Reply {
     let status = Status {
         kind: "Status".into(),
@@ -135,7 +139,7 @@ impl World {
             watchers: Vec::new(),
             held_back: None,
             read_error: Box::new(|_| None),
-            direct: Box::new(|_, _| answered(Ok(Answer::Allowed))),
+            direct: Box::new(|_, _| allowed()),
             call: Box::new(|subject, _| admitted(subject.object())),
             counters: Err(ApiError::Forbidden("gate".into())),
             get: Box::new(|_, _| {

@@ -159,7 +159,7 @@ pub fn unexpected(
 ) -> Finding {
     let who = who(context, replicas);
     let message = match answer {
-        Answer::Allowed => format!("{subject} is allowed by {who}, and --expect is deny"),
+        Answer::Allowed(_) => format!("{subject} is allowed by {who}, and --expect is deny"),
         Answer::Denied { message, .. } => {
             format!("{subject} is denied by {who}, and --expect is allow: {message}")
         }
