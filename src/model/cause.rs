@@ -185,7 +185,7 @@ pub struct Finding {
     pub blocks_requests: bool,
     /// The name of another webhook, whose outage is the cause of this one.
     pub blocked_by: Option<String>,
-    pub stop_gap: Option<StopGap>,
+    pub stop_gap: Option<Box<StopGap>>,
     pub refusal: Option<Box<Refusal>>,
 }
 

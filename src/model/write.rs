@@ -11,6 +11,7 @@ pub enum Write {
     Object(Manifest),
     /// A request whose object is not known, such as a patch, a delete or a write to a subresource.
     /// A selector on its labels is taken to match.
+    #[cfg_attr(not(feature = "run"), allow(dead_code))]
     Request {
         /// Its kind may be empty.
         resource: Resource,

@@ -94,7 +94,7 @@ fn line(verdict: &Verdict, location: &Location) -> WebhookReport {
             .collect(),
         stop_gap: finding
             .as_ref()
-            .and_then(|finding| finding.stop_gap.clone()),
+            .and_then(|finding| finding.stop_gap.as_deref().cloned()),
         fix: finding.as_ref().map(fix),
         hint: verdict
             .hint

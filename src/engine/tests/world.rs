@@ -107,6 +107,7 @@ pub fn forbidden() -> Reply {
     status(403, r#"x is forbidden: User "gate" cannot do that"#)
 }
 
+type ReadErrors = Box<dyn Fn(&Query) -> Option<ApiError> + Send>;
 type Answers<A, B, T> = Box<dyn Fn(&A, B) -> T + Send>;
 
 pub struct State {
@@ -115,7 +116,7 @@ pub struct State {
     watchers: Vec<(Query, Sink<Update>)>,
     /// While this is `Some`, watch events queue up in it.
     held_back: Option<Vec<(Watched, String)>>,
-    pub read_error: Box<dyn Fn(&Query) -> Option<ApiError> + Send>,
+    pub read_error: ReadErrors,
     /// By review and replica.
     pub direct: Answers<Review, usize, Direct>,
     pub call: Answers<Subject, Server, Reply>,

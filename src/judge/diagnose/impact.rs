@@ -41,11 +41,11 @@ impl Diagnoser<'_> {
                 self.kubectl
                     .patch(registration, [guard.clone(), vec![change]].concat())
             };
-            finding.stop_gap = Some(StopGap {
+            finding.stop_gap = Some(Box::new(StopGap {
                 risk: "let it fail open; until you undo that, objects are admitted without its checks and changes".into(),
                 commands: vec![self.kubectl.backup(registration), set("Ignore")],
                 undo: set("Fail"),
-            });
+            }));
         }
         finding
     }
