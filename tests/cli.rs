@@ -116,6 +116,7 @@ fn bad_usage_is_named_before_any_request() {
         ("wait", "name something to wait for"),
         ("wait svc/a --frobnicate", "--frobnicate"),
         ("wait deploy/a", "\"deploy/a\""),
+        ("apply -f a.yaml b.crds.yaml", "put -f before each"),
         ("wait svc/a --timeout 30", "as in 30s"),
         ("wait svc/a --timeout -5s", "negative"),
         ("WEBHOOK_AWAIT_TIMEOUT=soon wait svc/a", "'soon'"),

@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 use crate::model::selector::Labels;
 use crate::model::subject::{Manifest, Template};
 
-/// Where each built-in workload keeps its pod template.
+/// Where a workload keeps its pod template. Custom ones, such as an Argo Rollout, follow the Deployment.
 fn template_pointer(group: &str, kind: &str) -> Option<&'static str> {
     match (group, kind) {
         ("apps", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet")
         | ("batch", "Job")
         | ("", "ReplicationController") => Some("/spec/template"),
         ("batch", "CronJob") => Some("/spec/jobTemplate/spec/template"),
-        _ => None,
+        _ => group.contains('.').then_some("/spec/template"),
     }
 }
 
@@ -20,6 +20,9 @@ fn template_pointer(group: &str, kind: &str) -> Option<&'static str> {
 pub fn pod_of(workload: &Manifest) -> Option<Manifest> {
     let pointer = template_pointer(&workload.group, &workload.kind)?;
     let mut pod = workload.template.value().pointer_mut(pointer)?.take();
+    if workload.group.contains('.') && !pod["spec"]["containers"].is_array() {
+        return None;
+    }
     let name = workload.name.clone().unwrap_or_default();
     let labels = pod.pointer("/metadata/labels").and_then(Value::as_object);
     let mut labels: Labels = labels
@@ -28,7 +31,7 @@ pub fn pod_of(workload: &Manifest) -> Option<Manifest> {
         .map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().into()))
         .collect();
     // Selectors often exempt a Job's pods by these, which the API server adds to its template.
-    if workload.kind == "Job" {
+    if workload.kind == "Job" && workload.group == "batch" {
         for key in ["job-name", "batch.kubernetes.io/job-name"] {
             labels.entry(key.into()).or_insert_with(|| name.clone());
         }

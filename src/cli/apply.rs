@@ -36,6 +36,9 @@ pub struct Apply {
     /// Write nothing, and print the order against this cluster
     #[arg(long)]
     pub dry_run: bool,
+    /// It always is; this is for those who type kubectl's flag
+    #[arg(long, hide = true)]
+    pub server_side: bool,
     /// Take over the fields that another manager owns
     #[arg(long)]
     pub force_conflicts: bool,

@@ -24,6 +24,7 @@ use crate::proxy::{self, CommandLine, Setup};
 #[derive(Args)]
 #[command(after_help = "\
 --timeout bounds the time for which writes are held, in all. It never ends the command.
+-n is the namespace of a TARGET only. Give the command its own.
 Exit status: the command's own; otherwise 1 not ready, 2 bad usage, 3 no cluster, 126 or 127 cannot start it.")]
 pub struct Run {
     /// A webhook that registers itself at run time, which no manifest shows

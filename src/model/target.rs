@@ -73,6 +73,12 @@ fn parse_one(word: &str) -> Result<Target, Error> {
         reason,
     };
     let Some((kind, rest)) = word.split_once('/') else {
+        if [".yaml", ".yml", ".json"]
+            .iter()
+            .any(|ending| word.ends_with(ending))
+        {
+            return Err(bad("this looks like a file; put -f before each one".into()));
+        }
         if is_webhook_name(word) {
             return Ok(Target::Webhook(word.into()));
         }

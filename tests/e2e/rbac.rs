@@ -196,15 +196,15 @@ fn the_charts_opt_in_allows_only_dry_runs() {
 }
 
 #[test]
-fn a_missing_permission_is_named_with_its_rule() {
+fn a_missing_permission_is_named_with_the_command_that_grants_it() {
     let site = Site::new("forbidden");
     let mut values = site.app(true);
     values["gate"]["timeout"] = json!("10s");
     values["gate"]["rbac"] = json!({"create": false});
     site.deploy_app(Helm::V3, &values).fails_with(&[
         "permission-missing",
-        "\"apiGroups\"",
-        "\"verbs\"",
+        "may not list and watch",
+        "webhook-await rbac service/",
     ]);
 }
 

@@ -9,6 +9,7 @@ with_each_helm!(
     a_ca_that_a_hook_patches_in_is_not_waited_for,
     a_webhook_that_insists_before_its_hook_has_run_is_refused,
     a_later_hook_waits_for_a_webhook_that_fails_open,
+    a_configuration_that_is_an_earlier_hook_counts,
     a_dead_bystander_holds_nothing,
     an_object_that_is_converted_waits_to_be_written_and_to_be_read,
     a_webhook_that_registers_itself_is_named,
@@ -52,6 +53,18 @@ fn a_configuration_goes_ahead_of_what_it_would_miss(helm: &str) {
         .assert_exit(0);
     release.helm(&["uninstall", "r"]).assert_exit(0);
     release.assert_gone(&objects);
+}
+
+fn a_configuration_that_is_an_earlier_hook_counts(helm: &str) {
+    let mut release = Release::new("earlier", helm);
+    let mut objects = on_settings(&release, &settings("guarded"));
+    let configuration = objects.len() - 2;
+    objects[configuration]["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-install"});
+    let mut install = start(release.templates(&objects).upgrade(&[], &[]));
+    install.shut_on("sending Deployment");
+    release.start_pod();
+    install.finish().assert_exit(0);
+    release.assert_admitted(&settings("guarded"));
 }
 
 fn a_changed_configuration_goes_ahead_in_an_upgrade(helm: &str) {

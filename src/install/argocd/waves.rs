@@ -174,6 +174,9 @@ impl<'a> Order<'a> {
         );
         if let Some(last) = self.last_object(edge.from) {
             text += &format!(" {}", plan.objects[last]);
+            if is_fatal && self.slots[last].0 == Phase::PostSync {
+                text += &format!("; annotate that with {HOOK}: Sync");
+            }
         }
         if is_fatal {
             let reason = format!("no order works, as this is a cycle: {text}");

@@ -15,14 +15,15 @@ use crate::model::webhook::Kind;
 pub type Cycle = Vec<(StepId, Edge)>;
 
 /// An object, and the edge from a gate that it is to go ahead of.
-type Bypass = (StepId, Edge);
+pub type Bypass = (StepId, Edge);
 
 pub fn resolve(
     bundle: &Bundle,
     gates: &[Gate],
     servers: &Servers,
     graph: &mut Graph,
-) -> Result<(), Cycle> {
+) -> Result<Vec<Bypass>, Cycle> {
+    let mut bypasses = Vec::new();
     // Every round takes away an edge from a gate to an object, and none is ever added.
     loop {
         drop_in_knots(graph, |reason| reason == Reason::IsPatched);
@@ -32,13 +33,14 @@ pub fn resolve(
         }
         let knots = graph.knots(|_| true);
         if knots.is_empty() {
-            return Ok(());
+            return Ok(bypasses);
         }
         for knot in knots {
             let knot: BTreeSet<StepId> = knot.into_iter().collect();
             ungroup(graph, &knot);
             for (object, edge) in choose(bundle, gates, graph, &knot) {
                 graph.steps[object].after.retain(|own| *own != edge);
+                bypasses.push((object, edge));
                 if let Action::Works(gate) = graph.steps[edge.from].action {
                     go_ahead(object, edge.reason, &gates[gate], bundle, servers, graph);
                 }

@@ -51,6 +51,8 @@ pub enum Reason {
     RunsAs,
     Issues,
     Reads,
+    /// The follower is given the address of this Service, or of one that leads to this workload.
+    Calls,
     Selects,
     Registers,
     /// It writes the webhook's `caBundle` or rules, or the registration itself.
@@ -68,7 +70,7 @@ impl Reason {
     pub fn is_guess(self) -> bool {
         matches!(
             self,
-            Self::Issues | Self::Reads | Self::Completes | Self::IsPatched
+            Self::Issues | Self::Reads | Self::Calls | Self::Completes | Self::IsPatched
         )
     }
 
@@ -143,11 +145,25 @@ impl Graph {
 
     /// For each step, whether it is one of `roots` or comes before one.
     pub fn ancestors(&self, roots: impl Iterator<Item = StepId>) -> Vec<bool> {
+        self.ancestors_by(roots, |_| true)
+    }
+
+    /// The same, by the edges that `counts`.
+    pub fn ancestors_by(
+        &self,
+        roots: impl Iterator<Item = StepId>,
+        counts: impl Fn(Reason) -> bool,
+    ) -> Vec<bool> {
         let mut seen = vec![false; self.steps.len()];
         let mut pending: Vec<StepId> = roots.collect();
         while let Some(step) = pending.pop() {
             if !std::mem::replace(&mut seen[step], true) {
-                pending.extend(self.steps[step].after.iter().map(|edge| edge.from));
+                let edges = self.steps[step].after.iter();
+                pending.extend(
+                    edges
+                        .filter(|edge| counts(edge.reason))
+                        .map(|edge| edge.from),
+                );
             }
         }
         seen

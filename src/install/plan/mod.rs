@@ -17,6 +17,7 @@ pub mod show;
 #[cfg(test)]
 pub mod tests;
 mod uses;
+mod warnings;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -70,7 +71,11 @@ pub fn plan(manifests: Vec<Manifest>, context: &Context) -> Result<Plan, Error> 
     uses::connect(&bundle, &gates, &access, &mut graph);
     let servers = needs::connect(&bundle, &gates, &access, &mut graph);
     intercepts::connect(&bundle, &gates, &servers, context, &mut graph);
-    let cycle = cycles::resolve(&bundle, &gates, &servers, &mut graph).err();
+    let resolved = cycles::resolve(&bundle, &gates, &servers, &mut graph);
+    let mut warnings = warnings::misplaced_targets(&bundle, &gates);
+    if let Ok(bypasses) = &resolved {
+        warnings.extend(warnings::unchecked(&bundle, &gates, &graph, bypasses));
+    }
 
     let count = bundle.objects.len();
     let mut needed = graph.ancestors(gates.iter().map(|gate| gate.step));
@@ -83,11 +88,11 @@ pub fn plan(manifests: Vec<Manifest>, context: &Context) -> Result<Plan, Error> 
         steps: graph.steps,
         order,
         needed,
-        warnings: bundle.warnings,
+        warnings: [bundle.warnings, warnings].concat(),
     };
-    match cycle {
-        Some(cycle) => Err(show::refusal(&plan, &cycle)),
-        None => Ok(plan),
+    match resolved {
+        Err(cycle) => Err(show::refusal(&plan, &cycle)),
+        Ok(_) => Ok(plan),
     }
 }
 

@@ -13,6 +13,9 @@ use crate::model::selector::Labels;
 use crate::model::target::Target;
 use crate::model::webhook::Kind;
 
+/// It names the installer, so it does not show that two objects belong together.
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
 /// For each workload behind a webhook, the bundle's Services that lead to it.
 pub type Servers = BTreeMap<StepId, Vec<StepId>>;
 
@@ -302,6 +305,7 @@ impl<'a> Needs<'a> {
             for (kind, resource) in [("ConfigMap", "configmaps"), ("Secret", "secrets")] {
                 self.connect_reads(step, pods, kind, resource, graph);
             }
+            self.connect_siblings(step, pods, graph);
             let mut rules = self.access.rules(namespace, &pods.account);
             if rules.any(|rule| rule.names_group("*")) {
                 let crds = members(&self.by_kind, &("", Kind::Conversion.object_kind()));
@@ -319,6 +323,22 @@ impl<'a> Needs<'a> {
             for (policy, NetworkPolicy { spec, .. }) in policies {
                 if spec.pod_selector.matches(&pods.pod.labels) {
                     graph.follow(step, [*policy], Reason::Uses);
+                }
+            }
+        }
+    }
+
+    /// A server may not start before a Service of its own namespace answers, whose address it is given.
+    fn connect_siblings(&self, step: StepId, pods: &Pods, graph: &mut Graph) {
+        let home = self.bundle.objects[step].scope();
+        for host in &pods.hosts {
+            let mut parts = host.split('.');
+            let (name, namespace) = (parts.next().unwrap_or_default(), parts.next());
+            let service = self.bundle.find("", "Service", home, name);
+            if let Some(service) = service.filter(|_| namespace.is_none_or(|own| own == home)) {
+                let workloads = self.selected_by(service);
+                if !workloads.contains(&step) {
+                    graph.follow(step, [service].into_iter().chain(workloads), Reason::Calls);
                 }
             }
         }
@@ -359,7 +379,8 @@ impl<'a> Needs<'a> {
                 continue;
             }
             graph.follow(step, named, Reason::Reads);
-            for (key, value) in &object.manifest.labels {
+            let labels = object.manifest.labels.iter();
+            for (key, value) in labels.filter(|(key, _)| *key != MANAGED_BY) {
                 let alike = members(&self.by_label, &(place, kind, key, value));
                 let name = || format!("the {kind}s in {place} labelled {key}={value}");
                 let alike = graph.group(name, alike);

@@ -35,6 +35,8 @@ pub struct Pods {
     pub classes: Vec<(&'static str, &'static str, String)>,
     /// Whatever could be an object's name in their commands, arguments and variables.
     pub words: BTreeSet<String>,
+    /// Those of the words that are used as a host's name: with `.svc`, or before a port.
+    pub hosts: BTreeSet<String>,
     /// The Issuer or ClusterIssuer of a cert-manager CSI volume: its kind and name.
     pub issuers: Vec<(String, String)>,
 }
@@ -55,6 +57,7 @@ impl Pods {
             references: BTreeSet::new(),
             classes: Vec::new(),
             words: BTreeSet::new(),
+            hosts: BTreeSet::new(),
             issuers: Vec::new(),
         };
         for (field, group, kind) in [
@@ -77,6 +80,12 @@ impl Pods {
                 let is_break = |c: char| !(c.is_ascii_alphanumeric() || c == '-' || c == '.');
                 let words = line.split(is_break).filter(|word| !word.is_empty());
                 self.words.extend(words.map(String::from));
+                for address in line.split(|c| c != ':' && is_break(c)) {
+                    let (host, port) = address.split_once(':').unwrap_or((address, ""));
+                    if host.contains(".svc") || port.parse::<u16>().is_ok() {
+                        self.hosts.insert(host.into());
+                    }
+                }
             }
             Value::Object(fields) => {
                 if let Some((_, kind, keys)) = REFERENCES.iter().find(|(field, ..)| *field == key)

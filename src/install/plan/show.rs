@@ -61,6 +61,7 @@ impl Reason {
             Self::RunsAs => ("account", "its pods run with this"),
             Self::Issues => ("issuer", "writes something that it uses"),
             Self::Reads => ("read", "it may read this through the API"),
+            Self::Calls => ("address", "it is given an address that leads to this"),
             Self::Selects => ("server", "answers its calls"),
             Self::Registers => ("registration", "registers it"),
             Self::Completes => ("injector", "provides its caBundle, rules or registration"),

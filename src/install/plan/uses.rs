@@ -146,6 +146,13 @@ impl<'a> Uses<'a> {
         for (kind, name) in &pods.references {
             self.reference(step, kind, namespace, name, graph);
         }
+        // A Secret that is named in an argument is read through the API.
+        for word in pods.words.iter().filter(|_| !self.producers.is_empty()) {
+            let producer = self
+                .producers
+                .get(&["Secret", namespace, word].map(String::from));
+            graph.follow(step, producer.copied(), Reason::Issues);
+        }
         for (group, kind, name) in &pods.classes {
             graph.follow(step, self.bundle.find(group, kind, "", name), Reason::Uses);
         }

@@ -88,6 +88,7 @@ pub async fn define_kinds(
         },
         objects: Vec::new(),
         hooks: Vec::new(),
+        earlier_webhooks: Vec::new(),
     };
     let event = if is_install {
         "post-install"

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::manifest::{self, LARGEST};
-use crate::model::objects::or_default;
+use crate::model::objects::{Configuration, or_default};
 use crate::model::subject::{Manifest, Template};
+use crate::model::webhook::{Kind, Webhook};
 use crate::proxy::request::{Call, Change};
 use crate::proxy::wire;
 
@@ -60,6 +61,8 @@ pub struct Record {
     pub objects: Vec<Manifest>,
     /// The hooks that run after those.
     pub hooks: Vec<Manifest>,
+    /// The admission webhooks that the hooks before them register.
+    pub earlier_webhooks: Vec<Webhook>,
 }
 
 pub enum Unread {
@@ -123,6 +126,7 @@ impl Record {
             },
             objects: Vec::new(),
             hooks: Vec::new(),
+            earlier_webhooks: Vec::new(),
         };
         record.add_objects(objects.map_err(|_| Unread::Unknown)?);
         // Helm reads a hook only when it runs it, and reports a bad one then.
@@ -139,10 +143,14 @@ impl Record {
         let mut known: HashSet<_> = self.objects.iter().map(|it| self.key(it)).collect();
         for hook in hooks {
             let events = events(&hook).unwrap_or_default();
-            let runs = events
-                .split(',')
-                .any(|own| own.trim().eq_ignore_ascii_case(event));
-            if runs && known.insert(self.key(&hook)) {
+            let runs_at = |event: &str| {
+                let mut all = events.split(',');
+                all.any(|own| own.trim().eq_ignore_ascii_case(event))
+            };
+            if runs_at(&event.replace("post-", "pre-")) {
+                self.earlier_webhooks.extend(admission_webhooks(&hook));
+            }
+            if runs_at(event) && known.insert(self.key(&hook)) {
                 self.hooks.push(hook);
             }
         }
@@ -168,6 +176,18 @@ impl Record {
             self.objects.push(object);
         }
     }
+}
+
+fn admission_webhooks(object: &Manifest) -> Vec<Webhook> {
+    let mut kinds = Kind::ADMISSION.into_iter();
+    let Some(kind) = kinds.find(|kind| kind.object_kind() == object.kind) else {
+        return Vec::new();
+    };
+    let configuration: Configuration = object.template.decode().unwrap_or_default();
+    let entries = configuration.webhooks.iter();
+    entries
+        .map(|entry| Webhook::admission(kind, &configuration, entry))
+        .collect()
 }
 
 fn events(object: &Manifest) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use http::HeaderMap;
 use tokio::sync::Mutex;
@@ -55,6 +56,7 @@ impl Release {
             method,
             mut objects,
             hooks,
+            earlier_webhooks,
             ..
         } = record;
         let mut extras = hooks.len();
@@ -69,7 +71,15 @@ impl Release {
         if proxy.setup.command.is_helm {
             survey.context.targets.clone_from(&proxy.setup.targets);
         }
+        // They are not in the cluster yet, and will be before the first object.
+        let known = &mut survey.context.webhooks;
+        known.retain(|old| {
+            let mut newer = earlier_webhooks.iter();
+            !newer.any(|new| (new.kind, &new.configuration) == (old.kind, &old.configuration))
+        });
+        known.extend(earlier_webhooks.into_iter().map(Arc::new));
         let plan = plan(objects, &survey.context).map_err(|error| printable(&error.to_string()))?;
+        plan.warnings.iter().for_each(|it| proxy.journal.warn(it));
         let address = |(step, object): (StepId, &Object)| {
             let (group, plural) = (&*object.resource.group, &*object.resource.plural);
             let key = [group, plural, object.scope(), object.name()].map(String::from);

@@ -417,3 +417,89 @@ fn text_and_json_give_each_reason_and_no_control_character() {
         json!([{"id": 5, "reason": "intercepted"}])
     );
 }
+
+#[test]
+fn the_installers_label_makes_no_need_and_a_guessed_one_draws_a_warning() {
+    let by_helm = json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": "Helm"}}});
+    let mut bundle = on("", "configmaps");
+    bundle[2]["spec"]["template"]["spec"]["containers"] = json!([{"args": ["--settings=named"]}]);
+    bundle.extend([core("ConfigMap", "named"), core("ConfigMap", "other")]);
+    let bundle = bundle.into_iter().map(|it| with(it, by_helm.clone()));
+    let plan = planned(&[bundle.collect(), may("a", "get", "", "configmaps")]);
+    plan.orders(&["ConfigMap ns/named", WORKS, "ConfigMap ns/other"]);
+    assert_eq!(
+        plan.warnings,
+        [
+            "mwc/a hook will not see ConfigMap ns/named, which a webhook's server may need in order to start"
+        ]
+    );
+    assert_eq!(
+        planned(&[on("*", "*"), vec![core("Secret", "a")]]).warnings,
+        [""; 0]
+    );
+}
+
+#[test]
+fn a_sibling_whose_address_the_server_is_given_is_a_need() {
+    for (value, is_need) in [
+        ("redis:6379", true),
+        ("redis://redis.ns.svc.cluster.local/0", true),
+        ("redis.ns:6379", true),
+        ("redis.elsewhere.svc:6379", false),
+        ("redis", false),
+    ] {
+        let mut bundle = on("", "pods");
+        bundle[2]["spec"]["template"]["spec"]["containers"] = json!([{"env": [{"value": value}]}]);
+        let plan = planned(&[
+            bundle,
+            vec![service("redis"), deployment("redis", json!({}))],
+        ]);
+        match is_need {
+            true => plan.orders(&["Deployment ns/redis has its pods", CONFIGURATION]),
+            false => plan.orders(&[WORKS, "Deployment ns/redis"]),
+        };
+        assert_eq!(plan.warnings.len(), usize::from(is_need), "{value}");
+    }
+}
+
+#[test]
+fn a_certificate_whose_secret_is_named_in_an_argument_is_a_need() {
+    let mut bundle = on("*", "*");
+    bundle[2]["spec"]["template"]["spec"]["containers"] = json!([{"args": ["--tls=pair"]}]);
+    planned(&[bundle, vec![certificate("pair", "elsewhere")]])
+        .orders(&["Certificate ns/pair", CONFIGURATION]);
+}
+
+#[test]
+fn the_pod_template_of_a_custom_workload_counts() {
+    let custom =
+        |name: &str, template: Value| with(widget(name), json!({"spec": {"template": template}}));
+    let objects = vec![
+        custom("w", json!({"spec": {"containers": []}})),
+        custom("text", json!("x")),
+    ];
+    planned(&[objects, on("", "pods")])
+        .orders(&[WORKS, WIDGET])
+        .frees("Widget ns/text", WORKS);
+}
+
+#[test]
+fn a_target_whose_service_is_in_another_namespace_draws_a_warning() {
+    let target = |namespace: &str| Context {
+        targets: vec![Target::Service {
+            namespace: Some(namespace.into()),
+            name: "a".into(),
+        }],
+        ..context()
+    };
+    let warnings = |namespace| {
+        plan(manifests(&[service("a")]), &target(namespace))
+            .unwrap()
+            .warnings
+    };
+    assert_eq!(
+        warnings("default"),
+        ["service/default/a is not in these files; did you mean service/ns/a?"]
+    );
+    assert_eq!(warnings("ns"), [""; 0]);
+}
