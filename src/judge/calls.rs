@@ -20,7 +20,8 @@ use crate::timing::HANG;
 
 /// Each may go to another replica or, behind one address, to another API server.
 pub const SUCCESSES: usize = 3;
-/// A failure after a success suggests that those differ, so it takes a longer run to outweigh it.
+/// A failure after a success, or any among API servers that are only sampled, suggests that those
+/// differ. It takes a longer run to outweigh it.
 const SUCCESSES_AFTER_A_RELAPSE: usize = 12;
 /// How many dry runs may come to nothing before the gate settles for a weaker proof.
 const MOST_INCONCLUSIVE: usize = 40;
@@ -129,7 +130,7 @@ fn tally(search: &Search<'_>, attempt: &Attempt<'_>, record: &Record<Call>) -> O
             Outcome::Busy(_) => {}
             Outcome::Failed(hook, how) => {
                 failed_before |= matches!(how, Failure::Call(_));
-                if streak > 0 {
+                if streak > 0 || !is_known {
                     needed = SUCCESSES_AFTER_A_RELAPSE;
                 }
                 (streak, spent, failure) = (0, Duration::ZERO, Some((*hook, how.clone())));

@@ -181,3 +181,23 @@ fn the_last_known_cause_outlasts_a_change_at_the_deadline() {
     });
     assert_eq!((outcome(&report), millis(&report)), ("no-pods", 20_000));
 }
+
+#[test]
+fn a_failure_among_sampled_api_servers_takes_twelve_successes_to_outweigh() {
+    for (is_listed, wanted) in [(true, 3), (false, 12)] {
+        let world = World::new();
+        if !is_listed {
+            world.delete(Watched::EndpointSlices, "kubernetes");
+        }
+        world.calls(call_failed("context deadline exceeded"));
+        let report = changed_after_5s(&world, targets("service/a"), |world| {
+            world.state().probes.clear();
+            world.calls(admitted(json!({})))
+        });
+        assert_eq!(outcome(&report), "called");
+        let state = world.state();
+        let probes = state.probes.iter();
+        let calls = probes.filter(|(probe, _)| matches!(probe, Probe::Call { .. }));
+        assert_eq!(calls.count(), wanted);
+    }
+}
