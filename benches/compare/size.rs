@@ -60,9 +60,14 @@ pub fn scale() {
     heading(
         "Webhooks on 3 replicas | Median of 3 | CPU | Peak memory | API requests | Most connections to one pod",
     );
-    for (count, own_paths) in [(50, false), (500, false), (50, true), (500, true)] {
+    let shapes = [(false, true), (true, true), (true, false)];
+    let sizes = |(own_paths, keeps_alive)| [50, 500].map(|count| (count, own_paths, keeps_alive));
+    for (count, own_paths, keeps_alive) in shapes.into_iter().flat_map(sizes) {
         let mut rig = Rig::new("scale");
-        let server = || serve().answer(|request| request.allow());
+        let server = || match keeps_alive {
+            true => serve().keep_alive(),
+            false => serve(),
+        };
         rig.pod_with(server())
             .pod_with(server())
             .pod_with(server())
@@ -93,7 +98,11 @@ pub fn scale() {
         let requests = runs.iter().map(|(_, requests)| requests).max().unwrap();
         let (shape, connections) = match own_paths {
             true => (
-                "a path each",
+                if keeps_alive {
+                    "a path each"
+                } else {
+                    "a path each, and the server closes each connection"
+                },
                 rig.traffic.lock().unwrap().peak_connections.to_string(),
             ),
             false => ("alike, all called by each dry run", "-".into()),

@@ -4,19 +4,33 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::decode::List;
 use super::reader::Input;
+use crate::model::objects::or_default;
 
 /// With no more CRDs than this, reading them all is cheap, and rests on no inference.
 const FEW: usize = 50;
 
-pub struct Candidates {
-    /// `None` if it is better to list them all.
-    pub names: Option<Vec<String>>,
-    pub resource_version: String,
+/// A cache falls behind in a burst of writes, and has caught up after this long.
+const QUIET: SignedDuration = SignedDuration::from_secs(2);
+
+/// One page of a list of CRDs' metadata.
+#[derive(Deserialize)]
+pub struct Census {
+    metadata: ListMetadata,
+    #[serde(default, deserialize_with = "or_default")]
+    items: Vec<PartialObject>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ListMetadata {
+    resource_version: String,
+    r#continue: String,
+    remaining_item_count: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -36,6 +50,8 @@ struct Metadata {
 struct Manager {
     #[serde(rename = "fieldsV1")]
     fields: Fields,
+    time: Option<Timestamp>,
+    subresource: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,27 +81,53 @@ impl Metadata {
     }
 }
 
-/// Parses a list of CRDs' metadata.
-pub fn candidates(input: Input) -> io::Result<Candidates> {
-    let list: List<PartialObject> = serde_json::from_reader(input)?;
-    let all = list.items.unwrap_or_default();
-    let total = all.len();
-    let metadata = all.into_iter().map(|object| object.metadata);
-    let names: Vec<String> = metadata
-        .filter(Metadata::may_convert)
-        .map(|own| own.name)
-        .collect();
-    Ok(Candidates {
-        // Each candidate takes a request of its own.
-        names: (total == 0 || (total > FEW && names.len() <= total / 4)).then_some(names),
-        resource_version: list.metadata.resource_version,
-    })
+impl Census {
+    pub fn resource_version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+
+    /// How many CRDs there are, on this page and after it.
+    pub fn total(&self) -> Option<usize> {
+        let is_last = self.metadata.r#continue.is_empty();
+        let later = self.metadata.remaining_item_count.or(is_last.then_some(0));
+        Some(self.items.len() + later?)
+    }
+
+    pub fn is_small(&self) -> bool {
+        self.total().is_some_and(|total| total <= FEW)
+    }
+
+    /// Whether this list, from the API server's cache, can stand for the one that `stored` began.
+    pub fn is_current(&self, stored: &Self, now: Option<Timestamp>) -> bool {
+        let managers = self
+            .items
+            .iter()
+            .flat_map(|own| &own.metadata.managed_fields);
+        let writes = managers.filter(|own| own.subresource.is_empty());
+        let last = writes.filter_map(|own| own.time).max();
+        let is_quiet = now
+            .zip(last)
+            .is_some_and(|(now, last)| now.duration_since(last) > QUIET);
+        is_quiet && self.total() == stored.total()
+    }
+
+    /// Those that may convert. Each takes a request of its own, so `None` says to list them all.
+    pub fn candidates(&self) -> Option<Vec<String>> {
+        let all = self.items.iter().map(|object| &object.metadata);
+        let names: Vec<String> = all
+            .filter(|own| own.may_convert())
+            .map(|own| own.name.clone())
+            .collect();
+        (names.len() <= self.items.len() / 4).then_some(names)
+    }
+}
+
+pub fn census(input: Input) -> io::Result<Census> {
+    Ok(serde_json::from_reader(input)?)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::{BufReader, Cursor, Read};
-
     use serde_json::{Value, json};
 
     use super::*;
@@ -100,9 +142,32 @@ mod tests {
         let created = json!({"f:versions": {}, "f:conversion": {".": {}, "f:strategy": {}}});
         let mut items = vec![crd("plain", &[created]); plain];
         items.push(crd("it", managers));
-        let text = json!({"items": items}).to_string();
-        let input: Box<dyn Read> = Box::new(Cursor::new(text));
-        candidates(BufReader::new(input)).unwrap().names
+        page(json!({}), items).candidates()
+    }
+
+    fn page(metadata: Value, items: Vec<Value>) -> Census {
+        serde_json::from_value(json!({"metadata": metadata, "items": items})).unwrap()
+    }
+
+    #[test]
+    fn the_cache_stands_in_only_if_it_has_every_crd_and_none_was_just_written() {
+        let crd = |second: u8| {
+            let write = json!({"time": format!("2030-01-01T00:00:{second:02}Z")});
+            let status = json!({"time": "2030-01-01T00:00:10Z", "subresource": "status"});
+            json!({"metadata": {"managedFields": [write, status]}})
+        };
+        let now = "2030-01-01T00:00:10Z".parse().ok();
+        let stored = page(
+            json!({"continue": "c", "remainingItemCount": 1}),
+            vec![crd(0)],
+        );
+        let cached = |seconds: &[u8]| page(json!({}), seconds.iter().copied().map(crd).collect());
+        assert!(cached(&[0, 7]).is_current(&stored, now));
+        assert!(!cached(&[0, 8]).is_current(&stored, now));
+        assert!(!cached(&[0]).is_current(&stored, now));
+        assert!(!cached(&[0, 7]).is_current(&stored, None));
+        let uncounted = page(json!({"continue": "c"}), vec![crd(0)]);
+        assert!(!cached(&[0]).is_current(&uncounted, now) && !uncounted.is_small());
     }
 
     #[test]
@@ -119,6 +184,6 @@ mod tests {
         ] {
             assert_eq!(among(50, &managers).unwrap(), ["it"], "{managers:?}");
         }
-        assert_eq!(among(49, &[]), None);
+        assert_eq!(among(2, &[]), None);
     }
 }

@@ -29,16 +29,16 @@ pub struct Event {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Position {
-    pub resource_version: String,
+struct Position {
+    resource_version: String,
 }
 
 #[derive(Deserialize)]
 #[serde(bound = "T: DeserializeOwned")]
-pub(super) struct List<T> {
+struct List<T> {
     #[serde(default)]
-    pub metadata: Position,
-    pub items: Option<Vec<T>>,
+    metadata: Position,
+    items: Option<Vec<T>>,
 }
 
 #[derive(Deserialize)]

@@ -10,7 +10,7 @@ use kube::core::Request;
 use kube::core::params::{ListParams, WatchParams};
 use tokio::time::{Instant, sleep};
 
-use super::crds;
+use super::crds::{self, Census};
 use super::decode::{self, Decoder, Event, Page};
 use super::error::decode_error;
 use super::reader::{Harmless, Input, METADATA, Reader};
@@ -154,19 +154,36 @@ impl Feed {
         Ok(self.listed(self.get(path, JSON, parser).await?))
     }
 
+    /// Every CRD's metadata, or `None` if they are few. Unless etcd is recent, a consistent list makes
+    /// the API server decode every schema, and only its cache is quick.
+    async fn census(&self) -> Option<(Census, Option<Timestamp>)> {
+        let read = async |query: &str| {
+            let path = format!("{CRDS}{query}");
+            self.get(&path, METADATA, crds::census).await.ok()
+        };
+        let (first, date) = read("?limit=1").await?;
+        if first.is_small() {
+            return (first.total() == Some(0)).then_some((first, date));
+        }
+        match read("?resourceVersion=0").await? {
+            (cached, date) if cached.is_current(&first, date) => Some((cached, date)),
+            _ => read("").await,
+        }
+    }
+
     /// Reads only the CRDs that may have a conversion webhook. `None` leaves it to a whole list.
     async fn list_converting(&self) -> Option<String> {
-        let (candidates, date) = self.get(CRDS, METADATA, crds::candidates).await.ok()?;
+        let (census, date) = self.census().await?;
         let read = |name: String| async move {
             let path = format!("{CRDS}/{}", url_encoded(&name));
             self.get(&path, JSON, decode::crd).await.map(|(crd, _)| crd)
         };
-        let objects = stream::iter(candidates.names?)
+        let objects = stream::iter(census.candidates()?)
             .map(read)
             .buffered(CRDS_AT_ONCE);
         let page = Page {
             objects: objects.try_collect().await.ok()?,
-            resource_version: candidates.resource_version,
+            resource_version: census.resource_version().into(),
         };
         Some(self.listed((page, date)))
     }

@@ -22,9 +22,9 @@ use crate::model::snapshot::{Query, Update};
 use crate::model::write::Written;
 use crate::probe;
 
-/// After a step that took longer than this, the next waits as long again, up to the limit. A flood
-/// of events then gets half of the thread at most, and each step takes in many of them.
-const CHEAP_STEP: Duration = Duration::from_millis(5);
+/// Steps earn three times their cost in rest, which is taken once this much is owed. A flood of
+/// events then gets a quarter of the thread, and each step takes in many of them.
+const DEFERRED_REST: Duration = Duration::from_millis(50);
 const LONGEST_REST: Duration = Duration::from_millis(100);
 
 pub enum Command {
@@ -87,7 +87,7 @@ pub async fn run(io: impl Io, location: Location, mut commands: mpsc::UnboundedR
         feeds: BTreeMap::new(),
         rounds: BTreeMap::new(),
     };
-    let mut wake = None;
+    let (mut wake, mut rested_at) = (None, Instant::now());
     loop {
         tokio::select! {
             biased;
@@ -108,9 +108,12 @@ pub async fn run(io: impl Io, location: Location, mut commands: mpsc::UnboundedR
         }
         let began = Instant::now();
         wake = driver.step();
-        match began.elapsed() {
-            cost if cost > CHEAP_STEP => tokio::time::sleep(cost.min(LONGEST_REST)).await,
-            _ => tokio::task::consume_budget().await,
+        let owed = rested_at.saturating_duration_since(began) + began.elapsed() * 3;
+        let owed = owed.min(DEFERRED_REST + LONGEST_REST);
+        rested_at = Instant::now() + owed;
+        match owed.checked_sub(DEFERRED_REST) {
+            Some(rest) => tokio::time::sleep(rest).await,
+            None => tokio::task::consume_budget().await,
         }
     }
 }

@@ -140,7 +140,8 @@ fn among_many_crds_only_those_that_may_convert_are_read() {
     read.dedup();
     assert_eq!(read, [path(7), path(8)]);
 
-    // One that gains a webhook later comes by the watch.
+    // Once the CRDs are quiet the cache serves, and one that gains a webhook later comes by the watch.
+    std::thread::sleep(std::time::Duration::from_secs(3));
     let mut gate = rig
         .wait()
         .args(&["--stable-for", "1m", "--timeout", "2m", "-v"])
@@ -149,4 +150,10 @@ fn among_many_crds_only_those_that_may_convert_are_read() {
     let stale = json!({"spec": {"conversion": {"webhook": bundle(Cert::ca("other").pem)}}});
     rig.api.patch(&path(9), &converting.with(stale));
     gate.shut_on("ca-mismatch");
+    let later = &rig.admin().requests()[requests.len()..];
+    let lists = later
+        .iter()
+        .filter(|own| own.resource == "customresourcedefinitions" && own.verb == "list");
+    let queries: Vec<_> = lists.map(|own| &own.uri[CRDS.len()..]).collect();
+    assert_eq!(queries, ["?limit=1", "?resourceVersion=0"]);
 }

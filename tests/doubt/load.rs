@@ -47,25 +47,36 @@ fn a_webhook_with_one_worker_is_asked_one_thing_at_a_time() {
     assert_eq!(turned_away.load(Ordering::Relaxed), 0);
 }
 
+#[test]
+fn the_reviews_of_one_round_share_a_connection() {
+    let mut rig = four_webhooks("reuse");
+    let reader = rig.reader(&[]);
+    rig.listen(0, serve().keep_alive());
+    let before = rig.requests().len();
+    rig.check().account(&reader).run().assert_proof("direct");
+    let round = &rig.requests()[before..before + 4];
+    assert!(round.iter().all(|request| request.peer == round[0].peer));
+    assert!(
+        round[1..]
+            .iter()
+            .all(|request| request.path != round[0].path)
+    );
+}
+
 /// Its one worker stays with a connection until the client closes it.
 #[test]
 fn an_idle_connection_is_not_left_to_hold_the_only_worker() {
     let mut rig = four_webhooks("keep-alive");
-    let (reader, worker) = (rig.reader(&[]), Arc::new(Mutex::new(())));
-    let keeps_alive = serve().answer(move |request| {
-        let (worker, body) = (worker.clone(), request.answer().to_string());
-        Reply::raw(move |link| {
-            let _busy = worker.lock().unwrap();
-            write!(
-                link,
-                "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}",
-                body.len()
-            )?;
-            link.flush()?;
-            std::io::copy(link, &mut std::io::sink()).map(drop)
-        })
-    });
-    let gate = rig.listen(0, keeps_alive).check().account(&reader).run();
+    let reader = rig.reader(&[]);
+    rig.listen(0, serve().keep_alive().one_worker());
+    // The first gate goes on asking, and the second needs the worker between its rounds.
+    let first = rig
+        .wait()
+        .account(&reader)
+        .args(&["--stable-for", "15s", "-v"]);
+    let mut first = first.spawn();
+    first.shut_on("has not yet done so");
+    let gate = rig.check().account(&reader).run();
     assert_eq!(gate.assert_proof("direct").webhooks().len(), 4);
 }
 

@@ -180,13 +180,15 @@ impl Reply {
                 headers,
                 body,
             } => {
+                let closes = headers.iter().all(|(name, _)| name != "Connection");
+                let close = if closes { "Connection: close\r\n" } else { "" };
                 let headers: String = headers
                     .iter()
                     .map(|(name, value)| format!("{name}: {value}\r\n"))
                     .collect();
                 let length = body.len();
                 let head = format!(
-                    "HTTP/1.1 {status} Lab\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n"
+                    "HTTP/1.1 {status} Lab\r\n{close}Content-Length: {length}\r\n{headers}\r\n"
                 );
                 link.write_all(&[head.as_bytes(), &body].concat())?;
             }

@@ -33,6 +33,8 @@ pub struct Serve {
     get: Option<Handler>,
     greet: Option<Greeter>,
     plain: bool,
+    keeps_alive: bool,
+    only_worker: Option<Arc<Mutex<()>>>,
     version: Option<&'static SupportedProtocolVersion>,
     alpn: Vec<Vec<u8>>,
     client_certificate_required: Option<bool>,
@@ -55,6 +57,22 @@ impl Serve {
     pub fn cert(self, cert: Cert) -> Self {
         Self {
             cert: Some(cert),
+            ..self
+        }
+    }
+
+    /// Serves request after request on a connection, as Go's server does.
+    pub fn keep_alive(self) -> Self {
+        Self {
+            keeps_alive: true,
+            ..self
+        }
+    }
+
+    /// Serves one connection at a time.
+    pub fn one_worker(self) -> Self {
+        Self {
+            only_worker: Some(Arc::default()),
             ..self
         }
     }
@@ -317,6 +335,7 @@ impl Shared {
 
     fn converse(&self, mut socket: TcpStream, peer: SocketAddr) -> io::Result<()> {
         let serve = self.serve.lock().unwrap().clone();
+        let _busy = serve.only_worker.as_ref().map(|worker| worker.lock());
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(Duration::from_secs(120)))?;
         socket.set_write_timeout(Some(Duration::from_secs(120)))?;
@@ -357,9 +376,17 @@ impl Shared {
         socket: &TcpStream,
         peer: SocketAddr,
     ) -> io::Result<()> {
-        let request = Request::read(&mut BufReader::new(&mut *link), peer)?;
-        self.traffic.lock().unwrap().requests.push(request.clone());
-        serve.reply(&request).send(link, Some(socket))
+        loop {
+            let request = Request::read(&mut BufReader::new(&mut *link), peer)?;
+            self.traffic.lock().unwrap().requests.push(request.clone());
+            let reply = serve.reply(&request);
+            if !serve.keeps_alive {
+                return reply.send(link, Some(socket));
+            }
+            reply
+                .header("Connection", "keep-alive")
+                .send(link, Some(socket))?;
+        }
     }
 }
 
