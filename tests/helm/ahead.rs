@@ -5,6 +5,7 @@ use crate::support::*;
 
 with_each_helm!(
     a_configuration_goes_ahead_of_what_it_would_miss,
+    a_release_that_helmfile_starts_is_ordered_too,
     a_changed_configuration_goes_ahead_in_an_upgrade,
     a_ca_that_a_hook_patches_in_is_not_waited_for,
     a_webhook_that_insists_before_its_hook_has_run_is_refused,
@@ -53,6 +54,20 @@ fn a_configuration_goes_ahead_of_what_it_would_miss(helm: &str) {
         .assert_exit(0);
     release.helm(&["uninstall", "r"]).assert_exit(0);
     release.assert_gone(&objects);
+}
+
+fn a_release_that_helmfile_starts_is_ordered_too(helm: &str) {
+    let mut release = Release::new("helmfile", helm);
+    release.templates(&on_settings(&release, &settings("guarded")));
+    let entry = json!({"name": "r", "namespace": release.rig.name, "chart": release.chart});
+    let state = format!("helmBinary: {}\nreleases:\n  - {entry}\n", release.helm);
+    let file = release.rig.file("helmfile.yaml", state);
+    let mut sync = start(run(&[], &[&tool("HELMFILE"), "sync", "--file", &file]));
+    sync.shut_on("sending MutatingWebhookConfiguration");
+    release.start_pod();
+    sync.finish().assert_exit(0);
+    release.assert_admitted(&settings("guarded"));
+    assert_eq!(release.history(), ["deployed"]);
 }
 
 fn a_configuration_that_is_an_earlier_hook_counts(helm: &str) {

@@ -1,4 +1,5 @@
-//! `run` with the real Helm 3, Helm 4 and kubectl, on a real API server. The rig plays the pods.
+//! `run` with the real Helm 3, Helm 4, helmfile and kubectl, on a real API server.
+//! The rig plays the pods.
 
 #[path = "../lab/mod.rs"]
 mod lab;
