@@ -1,5 +1,8 @@
 //! A cluster in memory: one webhook with two replicas that works, until a test changes it.
 
+mod asking;
+mod replies;
+
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -9,20 +12,20 @@ use jiff::{SignedDuration, Timestamp};
 pub use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+pub use self::asking::*;
+pub use self::replies::*;
 use crate::cluster::decode::Decoder;
 use crate::engine::driver::Io;
-pub use crate::engine::{Engine, Mode};
 pub use crate::evidence::Get;
 use crate::evidence::{Probe, Round};
 use crate::model::Sink;
-use crate::model::objects::{GroupList, ResourceList, Status};
+use crate::model::objects::{GroupList, ResourceList};
 pub use crate::model::observation::*;
-use crate::model::options::Location;
 pub use crate::model::options::{Expect, Options};
 pub use crate::model::report::{Proof, Report};
 pub use crate::model::snapshot::{ApiError, Server, Watched};
 use crate::model::snapshot::{Object, Query, Update};
-use crate::model::subject::{Subject, Template};
+use crate::model::subject::Subject;
 pub use crate::model::webhook::Kind;
 use crate::resolve::Review;
 
@@ -58,53 +61,6 @@ pub fn entry(service: &str, changes: Value) -> Value {
 
 pub fn rule(group: &str, resource: &str) -> Value {
     json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "operations": ["CREATE"]})
-}
-
-pub fn answered(answer: Result<Answer, BadAnswer>) -> Direct {
-    Direct::Verified {
-        expires: None,
-        answer: Some(answer),
-    }
-}
-
-pub fn allowed() -> Direct {
-    answered(Ok(Answer::Allowed(Traces::new())))
-}
-
-pub fn status(code: u16, message: &str) -> Reply {
-    let status = Status {
-        kind: "Status".into(),
-        code,
-        reason: String::new(),
-        message: message.into(),
-    };
-    Ok(Response {
-        code,
-        audited: true,
-        status: Some(status),
-        ..Response::default()
-    })
-}
-
-pub fn admitted(object: Value) -> Reply {
-    Ok(Response {
-        code: 201,
-        object: Some(Template::new(object)),
-        ..Response::default()
-    })
-}
-
-pub fn call_failed(error: &str) -> Reply {
-    let call = r#"failed calling webhook "a.example.com": failed to call webhook: Post "https://a.ns.svc:443/admit?timeout=10s""#;
-    status(500, &format!("Internal error occurred: {call}: {error}"))
-}
-
-pub fn proxy_failed(error: &str) -> Reply {
-    status(503, &format!("error trying to reach service: {error}"))
-}
-
-pub fn forbidden() -> Reply {
-    status(403, r#"x is forbidden: User "gate" cannot do that"#)
 }
 
 type ReadErrors = Box<dyn Fn(&Query) -> Option<ApiError> + Send>;
@@ -283,86 +239,6 @@ impl World {
             state.send(what, line);
         }
     }
-
-    pub fn engine(&self) -> Engine {
-        let location = Location {
-            server: "https://cluster.example.com".into(),
-            namespace: "ns".into(),
-            in_pod: true,
-            ..Location::default()
-        };
-        Engine::start_on(self.clone(), location)
-    }
-
-    /// `wait`, for 20 s.
-    pub async fn wait(&self, options: Options) -> Report {
-        ask(&self.engine(), options).await
-    }
-
-    pub async fn wait_for(&self, options: Options, seconds: u64) -> Report {
-        let deadline = Instant::now() + Duration::from_secs(seconds);
-        self.engine()
-            .ask(options, Mode::Wait, Some(deadline))
-            .finish()
-            .await
-    }
-
-    pub async fn check(&self, options: Options) -> Report {
-        self.engine()
-            .ask(
-                options,
-                Mode::Check,
-                Some(Instant::now() + Duration::from_secs(120)),
-            )
-            .finish()
-            .await
-    }
-}
-
-pub fn ask(engine: &Engine, options: Options) -> impl Future<Output = Report> + use<> {
-    engine
-        .ask(
-            options,
-            Mode::Wait,
-            Some(Instant::now() + Duration::from_secs(20)),
-        )
-        .finish()
-}
-
-pub fn targets(words: &str) -> Options {
-    let words: Vec<String> = words.split(' ').map(String::from).collect();
-    Options {
-        targets: crate::model::target::parse(&words).unwrap(),
-        ..Options::default()
-    }
-}
-
-/// The first webhook's cause, or its proof if the gate is open.
-pub fn outcome(report: &Report) -> &'static str {
-    match report.webhooks.iter().find_map(|webhook| webhook.cause) {
-        Some(cause) => cause.name(),
-        None => report.webhooks[0].proof.name(),
-    }
-}
-
-/// The text report without its first line, which has the time in it.
-pub fn text(report: &Report) -> String {
-    report
-        .to_string()
-        .lines()
-        .skip(1)
-        .collect::<Vec<_>>()
-        .join("\n")
-        .trim()
-        .into()
-}
-
-pub fn paused<T>(future: impl Future<Output = T>) -> T {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build();
-    runtime.unwrap().block_on(future)
 }
 
 fn event(kind: &str, object: &Value) -> String {
