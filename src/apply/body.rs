@@ -47,6 +47,19 @@ pub fn validate(object: &Object) -> Result<(), Error> {
     Ok(())
 }
 
+/// As under kubectl, an explicit `-n` is a guard too: nothing goes to another namespace.
+pub fn require_namespace(object: &Object, given: &str) -> Result<(), Error> {
+    match &object.namespace {
+        Some(own) if own != given => {
+            let reason = format!(
+                "its namespace is {own:?}, and -n says {given:?}; leave -n out to apply to several"
+            );
+            Err(Error::file(&object.manifest.place, None, reason))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// As Go decodes base64: line breaks and stray bits at the end are let through.
 pub fn decoded(text: &str) -> Option<Vec<u8>> {
     use base64::engine::{GeneralPurpose, GeneralPurposeConfig};

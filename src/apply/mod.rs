@@ -22,7 +22,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-pub use self::body::validate;
+pub use self::body::{require_namespace, validate};
 use self::outcome::{Fate, Hold, Outcome};
 use self::schedule::{Schedule, Task};
 use self::survey::Survey;

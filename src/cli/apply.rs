@@ -14,7 +14,7 @@ use super::plan::{Bundle, policy_builder};
 use super::session::{Finished, Session, write_termination_log};
 use crate::apply::outcome::{Fate, Outcome};
 use crate::apply::survey::{Survey, explain};
-use crate::apply::{Applier, Event, validate};
+use crate::apply::{Applier, Event, require_namespace, validate};
 use crate::cluster::reader::Reader;
 use crate::cluster::writer::{FieldManager, Writer};
 use crate::gate::until;
@@ -90,6 +90,10 @@ pub async fn run(flags: Apply, session: &mut Session) -> Result<Finished, Error>
     let plan = plan(manifests, &survey.context)?;
     plan.objects.iter().try_for_each(validate)?;
     survey.require_kinds(&plan)?;
+    if let Some(given) = &gate.options.namespace {
+        let mut objects = plan.objects.iter();
+        objects.try_for_each(|object| require_namespace(object, given))?;
+    }
     let warnings = plan
         .warnings
         .iter()

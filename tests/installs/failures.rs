@@ -105,6 +105,30 @@ fn a_bad_file_is_refused_before_any_write() {
 }
 
 #[test]
+fn an_explicit_namespace_refuses_an_object_of_another_as_kubectl_does() {
+    let (rig, other) = (Rig::new("given"), Rig::new("not-given"));
+    let elsewhere = json!({"metadata": {"namespace": other.name}});
+    let stray = settings("stray", json!({})).with(elsewhere.clone());
+    let bundle = [settings("first", json!({})), stray.clone()];
+    // Both are given `-n` with the rig's namespace.
+    rig.kubectl_apply(&[stray], &[]).assert_exit(1);
+    let refused = rig.apply(&bundle, &[]).run();
+    let words = format!("standard input:2: its namespace is \"{}\"", other.name);
+    assert!(refused.assert_exit(2).stderr.contains(&words), "{refused}");
+    assert!(!rig.has(&rig.core("configmaps/first")) && !rig.has(&other.core("configmaps/stray")));
+
+    // A kind that lives in no namespace is not held to the one in its file.
+    let rbac = "rbac.authorization.k8s.io/v1";
+    let role = [object(rbac, "ClusterRole", &rig.name, elsewhere)];
+    rig.kubectl_apply(&role, &[]).assert_exit(0);
+    rig.apply(&role, &[]).run().assert_exit(0);
+
+    let anywhere = rig.apply(&bundle[1..], &[]).without("-n");
+    anywhere.run().assert_exit(0);
+    assert!(rig.has(&other.core("configmaps/stray")));
+}
+
+#[test]
 fn a_secrets_values_are_not_repeated_from_an_error_or_a_warning() {
     let mut rig = Rig::new("secret");
     rig.pod_with(serve().answer(|request| {
