@@ -20,8 +20,8 @@ use crate::timing::HANG;
 
 /// Each may go to another replica or, behind one address, to another API server.
 pub const SUCCESSES: usize = 3;
-/// A failure after a success, or any among API servers that are only sampled, suggests that those
-/// differ. It takes a longer run to outweigh it.
+/// A failure after a success suggests that those differ, and so does any failure at the usual
+/// address: even the only one listed may be a balancer's. It takes a longer run to outweigh it.
 const SUCCESSES_AFTER_A_RELAPSE: usize = 12;
 /// How many dry runs may come to nothing before the gate settles for a weaker proof.
 const MOST_INCONCLUSIVE: usize = 40;
@@ -114,7 +114,7 @@ fn tally(search: &Search<'_>, attempt: &Attempt<'_>, record: &Record<Call>) -> O
     let is_known = search.context.is_known(search.via);
     let (mut streak, mut spent, mut needed) = (0, Duration::ZERO, SUCCESSES);
     let (mut called_at, mut failure, mut last) = (None, None, None);
-    let mut failed_before = false;
+    let (mut failed_before, mut has_relapsed) = (false, false);
     for observed in &record.history {
         let outcome = attempt.read(&observed.seen, observed.started, failed_before);
         // A failure that came back late enough was no mistake of a lagging cache.
@@ -130,7 +130,8 @@ fn tally(search: &Search<'_>, attempt: &Attempt<'_>, record: &Record<Call>) -> O
             Outcome::Busy(_) => {}
             Outcome::Failed(hook, how) => {
                 failed_before |= matches!(how, Failure::Call(_));
-                if streak > 0 || !is_known {
+                has_relapsed |= streak > 0;
+                if has_relapsed || search.via == Server::Any {
                     needed = SUCCESSES_AFTER_A_RELAPSE;
                 }
                 (streak, spent, failure) = (0, Duration::ZERO, Some((*hook, how.clone())));
@@ -139,7 +140,7 @@ fn tally(search: &Search<'_>, attempt: &Attempt<'_>, record: &Record<Call>) -> O
             _ => (streak, spent) = (0, Duration::ZERO),
         }
         // Where another webhook slows every request, a known API server is not asked for more.
-        if streak >= needed || (is_known && needed == SUCCESSES && spent >= HANG) {
+        if streak >= needed || (is_known && !has_relapsed && spent >= HANG) {
             called_at.get_or_insert(observed.finished);
             failure = None;
         } else {

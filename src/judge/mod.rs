@@ -121,7 +121,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Whether the replies all come from one API server.
+    /// Whether the replies all come from one API server, as far as the cluster's own list tells.
     fn is_known(&self, via: Server) -> bool {
         via != Server::Any || self.resolution.servers.coverage == ServerCoverage::Single
     }

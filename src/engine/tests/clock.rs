@@ -183,21 +183,24 @@ fn the_last_known_cause_outlasts_a_change_at_the_deadline() {
 }
 
 #[test]
-fn a_failure_among_sampled_api_servers_takes_twelve_successes_to_outweigh() {
-    for (is_listed, wanted) in [(true, 3), (false, 12)] {
+fn a_failure_at_an_address_that_may_hide_api_servers_takes_twelve_successes_to_outweigh() {
+    let (one, two) = (["192.0.2.101"], ["192.0.2.101", "192.0.2.102"]);
+    for (listed, latency, wanted) in [
+        (&[][..], 10, 12),
+        (&one[..], 10, 12),
+        // Slow calls are not made twelve times over, lest that hold a webhook that works.
+        (&one[..], 1000, 3),
+        (&two[..], 10, 2 * 3),
+    ] {
         let world = World::new();
-        if !is_listed {
-            world.delete(Watched::EndpointSlices, "kubernetes");
-        }
+        world.api_servers(listed);
         world.calls(call_failed("context deadline exceeded"));
         let report = changed_after_5s(&world, targets("service/a"), |world| {
             world.state().probes.clear();
+            world.state().latency = Duration::from_millis(latency);
             world.calls(admitted(json!({})))
         });
         assert_eq!(outcome(&report), "called");
-        let state = world.state();
-        let probes = state.probes.iter();
-        let calls = probes.filter(|(probe, _)| matches!(probe, Probe::Call { .. }));
-        assert_eq!(calls.count(), wanted);
+        assert_eq!(calls_at(&world).len(), wanted, "{listed:?}, {latency} ms");
     }
 }
