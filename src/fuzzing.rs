@@ -5,17 +5,17 @@ use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::admission::call_error::CallError;
-use crate::admission::{answer, pasted, reply};
-use crate::cluster::config;
-use crate::manifest;
-use crate::model::objects::Status;
-use crate::model::observation::{Response, Scrape};
-use crate::model::webhook::Kind;
-use crate::model::{duration, selector, target, text};
-use crate::pki::bundle::{self, Trust};
-use crate::pki::x509;
-use crate::sample::schema;
+use crate::client::config;
+use crate::k8s::admission::call_error::CallError;
+use crate::k8s::admission::{answer, pasted, reply};
+use crate::k8s::manifest;
+use crate::k8s::objects::Status;
+use crate::k8s::observation::{Response, Scrape};
+use crate::k8s::pki::bundle::{self, Trust};
+use crate::k8s::pki::x509;
+use crate::k8s::sample::schema;
+use crate::k8s::webhook::Kind;
+use crate::k8s::{duration, selector, target, text};
 
 /// Gives the bytes to one parser, chosen by the first of them. None may panic.
 pub fn parse_anything(bytes: &[u8]) {

@@ -20,42 +20,21 @@
 )]
 
 // Each module imports only from those above it; docs/architecture.md is the map.
-mod model;
+mod k8s;
 
-mod timing;
+mod readiness;
 
-mod manifest;
+mod bundle;
 
-mod pki;
-
-mod admission;
-
-mod sample;
-
-mod resolve;
-
-mod evidence;
-
-mod judge;
-
-mod schedule;
-
-mod render;
-
-mod install;
-
-mod cluster;
-
-mod probe;
+mod client;
 
 mod engine;
 
+mod deploy;
+
+mod output;
+
 mod gate;
-
-mod apply;
-
-#[cfg(feature = "run")]
-mod proxy;
 
 /// The program's entry point. It is public only for `main`, and is no part of the library's interface.
 #[doc(hidden)]
@@ -66,8 +45,8 @@ pub mod cli;
 pub mod fuzzing;
 
 pub use gate::{Builder, Gate};
-pub use model::Error;
-pub use model::cause::{Cause, Stage};
-pub use model::options::{Dial, Expect};
-pub use model::report::{EndpointReport, Outcome, Proof, Report, WebhookReport};
-pub use model::webhook::Kind;
+pub use k8s::Error;
+pub use k8s::webhook::Kind;
+pub use readiness::cause::{Cause, Stage};
+pub use readiness::options::{Dial, Expect};
+pub use readiness::report::{EndpointReport, Outcome, Proof, Report, WebhookReport};

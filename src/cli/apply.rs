@@ -12,18 +12,18 @@ use super::console::Stream;
 use super::exit;
 use super::plan::{Bundle, policy_builder};
 use super::session::{Finished, Session, write_termination_log};
-use crate::apply::outcome::{Fate, Outcome};
-use crate::apply::survey::{Survey, explain};
-use crate::apply::{Applier, Event, require_namespace, validate};
-use crate::cluster::reader::Reader;
-use crate::cluster::writer::{FieldManager, Writer};
+use crate::bundle::{Plan, plan, show};
+use crate::client::reader::Reader;
+use crate::client::writer::{FieldManager, Writer};
+use crate::deploy::outcome::{Fate, Outcome};
+use crate::deploy::survey::{Survey, explain};
+use crate::deploy::{Applier, Event, require_namespace, validate};
 use crate::gate::until;
-use crate::install::plan::{Plan, plan, show};
-use crate::model::report;
-use crate::model::subject::Manifest;
-use crate::model::text::counted;
-use crate::model::{Error, Id, target};
-use crate::render::Style;
+use crate::k8s::request::Manifest;
+use crate::k8s::text::counted;
+use crate::k8s::{Error, Id, target};
+use crate::output::Style;
+use crate::readiness::report;
 
 /// How many writes standard output may take before the rest is kept for the end. A stream drops
 /// what is past its queue, and this is the record of what was applied.

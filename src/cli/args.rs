@@ -8,9 +8,9 @@ use clap::{Args, ValueEnum};
 
 use super::files;
 use crate::gate::{Builder, Gate};
-use crate::model::options::{Dial, Expect};
-use crate::model::report::Proof;
-use crate::model::{Error, duration};
+use crate::k8s::{Error, duration};
+use crate::readiness::options::{Dial, Expect};
+use crate::readiness::report::Proof;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {

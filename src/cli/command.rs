@@ -13,7 +13,7 @@ use super::session::{Finished, Session};
 use super::wait::Wait;
 use super::{apply, completions, explain, job, plan, rbac, wait};
 use crate::gate::Mode;
-use crate::model::Error;
+use crate::k8s::Error;
 
 const OVERVIEW: &str = "\
 Examples:

@@ -8,10 +8,10 @@ use std::time::Duration;
 use terminal_size::{Height, Width, terminal_size_of};
 use tokio::sync::oneshot;
 
-use crate::cluster::session::terminal;
-use crate::model::report::Report;
-use crate::render::Style;
-use crate::render::progress::{self, Narrator};
+use crate::client::session::terminal;
+use crate::output::Style;
+use crate::output::progress::{self, ProgressPrinter};
+use crate::readiness::report::Report;
 
 pub struct Stream {
     pub style: Style,
@@ -83,7 +83,7 @@ impl Stream {
 /// Prints a line when a cause changes, and in a terminal keeps the table of stages below those lines.
 pub struct Progress<'a> {
     stream: &'a Stream,
-    narrator: Narrator,
+    narrator: ProgressPrinter,
     timeout: Option<Duration>,
     drawn: Vec<String>,
 }
@@ -92,7 +92,7 @@ impl<'a> Progress<'a> {
     pub fn new(stream: &'a Stream, verbose: bool, timeout: Option<Duration>) -> Self {
         Self {
             stream,
-            narrator: Narrator::new(verbose),
+            narrator: ProgressPrinter::new(verbose),
             timeout,
             drawn: Vec::new(),
         }

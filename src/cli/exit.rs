@@ -4,7 +4,7 @@ use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::model::report::Outcome;
+use crate::readiness::report::Outcome;
 
 pub const READY: u8 = 0;
 pub const NOT_READY: u8 = 1;

@@ -3,9 +3,10 @@
 use clap::Args;
 
 use super::session::Finished;
-use crate::model::cause::Cause;
-use crate::model::text::{closest, listed};
-use crate::model::{Error, manual};
+use crate::k8s::Error;
+use crate::k8s::text::{closest, listed};
+use crate::readiness::cause::Cause;
+use crate::readiness::manual;
 
 #[derive(Args)]
 pub struct Explain {

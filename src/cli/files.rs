@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::admission::pasted::{self, MOST_TARGETS};
-use crate::manifest::{self, LARGEST};
-use crate::model::Error;
-use crate::model::subject::Manifest;
-use crate::model::target::Target;
-use crate::model::text::shell_word;
+use crate::k8s::Error;
+use crate::k8s::admission::pasted::{self, MOST_TARGETS};
+use crate::k8s::manifest::{self, LARGEST};
+use crate::k8s::request::Manifest;
+use crate::k8s::target::Target;
+use crate::k8s::text::shell_word;
 
 const STANDARD_INPUT: &str = "standard input";
 

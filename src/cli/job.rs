@@ -6,10 +6,10 @@ use serde_json::json;
 use super::args::{Common, Format, OnTimeout};
 use super::rbac::{Grants, default_namespace, require_name};
 use super::session::{Finished, Session};
-use crate::install::job::{LONGEST_NAME, Waiter};
-use crate::install::rbac::Holder;
-use crate::install::yaml;
-use crate::model::Error;
+use crate::k8s::Error;
+use crate::k8s::to_yaml;
+use crate::output::generate::job::{LONGEST_NAME, Waiter};
+use crate::output::generate::rbac::Holder;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Form {
@@ -94,11 +94,11 @@ fn render(job: &Job) -> Result<String, Error> {
         }
     };
     Ok(match (common.output.output, pod) {
-        (Format::Text, None) => yaml::documents(objects),
+        (Format::Text, None) => to_yaml::documents(objects),
         (Format::Text, Some(pod)) => {
             let note = "# Apply the objects above, and add these fields to your pod's spec.";
-            let pod = yaml::documents([pod]).replacen('\n', &format!("\n{note}\n"), 1);
-            yaml::documents(objects) + &pod
+            let pod = to_yaml::documents([pod]).replacen('\n', &format!("\n{note}\n"), 1);
+            to_yaml::documents(objects) + &pod
         }
         (Format::Json, pod) => {
             let mut list = json!({"apiVersion": "v1", "kind": "List", "items": objects});

@@ -8,14 +8,14 @@ use clap::{Args, ValueEnum};
 use super::args::Readiness;
 use super::session::{Finished, Session};
 use super::{files, job};
+use crate::bundle::{Context, plan, show};
 use crate::gate::{Builder, Gate};
-use crate::install::argocd::{self, Settings};
-use crate::install::plan::{Context, plan, show};
-use crate::model::Error;
-use crate::model::options::Options;
-use crate::model::report::Proof;
-use crate::model::subject::Manifest;
-use crate::model::target;
+use crate::k8s::Error;
+use crate::k8s::request::Manifest;
+use crate::k8s::target;
+use crate::output::generate::argocd::{self, Settings};
+use crate::readiness::options::Options;
+use crate::readiness::report::Proof;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -120,7 +120,7 @@ fn for_argocd(
         let reason = "-o argocd needs the image of this program, for its gate Jobs";
         return Err(Error::option("--image", reason));
     };
-    if policy.require == Proof::Called {
+    if policy.policy.require == Proof::Called {
         let reason = "the gate Jobs may not create anything, so they make no dry runs";
         return Err(Error::option("--require called", reason));
     }

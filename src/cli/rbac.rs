@@ -5,13 +5,13 @@ use serde_json::json;
 
 use super::args::{Cluster, Common, Format};
 use super::session::Finished;
-use crate::cluster::config::Source;
-use crate::install::rbac::{Grant, Holder};
-use crate::model::Error;
-use crate::model::options::Options;
-use crate::model::report::Proof;
-use crate::model::target::{Target, is_dns_name};
-use crate::model::webhook::Kind;
+use crate::client::config::Source;
+use crate::k8s::Error;
+use crate::k8s::target::{Target, is_dns_name};
+use crate::k8s::webhook::Kind;
+use crate::output::generate::rbac::{Grant, Holder};
+use crate::readiness::options::Options;
+use crate::readiness::report::Proof;
 
 #[derive(Args)]
 pub struct Rbac {
@@ -62,7 +62,10 @@ impl Grants {
             .targets
             .iter()
             .all(|target| matches!(target, Target::Named(Kind::ApiService, _)));
-        if options.require == Proof::Called && needs_create && options.probe_resource.is_none() {
+        if options.policy.require == Proof::Called
+            && needs_create
+            && options.policy.probe_resource.is_none()
+        {
             return Err(Error::option(
                 "--require called",
                 "it needs --probe-resource, to name a resource that the webhook's rules cover",

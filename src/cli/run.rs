@@ -11,15 +11,15 @@ use super::args::{Cluster, Impersonation, Readiness};
 use super::exit;
 use super::plan::policy_builder;
 use super::session::{Finished, Session};
-use crate::cluster::config::Source;
-use crate::cluster::forward::{Forwarder, context_name};
-use crate::cluster::reader::Reader;
-use crate::cluster::writer::Writer;
+use crate::client::config::Source;
+use crate::client::forward::{Forwarder, context_name};
+use crate::client::reader::Reader;
+use crate::client::writer::Writer;
+use crate::deploy::proxy::{self, CommandLine, Setup};
 use crate::engine::Engine;
-use crate::model::Error;
-use crate::model::options::Options;
-use crate::model::target::{self, Target};
-use crate::proxy::{self, CommandLine, Setup};
+use crate::k8s::Error;
+use crate::k8s::target::{self, Target};
+use crate::readiness::options::Options;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -51,7 +51,7 @@ pub async fn run(flags: Run, session: &mut Session) -> Result<Finished, Error> {
     let mut policy = builder.into_options()?;
     let targets = targets(&flags.targets, &policy)?;
     let source = source(&flags.cluster, &flags.impersonation, &command)?;
-    policy.kubectl_flags = source.kubectl_flags();
+    policy.policy.kubectl_flags = source.kubectl_flags();
 
     session.set_timeout(flags.readiness.timeout);
     let loading = move || Ok((source.load()?, source));
@@ -61,7 +61,7 @@ pub async fn run(flags: Run, session: &mut Session) -> Result<Finished, Error> {
         session.err.write(words.into());
         return Ok(Finished::verdict(exit::UNKNOWN, String::new()));
     };
-    let connection = crate::cluster::session::Session::new(source);
+    let connection = crate::client::session::Session::new(source);
     let reader = Reader::new(connection.clone());
     let setup = Setup {
         command,

@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::console::Stream;
 use super::exit::{self, Signals};
 use crate::gate::until;
-use crate::model::Error;
-use crate::model::text::printable;
+use crate::k8s::Error;
+use crate::k8s::text::printable;
 
 /// How long each output may take once the deadline has passed.
 const FLUSH: Duration = Duration::from_millis(200);

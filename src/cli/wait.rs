@@ -9,10 +9,10 @@ use super::console::Progress;
 use super::exit;
 use super::session::{Finished, Session, write_termination_log};
 use crate::gate::Mode;
-use crate::model::Error;
-use crate::model::report::Report;
-use crate::model::text::printable;
-use crate::render::{Style, text};
+use crate::k8s::Error;
+use crate::k8s::text::printable;
+use crate::output::{Style, text};
+use crate::readiness::report::Report;
 
 #[derive(Args)]
 pub struct Wait {

@@ -5,16 +5,16 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use crate::evidence::Evidence;
-use crate::judge::{self, Opening, Verdict};
-use crate::model::Id;
-use crate::model::cause::{Cause, Finding, Stage, Standing};
-use crate::model::report::Report;
-use crate::model::snapshot::{Query, Snapshot};
-use crate::render;
-use crate::resolve::{Queries, Question, Refetch, Resolution, resolve};
-use crate::schedule::{self, Due};
-use crate::timing::{BUSY_TICK, DIAGNOSIS_GRACE, DIAGNOSIS_TIME, IDLE_TICK};
+use crate::k8s::Id;
+use crate::k8s::snapshot::{Query, Snapshot};
+use crate::readiness::cause::{Cause, Finding, FindingStatus, Stage};
+use crate::readiness::evidence::Evidence;
+use crate::readiness::judge::{self, Opening, Verdict};
+use crate::readiness::report::Report;
+use crate::readiness::resolve::{Queries, Question, Refetch, Resolution, resolve};
+use crate::readiness::schedule::{self, Due};
+use crate::readiness::summary;
+use crate::readiness::timing::{BUSY_TICK, DIAGNOSIS_GRACE, DIAGNOSIS_TIME, IDLE_TICK};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AskId(pub u64);
@@ -127,7 +127,7 @@ impl OpenAsk {
         let is_conclusive = verdicts
             .all
             .iter()
-            .all(|verdict| verdict.standing() != Some(Standing::Pending))
+            .all(|verdict| verdict.status() != Some(FindingStatus::Pending))
             && !self.is_unread()
             && (resolution.loading || !assessments.iter().any(|assessment| assessment.provisional));
 
@@ -137,7 +137,7 @@ impl OpenAsk {
             return self.look(snapshot, evidence, now, wall_clock);
         }
         self.remember(&verdicts.all);
-        let stable_for = self.question.options.stable_for;
+        let stable_for = self.question.options.policy.stable_for;
         let stale_at = due
             .iter()
             .filter(|due| due.is_refresh)
@@ -210,7 +210,7 @@ impl OpenAsk {
         self.resolution
             .gap
             .as_ref()
-            .is_some_and(|gap| gap.standing == Standing::Pending)
+            .is_some_and(|gap| gap.status == FindingStatus::Pending)
     }
 
     /// Moves on to the next phase, and returns whether the question is over.
@@ -238,11 +238,11 @@ impl OpenAsk {
         for verdict in verdicts.iter().filter(|verdict| verdict.finding.is_some()) {
             let id = verdict.entry.id();
             let kept = match earlier.remove(&id) {
-                known if verdict.standing() == Some(Standing::Pending) => known,
+                known if verdict.status() == Some(FindingStatus::Pending) => known,
                 // Losing the API server does not undo what was seen.
                 Some(known)
                     if has_lost_the_cluster(verdict)
-                        && known.standing() == Some(Standing::Fault) =>
+                        && known.status() == Some(FindingStatus::Fault) =>
                 {
                     Some(known)
                 }
@@ -254,7 +254,7 @@ impl OpenAsk {
 
     /// When time is up, a webhook whose state has only just changed gets its last known cause.
     fn last_word(&self, mut verdict: Verdict) -> Verdict {
-        if verdict.standing() == Some(Standing::Pending) || has_lost_the_cluster(&verdict) {
+        if verdict.status() == Some(FindingStatus::Pending) || has_lost_the_cluster(&verdict) {
             if let Some(known) = self.last_causes.get(&verdict.entry.id()) {
                 return known.clone();
             }
@@ -269,7 +269,7 @@ impl OpenAsk {
     }
 
     fn report(&self, verdicts: &[Verdict], now: Instant) -> Report {
-        render::report(
+        summary::report(
             verdicts,
             &self.resolution,
             &self.question.location,
@@ -287,6 +287,6 @@ fn has_lost_the_cluster(verdict: &Verdict) -> bool {
 
 fn fails_a_review(verdict: &Verdict) -> bool {
     verdict.finding.as_ref().is_some_and(|finding| {
-        finding.stage == Stage::Review && finding.standing == Standing::Fault
+        finding.stage == Stage::Review && finding.status == FindingStatus::Fault
     })
 }

@@ -8,15 +8,15 @@ use jiff::Timestamp;
 
 use super::ask::{Answer, AskId, Mode, OpenAsk};
 use super::watches::Watches;
-use crate::evidence::{Evidence, Round, Ticket};
-use crate::model::Id;
-use crate::model::observation::{Observation, Observed};
-use crate::model::options::{Location, Options};
-use crate::model::snapshot::{Query, Update};
-use crate::model::write::Written;
-use crate::resolve::{Question, Refetch};
-use crate::schedule;
-use crate::timing::LINGER;
+use crate::k8s::Id;
+use crate::k8s::observation::{Observation, Observed};
+use crate::k8s::snapshot::{Query, Update};
+use crate::k8s::write::Written;
+use crate::readiness::evidence::{Evidence, Round, Ticket};
+use crate::readiness::options::{Location, Options};
+use crate::readiness::resolve::{Question, Refetch};
+use crate::readiness::schedule;
+use crate::readiness::timing::LINGER;
 
 pub enum Input {
     Ask {

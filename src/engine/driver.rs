@@ -12,15 +12,15 @@ use tokio::time::{Instant, sleep_until};
 
 use super::ask::{Answer, AskId, Mode};
 use super::core::{Core, Effect, Input};
-use crate::cluster::feed;
-use crate::cluster::reader::Reader;
-use crate::evidence::{Round, Ticket};
-use crate::model::Sink;
-use crate::model::observation::{Observation, Observed};
-use crate::model::options::{Location, Options};
-use crate::model::snapshot::{Query, Update};
-use crate::model::write::Written;
-use crate::probe;
+use crate::client::feed;
+use crate::client::reader::Reader;
+use crate::engine::probe;
+use crate::k8s::Sink;
+use crate::k8s::observation::{Observation, Observed};
+use crate::k8s::snapshot::{Query, Update};
+use crate::k8s::write::Written;
+use crate::readiness::evidence::{Round, Ticket};
+use crate::readiness::options::{Location, Options};
 
 /// Steps earn three times their cost in rest, which is taken once this much is owed. A flood of
 /// events then gets a quarter of the thread, and each step takes in many of them.

@@ -12,6 +12,7 @@
 mod ask;
 mod core;
 mod driver;
+mod probe;
 #[cfg(test)]
 mod tests;
 mod watches;
@@ -26,10 +27,10 @@ use self::ask::AskId;
 pub use self::ask::{Answer, Mode};
 pub use self::driver::until;
 use self::driver::{Command, Io};
-use crate::cluster::reader::Reader;
-use crate::model::options::{Location, Options};
-use crate::model::report::Report;
-use crate::model::write::Written;
+use crate::client::reader::Reader;
+use crate::k8s::write::Written;
+use crate::readiness::options::{Location, Options};
+use crate::readiness::report::Report;
 
 /// A handle. The engine stops all its work when the last handle and the last `Ask` are dropped.
 #[derive(Clone)]

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::core::Effect;
-use crate::model::snapshot::{ApiError, Filter, Query, Snapshot, Update, Watched};
-use crate::model::webhook::Kind;
-use crate::model::write::Written;
-use crate::resolve::Refetch;
-use crate::timing::{LINGER, POLL};
+use crate::k8s::snapshot::{ApiError, Filter, Query, Snapshot, Update, Watched};
+use crate::k8s::webhook::Kind;
+use crate::k8s::write::Written;
+use crate::readiness::resolve::Refetch;
+use crate::readiness::timing::{LINGER, POLL};
 
 #[derive(Default)]
 pub struct Watches {

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Gate;
-use crate::cluster::config::Source;
-use crate::manifest;
-use crate::model::options::{Dial, Expect, Options};
-use crate::model::report::Proof;
-use crate::model::subject::{Manifest, is_sensitive};
-use crate::model::target::{self, Target, is_dns_label, is_dns_name};
-use crate::model::{Error, duration, selector};
+use crate::client::config::Source;
+use crate::k8s::manifest;
+use crate::k8s::request::{Manifest, is_sensitive};
+use crate::k8s::target::{self, Target, is_dns_label, is_dns_name};
+use crate::k8s::{Error, duration, selector};
+use crate::readiness::options::{Dial, Expect, Options};
+use crate::readiness::report::Proof;
 
 /// Configures a [`Gate`]. Each method matches the command-line option of the same name.
 #[derive(Clone, Debug, Default)]
@@ -109,7 +109,7 @@ impl Builder {
             } else if resource == "secrets" || is_sensitive(group, "") {
                 "is never used: the gate sends no Secret, token or RBAC object"
             } else {
-                builder.options.probe_resource = Some((group.into(), plural.into()));
+                builder.options.policy.probe_resource = Some((group.into(), plural.into()));
                 return Ok(());
             };
             Err(Error::option(
@@ -121,7 +121,7 @@ impl Builder {
 
     /// The namespace to try first in dry runs.
     pub fn probe_namespace(self, namespace: impl Into<String>) -> Self {
-        self.set(|options| options.probe_namespace = Some(namespace.into()))
+        self.set(|options| options.policy.probe_namespace = Some(namespace.into()))
     }
 
     /// Narrows the targets to the webhook of this name, and to any others that are added.
@@ -178,17 +178,17 @@ impl Builder {
 
     /// How long everything must keep working before the gate opens.
     pub fn stable_for(self, time: Duration) -> Self {
-        self.set(|options| options.stable_for = time.min(duration::LONGEST))
+        self.set(|options| options.policy.stable_for = time.min(duration::LONGEST))
     }
 
     /// How many ready endpoints each Service needs: one by default.
     pub fn min_ready(self, endpoints: usize) -> Self {
-        self.set(|options| options.min_ready = endpoints)
+        self.set(|options| options.policy.min_ready = endpoints)
     }
 
     /// Whether to open while a rollout is still replacing the pods.
     pub fn ignore_rollout(self, ignore: bool) -> Self {
-        self.set(|options| options.ignore_rollout = ignore)
+        self.set(|options| options.policy.ignore_rollout = ignore)
     }
 
     /// The answer that the probe must draw.
@@ -198,12 +198,12 @@ impl Builder {
 
     /// The weakest proof that opens the gate. Anything weaker than [`Proof::Direct`] counts as that.
     pub fn require(self, proof: Proof) -> Self {
-        self.set(|options| options.require = proof.max(Proof::Direct))
+        self.set(|options| options.policy.require = proof.max(Proof::Direct))
     }
 
     /// How to reach each replica.
     pub fn dial(self, dial: Dial) -> Self {
-        self.set(|options| options.dial = dial)
+        self.set(|options| options.policy.dial = dial)
     }
 
     /// Validates the options and reads the kubeconfig. It sends nothing.
@@ -220,7 +220,7 @@ impl Builder {
 
     pub(crate) fn into_options(self) -> Result<Options, Error> {
         let mut options = self.options;
-        options.kubectl_flags = self.source.kubectl_flags();
+        options.policy.kubectl_flags = self.source.kubectl_flags();
         if let Some(error) = self.error {
             return Err(error);
         }
@@ -233,7 +233,7 @@ impl Builder {
         }
         for (option, namespace) in [
             ("--namespace", &options.namespace),
-            ("--probe-namespace", &options.probe_namespace),
+            ("--probe-namespace", &options.policy.probe_namespace),
         ] {
             if let Some(namespace) = namespace
                 .as_ref()
@@ -251,12 +251,12 @@ impl Builder {
                 format!("{name:?} is not a valid name for a webhook"),
             ));
         }
-        if options.min_ready == 0 {
+        if options.policy.min_ready == 0 {
             return Err(Error::option("--min-ready", "it must be at least 1"));
         }
         if options
             .timeout
-            .is_some_and(|timeout| options.stable_for >= timeout)
+            .is_some_and(|timeout| options.policy.stable_for >= timeout)
         {
             return Err(Error::option(
                 "--stable-for",

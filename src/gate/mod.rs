@@ -9,18 +9,18 @@ use std::time::Duration;
 pub use builder::Builder;
 use tokio::time::Instant;
 
-use crate::cluster::config::Source;
-use crate::cluster::reader::Reader;
-use crate::cluster::session::Session;
+use crate::client::config::Source;
+use crate::client::reader::Reader;
+use crate::client::session::Session;
 use crate::engine::{Answer, Engine};
 pub(crate) use crate::engine::{Mode, until};
-use crate::judge::Verdict;
-use crate::model::cause::{Cause, Finding};
-use crate::model::options::{Location, Options};
-use crate::model::report::Report;
-use crate::model::target::Target;
-use crate::render;
-use crate::resolve::{Entry, Resolution};
+use crate::k8s::target::Target;
+use crate::readiness::cause::{Cause, Finding};
+use crate::readiness::judge::Verdict;
+use crate::readiness::options::{Location, Options};
+use crate::readiness::report::Report;
+use crate::readiness::resolve::{Entry, Resolution};
+use crate::readiness::summary;
 
 /// Waits for webhooks to work. It needs a Tokio runtime, and stops all its work when its future is dropped.
 #[derive(Clone, Debug)]
@@ -110,7 +110,7 @@ impl Gate {
             })
         };
         let verdicts: Vec<Verdict> = self.options.targets.iter().map(verdict).collect();
-        render::report(
+        summary::report(
             &verdicts,
             &Resolution::default(),
             &Location::default(),

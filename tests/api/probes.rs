@@ -7,7 +7,7 @@ use crate::lab::*;
 
 /// The apiVersion and plural of each template, read from the source so that a new one is tested too.
 fn built_in_kinds() -> Vec<(&'static str, &'static str)> {
-    let pieces: Vec<_> = include_str!("../../src/sample/builtin.rs")
+    let pieces: Vec<_> = include_str!("../../src/k8s/sample/builtin.rs")
         .split('"')
         .collect();
     let is_version = |text: &str| {

@@ -7,7 +7,7 @@ mod lab;
 
 /// The reader's own source, since the library does not export what it reads.
 #[allow(dead_code)]
-#[path = "../../src/manifest"]
+#[path = "../../src/k8s/manifest"]
 mod reader {
     pub mod fault;
     pub mod json;

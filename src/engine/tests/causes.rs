@@ -1,7 +1,7 @@
 //! One cluster for each cause, and a snapshot of what the gate says of it.
 
 use super::world::*;
-use crate::model::cause::Cause;
+use crate::readiness::cause::Cause;
 
 fn every_replica(world: &World, link: Link) {
     world.replicas(move |_| Direct::Failed(link.clone()));
@@ -110,7 +110,7 @@ fn bring_about(cause: Cause, world: &World, options: &mut Options) {
         }
         Cause::Unproven => {
             world.calls(forbidden());
-            options.require = Proof::Called;
+            options.policy.require = Proof::Called;
         }
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::world::*;
-use crate::evidence::Probe;
+use crate::readiness::evidence::Probe;
+use crate::readiness::options::Policy;
 
 pub fn millis(report: &Report) -> u64 {
     (report.elapsed_seconds * 1000.0).round() as u64
@@ -155,7 +156,10 @@ fn a_backend_never_has_two_requests_from_the_gate_at_once() {
     world.endpoints("a", 1).state().latency = Duration::from_millis(800);
     assert!(
         paused(world.wait(Options {
-            stable_for: Duration::from_secs(5),
+            policy: Policy {
+                stable_for: Duration::from_secs(5),
+                ..Policy::default()
+            },
             ..targets("vwc/a")
         }))
         .ready

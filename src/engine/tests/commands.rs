@@ -5,7 +5,7 @@ use std::process::Command;
 use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair, date_time_ymd};
 
 use super::world::*;
-use crate::model::target::Target;
+use crate::k8s::target::Target;
 
 fn everything() -> Options {
     Options {

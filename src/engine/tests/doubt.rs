@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 
 use super::world::*;
-use crate::resolve::Exchange;
+use crate::readiness::options::Policy;
+use crate::readiness::resolve::Exchange;
 
 #[track_caller]
 fn finds(expected: &str, words: &str, change: impl FnOnce(&World) -> &World) {
@@ -268,7 +269,10 @@ fn an_idle_webhook_still_needs_the_last_stage() {
     });
     finds_for(
         Options {
-            require: Proof::Called,
+            policy: Policy {
+                require: Proof::Called,
+                ..Policy::default()
+            },
             ..targets("vwc/a")
         },
         "unproven",
@@ -350,7 +354,7 @@ fn every_api_server_must_get_through() {
     finds("called", "none of the 2 can be dialled", |world| {
         two(world, call_failed("EOF"));
         world.state().read_error = Box::new(|query| {
-            matches!(query, crate::model::snapshot::Query::Server(_)).then_some(ApiError::TimedOut)
+            matches!(query, crate::k8s::snapshot::Query::Server(_)).then_some(ApiError::TimedOut)
         });
         world
     });

@@ -2,8 +2,8 @@
 
 use super::clock::{changed_after_5s, millis};
 use super::world::*;
-use crate::admission::traces;
 use crate::engine::Mode;
+use crate::k8s::admission::traces;
 
 /// Each dry run adds this much to the counter of the one webhook.
 fn counting(answered: u64) -> World {

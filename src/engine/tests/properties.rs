@@ -112,7 +112,7 @@ proptest! {
             world.endpoints("a", 0).backend("a").hook(json!({})).calls(admitted(json!({}))).state().probes.clear();
             assert!(asking.await.ready);
             let probes = world.state().probes.clone();
-            let reviews = probes.iter().filter(|(probe, _)| matches!(probe, crate::evidence::Probe::Direct { .. })).count();
+            let reviews = probes.iter().filter(|(probe, _)| matches!(probe, crate::readiness::evidence::Probe::Direct { .. })).count();
             assert!(reviews >= 2 && probes.len() - reviews >= 3);
         });
     }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::world::*;
-use crate::model::subject::{Operation, Origin, Resource};
-use crate::model::target::Target;
-use crate::model::write::{Write, Written};
+use crate::k8s::request::{Operation, Origin, Resource};
+use crate::k8s::target::Target;
+use crate::k8s::write::{Write, Written};
 
 pub fn writing(object: Value) -> Options {
-    let manifest = crate::manifest::parse("file", object.to_string().as_bytes())
+    let manifest = crate::k8s::manifest::parse("file", object.to_string().as_bytes())
         .unwrap()
         .remove(0);
     Options::default().about(Write::Object(manifest))

@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use super::World;
 use crate::engine::{Engine, Mode};
-use crate::model::options::{Location, Options};
-use crate::model::report::Report;
+use crate::readiness::options::{Location, Options};
+use crate::readiness::report::Report;
 
 impl World {
     pub fn engine(&self) -> Engine {
@@ -58,7 +58,7 @@ pub fn ask(engine: &Engine, options: Options) -> impl Future<Output = Report> + 
 pub fn targets(words: &str) -> Options {
     let words: Vec<String> = words.split(' ').map(String::from).collect();
     Options {
-        targets: crate::model::target::parse(&words).unwrap(),
+        targets: crate::k8s::target::parse(&words).unwrap(),
         ..Options::default()
     }
 }

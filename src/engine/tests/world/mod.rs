@@ -14,20 +14,20 @@ use tokio::time::{Instant, sleep};
 
 pub use self::asking::*;
 pub use self::replies::*;
-use crate::cluster::decode::Decoder;
+use crate::client::decode::Decoder;
 use crate::engine::driver::Io;
-pub use crate::evidence::Get;
-use crate::evidence::{Probe, Round};
-use crate::model::Sink;
-use crate::model::objects::{GroupList, ResourceList};
-pub use crate::model::observation::*;
-pub use crate::model::options::{Expect, Options};
-pub use crate::model::report::{Proof, Report};
-pub use crate::model::snapshot::{ApiError, Server, Watched};
-use crate::model::snapshot::{Object, Query, Update};
-use crate::model::subject::Subject;
-pub use crate::model::webhook::Kind;
-use crate::resolve::Review;
+use crate::k8s::Sink;
+use crate::k8s::objects::{GroupList, ResourceList};
+pub use crate::k8s::observation::*;
+use crate::k8s::request::AdmissionRequest;
+pub use crate::k8s::snapshot::{ApiError, Server, Watched};
+use crate::k8s::snapshot::{Object, Query, Update};
+pub use crate::k8s::webhook::Kind;
+pub use crate::readiness::evidence::Get;
+use crate::readiness::evidence::{Probe, Round};
+pub use crate::readiness::options::{Expect, Options};
+pub use crate::readiness::report::{Proof, Report};
+use crate::readiness::resolve::Review;
 
 pub const VWC: Watched = Watched::Registrations(Kind::Validating);
 pub const MWC: Watched = Watched::Registrations(Kind::Mutating);
@@ -75,7 +75,7 @@ pub struct State {
     pub read_error: ReadErrors,
     /// By review and replica.
     pub direct: Answers<Review, usize, Direct>,
-    pub call: Answers<Subject, Server, Reply>,
+    pub call: Answers<AdmissionRequest, Server, Reply>,
     pub counters: Result<Counters, ApiError>,
     pub get: Answers<Get, Server, Reply>,
     pub latency: Duration,
@@ -313,7 +313,7 @@ impl State {
             Query::Samples(name) => {
                 let crd = crds.find(|crd| crd["metadata"]["name"] == *name)?;
                 vec![
-                    crate::sample::schema::samples(crd.to_string().as_bytes())
+                    crate::k8s::sample::schema::samples(crd.to_string().as_bytes())
                         .unwrap()
                         .into(),
                 ]

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::model::objects::Status;
-use crate::model::observation::*;
-use crate::model::subject::Template;
+use crate::k8s::objects::Status;
+use crate::k8s::observation::*;
+use crate::k8s::request::RawObject;
 
 pub fn answered(answer: Result<Answer, BadAnswer>) -> Direct {
     Direct::Verified {
@@ -35,7 +35,7 @@ pub fn status(code: u16, message: &str) -> Reply {
 pub fn admitted(object: Value) -> Reply {
     Ok(Response {
         code: 201,
-        object: Some(Template::new(object)),
+        object: Some(RawObject::new(object)),
         ..Response::default()
     })
 }

@@ -1,0 +1,282 @@
+//! Keeps the answer to one query current, through every error, until it is dropped.
+//!
+//! kube's watcher is not used: it holds each page of a list whole, which for CRDs is many megabytes.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use kube::core::Request;
+use kube::core::params::{ListParams, WatchParams};
+use tokio::time::{Instant, sleep};
+
+use super::crds::{self, CrdMetadataPage};
+use super::decode::{self, Decoder, Event, Page};
+use super::error::decode_error;
+use super::reader::{Harmless, Input, METADATA, Reader};
+use crate::k8s::Sink;
+use crate::k8s::objects::{GroupList, ResourceList};
+use crate::k8s::request::api_path;
+use crate::k8s::selector::Selector;
+use crate::k8s::snapshot::{ApiError, Filter, Query, Server, Update};
+use crate::k8s::text::url_encoded;
+use crate::readiness::timing::{AFTER_FORBIDDEN, AFTER_READ_ERROR, POLL};
+
+/// The API server ends a watch after this long, so a longer silence means a dead connection.
+const WATCH_SECONDS: u32 = 120;
+/// A watch that ends sooner than this does not work.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+const JSON: &str = "application/json";
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const CRDS_AT_ONCE: usize = 4;
+
+struct Feed {
+    reader: Reader,
+    server: Server,
+    updates: Sink<Update>,
+}
+
+/// A query that cannot be watched ends with its first answer.
+pub async fn run(reader: Reader, query: Query, updates: Sink<Update>) {
+    let mut feed = Feed {
+        reader,
+        server: Server::Any,
+        updates,
+    };
+    match query {
+        Query::Watch {
+            what,
+            namespace,
+            filter,
+        } => {
+            let (group, plural) = what.names();
+            let scope = namespace.map(|name| format!("/namespaces/{}", url_encoded(&name)));
+            let collection = format!(
+                "{}{}/{plural}",
+                api_path(group, "v1"),
+                scope.unwrap_or_default()
+            );
+            feed.follow(&Request::new(collection), &filter, Decoder::new(what))
+                .await;
+        }
+        Query::Groups => feed.fetch("/apis", decode::whole::<GroupList>).await,
+        Query::Resources(group, version) => {
+            feed.fetch(&api_path(&group, &version), decode::whole::<ResourceList>)
+                .await
+        }
+        Query::Samples(crd) => {
+            let path = format!("{CRDS}/{}", url_encoded(&crd));
+            feed.fetch(&path, decode::samples).await;
+        }
+        Query::Server(address) => {
+            feed.server = Server::At(address);
+            // Unlike /version, it is not open to an anonymous caller.
+            feed.fetch("/api", decode::whole::<GroupList>).await;
+        }
+    }
+}
+
+fn selectors(filter: &Filter) -> ListParams {
+    let all = ListParams::default();
+    match filter {
+        Filter::All | Filter::Converting => all,
+        Filter::Name(name) => all.fields(&format!("metadata.name={name}")),
+        Filter::Labels(labels) => all.labels(&Selector::exactly(labels).to_string()),
+        Filter::Selector(selector) => all.labels(selector),
+        Filter::Warnings => all.fields("type=Warning"),
+    }
+}
+
+fn uri(
+    request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+) -> Result<String, ApiError> {
+    Ok(request.map_err(decode_error)?.uri().to_string())
+}
+
+fn retry_after(error: &ApiError) -> Duration {
+    match error {
+        ApiError::Throttled(after) => *after,
+        _ => Duration::ZERO,
+    }
+}
+
+impl Feed {
+    async fn fail(&self, error: ApiError, failures: u32) {
+        let is_lasting = matches!(error, ApiError::Forbidden(_) | ApiError::NotFound)
+            || self.server != Server::Any;
+        let curve = if is_lasting {
+            AFTER_FORBIDDEN
+        } else {
+            AFTER_READ_ERROR
+        };
+        let pause = curve.jittered(failures).max(retry_after(&error));
+        (self.updates)(Update::Failed(error));
+        sleep(pause).await;
+    }
+
+    /// With the API server's clock.
+    async fn get<T: Send + 'static>(
+        &self,
+        path: &str,
+        accept: &str,
+        parser: fn(Input) -> std::io::Result<T>,
+    ) -> Result<(T, Option<Timestamp>), ApiError> {
+        let _turn = self.reader.turn().await;
+        let connection = match self.server {
+            Server::Any => self.reader.pooled().await?,
+            server => self.reader.fresh(server).await?,
+        };
+        let request = Harmless::Get {
+            path,
+            accept,
+            gzip: true,
+        };
+        let opened = connection.open(request).await?;
+        let date = opened.date;
+        Ok((opened.parse(parser).await?, date))
+    }
+
+    /// Tells of the answer, and returns its resourceVersion.
+    fn listed(&self, (page, date): (Page, Option<Timestamp>)) -> String {
+        (self.updates)(Update::Listed {
+            objects: page.objects,
+            resource_version: page.resource_version.clone(),
+            date,
+        });
+        page.resource_version
+    }
+
+    async fn list(
+        &self,
+        path: &str,
+        parser: fn(Input) -> std::io::Result<Page>,
+    ) -> Result<String, ApiError> {
+        Ok(self.listed(self.get(path, JSON, parser).await?))
+    }
+
+    /// Every CRD's metadata, or `None` if they are few. Unless etcd is recent, a consistent list makes
+    /// the API server decode every schema, and only its cache is quick.
+    async fn census(&self) -> Option<(CrdMetadataPage, Option<Timestamp>)> {
+        let read = async |query: &str| {
+            let path = format!("{CRDS}{query}");
+            self.get(&path, METADATA, crds::census).await.ok()
+        };
+        let (first, date) = read("?limit=1").await?;
+        if first.is_small() {
+            return (first.total() == Some(0)).then_some((first, date));
+        }
+        match read("?resourceVersion=0").await? {
+            (cached, date) if cached.is_current(&first, date) => Some((cached, date)),
+            _ => read("").await,
+        }
+    }
+
+    /// Reads only the CRDs that may have a conversion webhook. `None` leaves it to a whole list.
+    async fn list_converting(&self) -> Option<String> {
+        let (census, date) = self.census().await?;
+        let read = |name: String| async move {
+            let path = format!("{CRDS}/{}", url_encoded(&name));
+            self.get(&path, JSON, decode::crd).await.map(|(crd, _)| crd)
+        };
+        let objects = stream::iter(census.candidates()?)
+            .map(read)
+            .buffered(CRDS_AT_ONCE);
+        let page = Page {
+            objects: objects.try_collect().await.ok()?,
+            resource_version: census.resource_version().into(),
+        };
+        Some(self.listed((page, date)))
+    }
+
+    async fn fetch(&self, path: &str, parser: fn(Input) -> std::io::Result<Page>) {
+        for failures in 0..u32::MAX {
+            match self.list(path, parser).await {
+                Ok(_) => return,
+                Err(ApiError::NotFound) => {
+                    return (self.updates)(Update::Failed(ApiError::NotFound));
+                }
+                Err(error) => self.fail(error, failures).await,
+            }
+        }
+    }
+
+    async fn follow(&self, collection: &Request, filter: &Filter, decoder: Decoder) {
+        let selectors = &selectors(filter);
+        let (mut failures, mut polls) = (0_u32, 0_u32);
+        loop {
+            let listing = async {
+                // After a failure, one request that names the error is enough.
+                if *filter == Filter::Converting
+                    && failures == 0
+                    && let Some(position) = self.list_converting().await
+                {
+                    return Ok(position);
+                }
+                self.list(&uri(collection.list(selectors))?, decoder.list)
+                    .await
+            };
+            let mut position = match listing.await {
+                Ok(position) => position,
+                Err(error) => {
+                    self.fail(error, failures).await;
+                    failures = failures.saturating_add(1);
+                    continue;
+                }
+            };
+            failures = 0;
+            let listed_at = Instant::now();
+            // Each watch that ends in good order is resumed. The next list shows whether anything is wrong.
+            let error = loop {
+                let began = Instant::now();
+                match self
+                    .watch(collection, selectors, decoder, &mut position)
+                    .await
+                {
+                    Ok(()) if began.elapsed() >= SHORTEST_WATCH => {}
+                    ended => break ended.err(),
+                }
+            };
+            let mut pause = error.as_ref().map_or(Duration::ZERO, retry_after);
+            if listed_at.elapsed() < SHORTEST_WATCH {
+                // Where lists work and watches do not, as RBAC or a proxy can have it, polling does the job.
+                pause = pause.max(POLL.jittered(polls));
+                polls = polls.saturating_add(1);
+            } else {
+                (self.updates)(Update::Interrupted);
+                polls = 0;
+            }
+            sleep(pause).await;
+        }
+    }
+
+    async fn watch(
+        &self,
+        collection: &Request,
+        selectors: &ListParams,
+        decoder: Decoder,
+        position: &mut String,
+    ) -> Result<(), ApiError> {
+        let parameters = WatchParams {
+            label_selector: selectors.label_selector.clone(),
+            field_selector: selectors.field_selector.clone(),
+            ..WatchParams::default().timeout(WATCH_SECONDS)
+        };
+        let path = uri(collection.watch(&parameters, position))?;
+        let opened = self
+            .reader
+            .pooled()
+            .await?
+            .open(Harmless::get(&path))
+            .await?;
+        let mut lines = opened.lines(Duration::from_secs((WATCH_SECONDS + 10).into()));
+        while let Some(line) = lines.next().await {
+            let Event {
+                update,
+                resource_version,
+            } = decoder.event(&line?)?;
+            *position = resource_version;
+            update.into_iter().for_each(&self.updates);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! The credentials, loaded again when they expire or after a 401, and the clients that carry them.
+
+mod credentials;
+mod exec;
+mod oidc;
+pub mod terminal;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::Uri;
+use jiff::{SignedDuration, Timestamp};
+use kube::Client;
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
+
+use self::credentials::Credentials;
+use super::config::Source;
+use super::error::{connect_error, credentials_error};
+use super::transport::Transport;
+use crate::k8s::snapshot::{ApiError, Server};
+
+/// Credentials are never loaded more often than this.
+const RELOAD_AFTER: Duration = Duration::from_secs(1);
+/// Credentials are renewed this long before they expire, or halfway there if that is later.
+const RENEW_AHEAD: SignedDuration = SignedDuration::from_secs(10);
+
+/// One cluster and one identity. It sends nothing by itself: its clients stay inside `cluster`.
+#[derive(Clone)]
+pub struct Session {
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    source: Source,
+    /// The server that the first load found.
+    server: Option<Uri>,
+    attempt: Option<Attempt>,
+}
+
+struct Attempt {
+    at: Instant,
+    clients: Result<Arc<Clients>, ApiError>,
+    /// The API server has refused its credentials.
+    refused: bool,
+}
+
+/// One set of credentials. An exec plugin runs once for it, however many connections there are.
+struct Clients {
+    transport: Transport,
+    pooled: Client,
+    renew_at: Option<Timestamp>,
+}
+
+impl Session {
+    pub fn new(source: Source) -> Self {
+        let state = State {
+            source,
+            server: None,
+            attempt: None,
+        };
+        Self {
+            state: Arc::new(Mutex::new(state)),
+        }
+    }
+
+    /// The client that keeps its connections, to the kubeconfig's address. A client keeps the credentials that it
+    /// was made with, so take one for each request.
+    pub(super) async fn pooled(&self) -> Result<Client, ApiError> {
+        Ok(self.clients().await?.pooled.clone())
+    }
+
+    /// A client with no connection yet. Behind a load balancer, it may reach another API server.
+    pub(super) async fn fresh(&self, server: Server) -> Result<Client, ApiError> {
+        self.clients().await?.transport.client_of(server)
+    }
+
+    /// Notes a 401, so that the next client gets new credentials.
+    pub(super) async fn refused(&self) {
+        // If a load is under way, the 401 was about the credentials before it.
+        if let Ok(mut state) = self.state.try_lock()
+            && let Some(attempt) = &mut state.attempt
+        {
+            attempt.refused = true;
+        }
+    }
+
+    async fn clients(&self) -> Result<Arc<Clients>, ApiError> {
+        let mut state = self.state.clone().lock_owned().await;
+        if let Some(last) = &state.attempt
+            && (last.is_good() || last.at.elapsed() < RELOAD_AFTER)
+        {
+            return last.clients.clone();
+        }
+        // Off the gate's thread, since a plugin may hang. The lock goes with it, so that a caller who gives up
+        // does not let the next one start a second login.
+        let loading = spawn_blocking(move || {
+            let clients = state.open().map(Arc::new);
+            state.attempt = Some(Attempt {
+                at: Instant::now(),
+                clients: clients.clone(),
+                refused: false,
+            });
+            clients
+        });
+        loading
+            .await
+            .unwrap_or_else(|error| Err(connect_error(&error)))
+    }
+}
+
+impl Attempt {
+    fn is_good(&self) -> bool {
+        match &self.clients {
+            Ok(clients) => !self.refused && clients.renew_at.is_none_or(|at| Timestamp::now() < at),
+            Err(_) => false,
+        }
+    }
+}
+
+impl State {
+    fn open(&mut self) -> Result<Clients, ApiError> {
+        let loaded = self.source.load().map_err(credentials_error)?;
+        let (config, _) = loaded.ok_or_else(|| credentials_error("the kubeconfig is gone"))?;
+        // A `kubectl config use-context` in another terminal must not move a run to another cluster.
+        self.source.context = config.context.clone();
+        if *self
+            .server
+            .get_or_insert_with(|| config.cluster.server.clone())
+            != config.cluster.server
+        {
+            return Err(credentials_error("the kubeconfig now names another server"));
+        }
+        let Credentials {
+            authorization,
+            identity,
+            expires,
+        } = Credentials::obtain(config.user, &config.cluster, &self.source.files)
+            .map_err(credentials_error)?;
+        let mut headers = config.impersonation.headers();
+        headers.extend(
+            authorization
+                .as_deref()
+                .map(|value| ("authorization".into(), value)),
+        );
+        let transport = Transport::new(config.cluster, identity.as_ref(), &headers)?;
+        Ok(Clients {
+            pooled: transport.client_of(Server::Any)?,
+            transport,
+            renew_at: expires.map(|expires| renewal(Timestamp::now(), expires)),
+        })
+    }
+}
+
+fn renewal(now: Timestamp, expires: Timestamp) -> Timestamp {
+    let ahead = RENEW_AHEAD.min(expires.duration_since(now) / 2);
+    expires.checked_sub(ahead).unwrap_or(expires)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_lived_token_is_used_for_most_of_its_life() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        for (expires, renewed) in [(3600, 3590), (45, 35), (8, 4), (-60, -30)] {
+            assert_eq!(renewal(at(0), at(expires)), at(renewed));
+        }
+    }
+}

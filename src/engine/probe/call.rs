@@ -1,0 +1,171 @@
+//! Requests that make the API server itself reach a webhook, each on a new connection.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::client::reader::{Connection, Harmless, METADATA, Reader};
+use crate::k8s::observation::{Call, Counters, Reply, Scrape};
+use crate::k8s::request::{AdmissionRequest, Request, api_path};
+use crate::k8s::snapshot::{ApiError, Server};
+use crate::k8s::text::url_encoded;
+use crate::k8s::webhook::Destination;
+use crate::readiness::evidence::Get;
+
+/// The API server gives a write 34 s.
+const DRY_RUN_TIMEOUT: Duration = Duration::from_secs(40);
+const GET_TIMEOUT: Duration = Duration::from_secs(10);
+const METRICS: Harmless<'static> = Harmless::Get {
+    path: "/metrics",
+    accept: "text/plain",
+    gzip: true,
+};
+
+/// How many stored objects are read to see that they convert. Each is a call to the webhook.
+const MOST_CONVERTED: usize = 500;
+
+pub async fn get(reader: &Reader, get: Get, destination: &Destination, via: Server) -> Reply {
+    let connection = reader.fresh(via).await?;
+    let scheme = match get {
+        Get::ServiceProxy => "https",
+        Get::PlainServiceProxy => "http",
+        Get::Version => {
+            return connection
+                .reply(Harmless::get("/version"), GET_TIMEOUT)
+                .await;
+        }
+    };
+    let Destination::Service {
+        namespace,
+        name,
+        port,
+    } = destination
+    else {
+        return Err(ApiError::NotFound);
+    };
+    let (namespace, name) = (url_encoded(namespace), url_encoded(name));
+    let path = format!("/api/v1/namespaces/{namespace}/services/{scheme}:{name}:{port}/proxy/");
+    connection
+        .reply(Harmless::PassedOn { path: &path }, GET_TIMEOUT)
+        .await
+}
+
+pub async fn call(reader: &Reader, subject: &AdmissionRequest, counted: bool, via: Server) -> Call {
+    let connection = match reader.fresh(via).await {
+        Ok(connection) => connection,
+        Err(error) => {
+            return Call {
+                reply: Err(error),
+                took: Duration::ZERO,
+                moved: None,
+            };
+        }
+    };
+    // All on one connection, since each API server counts for itself.
+    let before = if counted {
+        Some(scrape(&connection).await)
+    } else {
+        None
+    };
+    let started = Instant::now();
+    let reply = ask(&connection, subject).await;
+    let took = started.elapsed();
+    let moved = match before {
+        Some(before) => Some(moved_since(before, &connection).await),
+        None => None,
+    };
+    Call { reply, took, moved }
+}
+
+async fn ask(connection: &Connection, subject: &AdmissionRequest) -> Reply {
+    let (collection, resource) = (subject.collection_path(), &subject.resource);
+    match &subject.request {
+        Some(Request::Create) => {
+            connection
+                .reply(
+                    Harmless::DryRunCreate {
+                        collection: &collection,
+                        object: &subject.object(),
+                    },
+                    DRY_RUN_TIMEOUT,
+                )
+                .await
+        }
+        Some(Request::PatchAny(selector)) => {
+            let path = format!(
+                "{collection}?limit=1&labelSelector={}",
+                url_encoded(selector)
+            );
+            let list = connection
+                .open(Harmless::Get {
+                    path: &path,
+                    accept: METADATA,
+                    gzip: false,
+                })
+                .await?;
+            let list: Value = list
+                .parse(|input| Ok(serde_json::from_reader(input)?))
+                .await?;
+            let name = list
+                .pointer("/items/0/metadata/name")
+                .and_then(Value::as_str)
+                .ok_or(ApiError::NotFound)?;
+            let path = format!(
+                "{collection}/{}/{}",
+                url_encoded(name),
+                url_encoded(&resource.subresource)
+            );
+            connection
+                .reply(
+                    Harmless::DryRunEmptyPatch {
+                        path: path.trim_end_matches('/'),
+                    },
+                    DRY_RUN_TIMEOUT,
+                )
+                .await
+        }
+        Some(Request::Discover) => {
+            let path = api_path(&resource.group, &resource.version);
+            connection
+                .reply(Harmless::PassedOn { path: &path }, GET_TIMEOUT)
+                .await
+        }
+        Some(Request::List) => {
+            let path = format!("{collection}?limit={MOST_CONVERTED}");
+            connection
+                .reply(
+                    Harmless::Get {
+                        path: &path,
+                        accept: METADATA,
+                        gzip: false,
+                    },
+                    DRY_RUN_TIMEOUT,
+                )
+                .await
+        }
+        None => Err(ApiError::NotFound),
+    }
+}
+
+/// It reads no further than it must, which uses up the connection.
+pub async fn scrape_once(reader: &Reader, via: Server) -> Result<Scrape, ApiError> {
+    let mut opened = reader.fresh(via).await?.open(METRICS).await?;
+    let started = opened.process_start_time.take();
+    opened.parse(|input| Scrape::read(input, started)).await
+}
+
+async fn scrape(connection: &Connection) -> Result<Scrape, ApiError> {
+    let opened = connection.open(METRICS).await?;
+    opened.parse(|input| Scrape::read(input, None)).await
+}
+
+async fn moved_since(
+    before: Result<Scrape, ApiError>,
+    connection: &Connection,
+) -> Result<Counters, ApiError> {
+    let before = before?;
+    scrape(connection)
+        .await?
+        .since(&before)
+        .ok_or_else(|| ApiError::Decode("two API servers answered".into()))
+}

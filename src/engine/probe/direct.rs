@@ -1,0 +1,180 @@
+//! Sends one replica the review that the API server would, following redirects and `Retry-After`
+//! as that does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use reqwest::header::{CONTENT_TYPE, LOCATION, RETRY_AFTER};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+use url::Url;
+
+use super::link::{Broken, Connection, Message, Received};
+use crate::client::reader::Reader;
+use crate::k8s::admission::{answer, review};
+use crate::k8s::observation::{Answer, BadAnswer, Direct};
+use crate::k8s::pki::bundle::Trust;
+use crate::k8s::text::quoted;
+use crate::k8s::webhook::{Destination, Webhook};
+use crate::readiness::resolve::{Exchange, Replica, Review};
+
+/// Go's client gives up on redirects, and client-go on `Retry-After`, after as many.
+const MOST_REQUESTS: usize = 10;
+
+struct Conversation<'a> {
+    reader: &'a Reader,
+    replica: &'a Replica,
+    trust: &'a Arc<Trust>,
+    webhook: &'a Webhook,
+    connection: &'a mut Option<Connection>,
+    deadline: Instant,
+    expires: Option<Timestamp>,
+}
+
+/// `connection` is the one that the previous review left open, if any.
+pub async fn probe(
+    reader: &Reader,
+    replica: &Replica,
+    trust: &Arc<Trust>,
+    review: &Review,
+    connection: &mut Option<Connection>,
+) -> Direct {
+    let webhook = &*review.webhook;
+    let deadline = Instant::now() + webhook.timeout;
+    let mut conversation = Conversation {
+        reader,
+        replica,
+        trust,
+        webhook,
+        connection,
+        deadline,
+        expires: None,
+    };
+    let answer = match conversation.run(&review.exchange).await {
+        Err(Broken::Skipped(skip)) => return Direct::Skipped(skip),
+        Err(Broken::Link(link)) => return Direct::Failed(link),
+        _ if matches!(review.exchange, Exchange::Handshake) => None,
+        Err(Broken::Answer(bad)) => Some(Err(bad)),
+        Ok(answer) => Some(Ok(answer)),
+    };
+    Direct::Verified {
+        expires: conversation.expires,
+        answer,
+    }
+}
+
+impl Conversation<'_> {
+    async fn run(&mut self, exchange: &Exchange) -> Result<Answer, Broken> {
+        let mut url = match (self.replica, &self.webhook.destination) {
+            (Replica::Url { url, .. }, _) => url.clone(),
+            (_, destination @ Destination::Service { port, .. }) => {
+                Url::parse(&format!("https://{}:{port}", destination.host()))
+                    .map_err(|_| Broken::skipped("its name is not a host name"))?
+            }
+            (_, Destination::Url(_)) => return Err(Broken::skipped("it has no Service")),
+        };
+        let message = match exchange {
+            Exchange::Handshake => Message::Handshake,
+            Exchange::Get => Message::Get,
+            Exchange::Review(_, subject) => {
+                url.set_path(&self.webhook.url_path());
+                url.set_query(Some(&format!(
+                    "timeout={}s",
+                    self.webhook.timeout.as_secs()
+                )));
+                let uid = uuid::Uuid::new_v4().to_string();
+                return self
+                    .review(
+                        url,
+                        &review::write(self.webhook, subject, &uid, Timestamp::now()),
+                    )
+                    .await;
+            }
+        };
+        self.request(&url, message)
+            .await
+            .map(|_| Answer::Allowed(Default::default()))
+    }
+
+    async fn review(&mut self, mut url: Url, review: &Value) -> Result<Answer, Broken> {
+        let mut message = Message::Post(review);
+        for attempt in 1..=MOST_REQUESTS {
+            let Received {
+                status,
+                headers,
+                body,
+            } = self.request(&url, message).await?;
+            let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+            let pause = header(RETRY_AFTER).and_then(|seconds| seconds.parse::<u16>().ok());
+            match (
+                status,
+                header(LOCATION),
+                pause.map(|seconds| Duration::from_secs(seconds.into())),
+            ) {
+                (301..=303 | 307 | 308, Some(location), _) => {
+                    let Some(next) = url
+                        .join(location)
+                        .ok()
+                        .filter(|next| next.origin() == url.origin())
+                    else {
+                        let why = format!(
+                            "it redirects to {}, where the gate does not follow",
+                            quoted(location)
+                        );
+                        return Err(Broken::Answer(BadAnswer::Status(status, why)));
+                    };
+                    url = next;
+                    if status < 307 {
+                        message = Message::Get;
+                    }
+                }
+                (429 | 500.., _, Some(pause))
+                    if attempt < MOST_REQUESTS && Instant::now() + pause < self.deadline =>
+                {
+                    sleep(pause).await
+                }
+                _ => {
+                    let content_type = headers
+                        .get(CONTENT_TYPE)
+                        .map_or(&[][..], |value| value.as_bytes());
+                    return answer::check(self.webhook.kind, review, status, content_type, &body)
+                        .map_err(Broken::Answer);
+                }
+            }
+        }
+        Err(Broken::Answer(BadAnswer::Malformed(format!(
+            "it redirects {MOST_REQUESTS} times in a row"
+        ))))
+    }
+
+    async fn request(&mut self, url: &Url, message: Message<'_>) -> Result<Received, Broken> {
+        loop {
+            let is_reused = self.connection.is_some();
+            let mut connection = match self.connection.take() {
+                Some(connection) => connection,
+                None => {
+                    let opening = Instant::now();
+                    let connection =
+                        Connection::open(self.reader, self.replica, self.trust, self.webhook, url)
+                            .await?;
+                    // A port-forward's detour is no part of the webhook's time. A handshake and a
+                    // request take about as long again.
+                    self.deadline += opening.elapsed() * 2;
+                    connection
+                }
+            };
+            let received = connection.send(url, message, self.deadline).await;
+            self.expires = connection.expires();
+            match received {
+                Ok(received) => {
+                    *self.connection = Some(connection).filter(|own| own.is_reusable(&received));
+                    return Ok(received);
+                }
+                // The server may have closed an idle connection just as this request went out.
+                Err(_) if is_reused && Instant::now() < self.deadline => {}
+                Err(broken) => return Err(broken),
+            }
+        }
+    }
+}

@@ -1,8 +1,0 @@
-//! What an install is made of: the order of a bundle, and the objects that put a gate into a cluster.
-
-pub mod argocd;
-mod arguments;
-pub mod job;
-pub mod plan;
-pub mod rbac;
-pub mod yaml;

@@ -1,0 +1,127 @@
+//! Changes a made-up object until it passes a webhook's `matchConditions`.
+
+use serde_json::{Value, json};
+
+use crate::k8s::admission::cel::{self, Truth};
+use crate::k8s::admission::conditions::truth;
+use crate::k8s::request::{AdmissionRequest, PROBE_NAME, RawObject};
+use crate::k8s::target::is_dns_name;
+
+/// How many changes to try for one condition, and how many of them to make together.
+const MOST_CANDIDATES: usize = 60;
+const MOST_PAIRS: usize = 12;
+
+/// One thing to set, taken from the words of an expression.
+#[derive(Clone)]
+enum Change<'a> {
+    Name(String),
+    Label(&'a str, &'a str),
+    Field(Vec<&'a str>, Value),
+}
+
+/// The subject as it is, or with the few changes that make each false condition true. A condition
+/// that ends in an error is left to do so, since real objects would meet that error too.
+pub fn satisfying(conditions: &[String], mut subject: AdmissionRequest) -> AdmissionRequest {
+    for expression in conditions {
+        let holds = |subject: &AdmissionRequest| {
+            truth(expression, subject, subject.operation) == Truth::True
+        };
+        if truth(expression, &subject, subject.operation) != Truth::False {
+            continue;
+        }
+        let changes = changes(expression);
+        let singles = changes
+            .iter()
+            .take(MOST_CANDIDATES)
+            .map(|change| change.made_to(subject.clone()));
+        let few = changes.iter().take(MOST_PAIRS);
+        let pairs = few
+            .clone()
+            .flat_map(|a| few.clone().map(|b| b.made_to(a.made_to(subject.clone()))));
+        if let Some(changed) = singles.chain(pairs).find(holds) {
+            subject = changed;
+        }
+    }
+    subject
+}
+
+fn changes(expression: &str) -> Vec<Change<'_>> {
+    let mut strings = cel::strings(expression);
+    strings.truncate(6);
+    let values = || strings.iter().copied().chain(["true"]);
+    let mut paths = cel::paths(expression, "object");
+    if expression.contains("request.name") {
+        paths.push(vec!["metadata", "name"]);
+    }
+    paths.sort();
+    paths.dedup();
+    let mut changes = Vec::new();
+    for path in paths {
+        match path[..] {
+            ["metadata", "name"] => {
+                let names = strings.iter().flat_map(|own| {
+                    [
+                        own.to_string(),
+                        format!("{own}{PROBE_NAME}"),
+                        format!("{PROBE_NAME}{own}"),
+                    ]
+                });
+                changes.extend(names.filter(|name| is_dns_name(name)).map(Change::Name));
+            }
+            ["metadata", map @ ("labels" | "annotations"), ref key @ ..] => {
+                for key in if key.is_empty() { &strings[..] } else { key } {
+                    changes.extend(
+                        values()
+                            .filter(|value| value != key)
+                            .map(|value| match map {
+                                "labels" => Change::Label(key, value),
+                                _ => Change::Field(vec!["metadata", map, key], json!(value)),
+                            }),
+                    );
+                }
+            }
+            [] | ["metadata" | "apiVersion" | "kind", ..] => {}
+            _ => {
+                let words = expression.split(|c: char| !c.is_ascii_alphanumeric());
+                let numbers = words
+                    .filter_map(|word| word.parse::<i32>().ok())
+                    .flat_map(|n| [json!(n), json!(i64::from(n) + 1)]);
+                let values = strings
+                    .iter()
+                    .map(|own| json!(own))
+                    .chain(numbers)
+                    .chain([json!(true), json!({})]);
+                changes.extend(values.map(|value| Change::Field(path.clone(), value)));
+            }
+        }
+    }
+    changes
+}
+
+impl Change<'_> {
+    fn made_to(&self, mut subject: AdmissionRequest) -> AdmissionRequest {
+        match self {
+            Self::Name(name) => subject.name.clone_from(name),
+            Self::Label(key, value) => {
+                _ = subject.labels.insert(key.to_string(), value.to_string())
+            }
+            Self::Field(path, value) => {
+                let mut object = subject.raw.value();
+                set(&mut object, path, value.clone());
+                subject.raw = RawObject::new(object);
+            }
+        }
+        subject
+    }
+}
+
+/// Sets a field, and makes the objects on the way to it.
+fn set(object: &mut Value, path: &[&str], value: Value) {
+    match (path, object) {
+        ([], object) => *object = value,
+        ([first, rest @ ..], object @ (Value::Null | Value::Object(_))) => {
+            set(&mut object[*first], rest, value)
+        }
+        _ => {}
+    }
+}

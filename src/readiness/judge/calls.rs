@@ -1,0 +1,432 @@
+//! Works through a backend's dry runs until one API server is seen to call it, or none is left.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::{Duration, Instant};
+
+use super::attempt::Attempt;
+use super::direct::{DirectResults, DirectStatus, Waiver};
+use super::outcome::{Failure, Outcome};
+use super::{Context, Wanted, When};
+use crate::k8s::Id;
+use crate::k8s::observation::Call;
+use crate::k8s::permission::Permission;
+use crate::k8s::request::{Origin, Request};
+use crate::k8s::snapshot::Server;
+use crate::readiness::cause::Finding;
+use crate::readiness::evidence::{Probe, Queue, Record};
+use crate::readiness::options::Expect;
+use crate::readiness::timing::HANG;
+
+/// Each may go to another replica or, behind one address, to another API server.
+pub const SUCCESSES: usize = 3;
+/// A failure after a success suggests that those differ, and so does any failure at the usual
+/// address: even the only one listed may be a balancer's. It takes a longer run to outweigh it.
+const SUCCESSES_AFTER_A_RELAPSE: usize = 12;
+/// How many dry runs may come to nothing before the gate settles for a weaker proof.
+const MOST_INCONCLUSIVE: usize = 40;
+/// How many of those are tried again with the counters, which are megabytes to fetch.
+const MOST_COUNTED: usize = 3;
+/// How often the API server may be too busy before `check` reports that.
+const MOST_BUSY: usize = 3;
+
+#[derive(Default)]
+pub struct Calls {
+    pub status: CallStatus,
+    /// When the API server was proved to call the backend.
+    pub called_at: Option<Instant>,
+    called_hooks: BTreeSet<usize>,
+    called_subjects: BTreeSet<Id>,
+    /// By the index of the webhook, or `None` for all that share the path.
+    failures: BTreeMap<Option<usize>, Failure>,
+    /// Since when a request has been out, and the same as a failure once that is too long.
+    pub out_since: Option<Instant>,
+    pub hanging: Option<Failure>,
+    pub shortfall: Shortfall,
+    pub(super) wanted: Vec<Wanted>,
+}
+
+#[derive(Default, PartialEq)]
+pub enum CallStatus {
+    #[default]
+    NotBegun,
+    /// The API server may not have loaded the webhook yet.
+    Loading,
+    /// There is more to try, or an answer to wait for.
+    Asking,
+    /// The API server cannot deal with requests. It is still `asking` for the first few times.
+    Busy {
+        finding: Finding,
+        asking: bool,
+    },
+    Done,
+}
+
+/// Why the dry runs proved less than they might.
+#[derive(Default)]
+pub struct Shortfall {
+    /// The first permission that would have helped.
+    pub forbidden: Option<Permission>,
+    pub inconclusive: Option<String>,
+    /// Which other webhook's error hid an outcome.
+    pub hidden: Option<String>,
+}
+
+impl Calls {
+    pub fn waives(&self, waiver: Waiver, hook: usize) -> bool {
+        match waiver {
+            Waiver::Backend => self.called_at.is_some(),
+            Waiver::Hook => self.called_hooks.contains(&hook),
+            Waiver::AdmissionRequest(subject) => self.called_subjects.contains(&subject),
+        }
+    }
+
+    pub fn is_asking(&self) -> bool {
+        matches!(
+            self.status,
+            CallStatus::Asking | CallStatus::Busy { asking: true, .. }
+        )
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.failures.values()
+    }
+
+    /// The failure of one webhook, or with `None` that of the path.
+    pub fn failure(&self, hook: Option<usize>) -> Option<&Failure> {
+        self.failures.get(&hook).or(self.failures.get(&None))
+    }
+}
+
+/// The history of one dry run.
+struct Tally {
+    last: Outcome,
+    called_at: Option<Instant>,
+    /// A failure stands until a proof outweighs it, even if another webhook's error hides the next outcome.
+    failure: Option<(Option<usize>, Failure)>,
+}
+
+fn tally(search: &Search<'_>, attempt: &Attempt<'_>, record: &Record<Call>) -> Option<Tally> {
+    let is_known = search.context.is_known(search.via);
+    let (mut streak, mut spent, mut needed) = (0, Duration::ZERO, SUCCESSES);
+    let (mut called_at, mut failure, mut last) = (None, None, None);
+    let (mut failed_before, mut has_relapsed) = (false, false);
+    for observed in &record.history {
+        let outcome = attempt.read(&observed.seen, observed.started, failed_before);
+        // A failure that came back late enough was no mistake of a lagging cache.
+        let at = match outcome {
+            Outcome::Failed(..) => observed.finished,
+            _ => observed.started,
+        };
+        if Some(at) < search.since {
+            continue;
+        }
+        match &outcome {
+            Outcome::Called(_) => (streak, spent) = (streak + 1, spent + observed.took()),
+            Outcome::Busy(_) => {}
+            Outcome::Failed(hook, how) => {
+                failed_before |= matches!(how, Failure::Call(_));
+                has_relapsed |= streak > 0;
+                if has_relapsed || search.via == Server::Any {
+                    needed = SUCCESSES_AFTER_A_RELAPSE;
+                }
+                (streak, spent, failure) = (0, Duration::ZERO, Some((*hook, how.clone())));
+            }
+            Outcome::Clear => failure = None,
+            _ => (streak, spent) = (0, Duration::ZERO),
+        }
+        // Where another webhook slows every request, a known API server is not asked for more.
+        if streak >= needed || (is_known && !has_relapsed && spent >= HANG) {
+            called_at.get_or_insert(observed.finished);
+            failure = None;
+        } else {
+            called_at = None;
+        }
+        last = Some(outcome);
+    }
+    Some(Tally {
+        last: last?,
+        called_at,
+        failure,
+    })
+}
+
+/// The walk through the dry runs.
+struct Search<'a> {
+    context: &'a Context<'a>,
+    via: Server,
+    direct: &'a DirectResults,
+    /// What was sent before this may have met an earlier registration, or none.
+    since: Option<Instant>,
+    calls: Calls,
+    /// The dry runs that came to nothing, to be sent again in case that changes.
+    spent: Vec<Probe>,
+    forbidden: BTreeSet<Permission>,
+    /// The names of the other webhooks that stopped a request.
+    in_the_way: BTreeSet<String>,
+    /// Failures whose dry run has since been inconclusive.
+    unresolved: Vec<(Option<usize>, Failure)>,
+}
+
+/// Whether the counters could settle what a dry run left open.
+type Countable = bool;
+
+pub(super) fn judge(
+    context: &Context<'_>,
+    via: Server,
+    direct: &DirectResults,
+    since: Option<Instant>,
+) -> Calls {
+    let mut search = Search {
+        context,
+        via,
+        direct,
+        since,
+        calls: Calls {
+            status: CallStatus::Done,
+            ..Calls::default()
+        },
+        spent: Vec::new(),
+        forbidden: BTreeSet::new(),
+        in_the_way: BTreeSet::new(),
+        unresolved: Vec::new(),
+    };
+    let _ = search.walk();
+    search.finish()
+}
+
+impl Search<'_> {
+    fn walk(&mut self) -> ControlFlow<()> {
+        let (mut countable, mut maybe_called) = (Vec::new(), BTreeSet::new());
+        for dry_run in &self.context.backend.dry_runs {
+            let subject = &dry_run.subject;
+            let is_required = subject.origin == Origin::Probe
+                || matches!(subject.request, Some(Request::Discover | Request::List));
+            let is_over = self.spent.len() >= MOST_INCONCLUSIVE
+                || !(0..self.direct.hooks.len()).any(|hook| self.needs_proof(hook));
+            if is_over && !is_required && self.context.options.expect == Expect::Answer {
+                continue;
+            }
+            let attempt = Attempt::new(self.context, dry_run, self.direct);
+            let is_required =
+                (is_required || attempt.has_expectation()) && attempt.hooks().next().is_some();
+            // Once an object was admitted without proving a webhook, as with one that fails open,
+            // another object helps only if its admission would be proof.
+            let could_help = attempt
+                .hooks()
+                .any(|hook| self.needs_proof(hook) && !maybe_called.contains(&hook))
+                || attempt.fail_closed().any(|hook| self.needs_proof(hook));
+            let would_be_stopped = self.forbidden.contains(&subject.permission())
+                || self
+                    .in_the_way
+                    .iter()
+                    .any(|name| attempt.namesakes(name).is_some_and(|all| !all.is_empty()));
+            if (is_required || (could_help && !would_be_stopped && !is_over))
+                && self.weigh(&attempt, false)?
+            {
+                maybe_called.extend(attempt.hooks());
+                countable.push(attempt);
+            }
+        }
+        for attempt in countable.iter().take(MOST_COUNTED) {
+            if attempt.hooks().any(|hook| self.needs_proof(hook))
+                && !self.forbidden.contains(&Permission::url("/metrics"))
+                && self.context.resolution.all_webhooks.is_some()
+            {
+                self.weigh(attempt, true)?;
+            }
+        }
+        Continue(())
+    }
+
+    /// A call to any webhook proves the backend. One that failed the gate's own checks needs its own.
+    fn needs_proof(&self, hook: usize) -> bool {
+        let calls = &self.calls;
+        let is_decided =
+            calls.called_hooks.contains(&hook) || calls.failures.contains_key(&Some(hook));
+        let is_doubted = matches!(
+            self.direct.hooks[hook],
+            DirectStatus::Doubt(_, Waiver::Hook)
+        ) || self.context.backend.hooks[hook].choice.unguarded.is_some();
+        !is_decided && (calls.called_at.is_none() || is_doubted || self.may_be_unloaded(hook))
+    }
+
+    /// Only a call to one of its own webhooks shows that a new registration is loaded.
+    fn may_be_unloaded(&self, hook: usize) -> bool {
+        let hooks = &self.context.backend.hooks;
+        let uid = |hook: usize| &hooks[hook].registration.metadata.uid;
+        hooks[hook].is_unsettled(self.context.now)
+            && !self
+                .calls
+                .called_hooks
+                .iter()
+                .any(|other| uid(*other) == uid(hook))
+    }
+
+    /// Takes in what one dry run has shown. It breaks where the next would be sent in vain.
+    fn weigh(&mut self, attempt: &Attempt<'_>, counted: bool) -> ControlFlow<(), Countable> {
+        let (dry_run, via) = (attempt.dry_run, self.via);
+        let probe = Probe::Call {
+            id: dry_run.id,
+            subject: dry_run.subject.clone(),
+            counted,
+            via,
+        };
+        let record = self.context.ledger.calls(dry_run.id, counted, via);
+        let Some((record, tally)) =
+            record.and_then(|record| Some((record, tally(self, attempt, record)?)))
+        else {
+            self.note_wait(attempt, counted, Duration::ZERO);
+            return self.ask(probe);
+        };
+        match (&tally.last, tally.failure) {
+            (_, None) => {}
+            (
+                Outcome::MaybeCalled(_) | Outcome::NotCalled(_) | Outcome::Forbidden(_),
+                Some(failure),
+            ) => self.unresolved.push(failure),
+            (_, Some((hook, failure))) => _ = self.calls.failures.insert(hook, failure),
+        }
+        let mut want = |when| {
+            self.calls.wanted.push(Wanted {
+                probe: probe.clone(),
+                when,
+            })
+        };
+        match tally.last {
+            Outcome::Called(hooks) => {
+                if tally.called_at.is_some() {
+                    want(When::Refresh);
+                }
+                // Another webhook may slow every request, so this one hangs only if it takes
+                // longer than it did.
+                self.note_wait(
+                    attempt,
+                    counted,
+                    record.last().map_or(Duration::ZERO, |last| last.took()),
+                );
+                if tally.called_at.is_none() {
+                    return self.ask(probe);
+                }
+                self.calls.called_at = self.calls.called_at.or(tally.called_at);
+                self.calls.called_hooks.extend(hooks);
+                self.calls.called_subjects.insert(dry_run.subject_id);
+            }
+            Outcome::Clear => {}
+            Outcome::Failed(hook, _) => {
+                want(if self.direct.all_passed() && !counted {
+                    When::RetrySoon
+                } else {
+                    When::Retry
+                });
+                if hook.is_none() {
+                    return Break(());
+                }
+            }
+            Outcome::Busy(finding) => {
+                want(When::RetrySoon);
+                self.calls.status = CallStatus::Busy {
+                    finding,
+                    asking: record.history.len() < MOST_BUSY,
+                };
+                return Break(());
+            }
+            Outcome::Forbidden(permission) => {
+                // The counters come last, but are then the one thing missing.
+                if counted || self.calls.shortfall.forbidden.is_none() {
+                    self.calls.shortfall.forbidden = Some(permission.clone());
+                }
+                self.forbidden.insert(permission);
+                self.spent.push(probe);
+            }
+            Outcome::MaybeCalled(ref unsure) | Outcome::NotCalled(ref unsure) => {
+                let shortfall = &mut self.calls.shortfall;
+                if let Some(name) = &unsure.hidden_by {
+                    self.in_the_way.insert(name.clone());
+                    shortfall.hidden.get_or_insert_with(|| unsure.why.clone());
+                }
+                shortfall
+                    .inconclusive
+                    .get_or_insert_with(|| unsure.why.clone());
+                self.spent.push(probe);
+                return Continue(matches!(tally.last, Outcome::MaybeCalled(_)));
+            }
+        }
+        Continue(false)
+    }
+
+    fn ask(&mut self, probe: Probe) -> ControlFlow<(), Countable> {
+        self.calls.wanted.push(Wanted {
+            probe,
+            when: When::Now,
+        });
+        self.calls.status = CallStatus::Asking;
+        Break(())
+    }
+
+    fn note_wait(&mut self, attempt: &Attempt<'_>, is_counted: bool, usual: Duration) {
+        if let Some((
+            Probe::Call {
+                id,
+                subject,
+                counted,
+                via,
+            },
+            since,
+        )) = self.context.ledger.out(Queue::Calls)
+            && (*id, *counted, *via) == (attempt.dry_run.id, is_counted, self.via)
+        {
+            let since = since + usual;
+            self.calls.out_since = Some(since);
+            // A slow handler is not a blocked path, and neither is a slow scrape or a long list.
+            let is_hanging = !counted
+                && subject.request != Some(Request::List)
+                && self.context.now >= since + HANG + self.direct.slowest;
+            self.calls.hanging = is_hanging.then(|| Failure::Hanging(since, Some(subject.clone())));
+        }
+    }
+
+    fn finish(mut self) -> Calls {
+        for (hook, failure) in std::mem::take(&mut self.unresolved) {
+            let is_outweighed = match hook {
+                Some(hook) => self.calls.called_hooks.contains(&hook),
+                None => self.calls.called_at.is_some(),
+            };
+            if !is_outweighed {
+                self.calls.failures.insert(hook, failure);
+            }
+        }
+        let in_doubt = self
+            .direct
+            .hooks
+            .iter()
+            .any(|status| matches!(status, DirectStatus::Doubt(..)));
+        if (self.calls.called_at.is_none() || in_doubt) && !self.calls.is_asking() {
+            self.calls.wanted.extend(self.next_turn());
+        }
+        self.calls
+    }
+
+    /// One spent dry run at a time is sent again, in case a permission has arrived. Every other
+    /// time it is the first, which the hint names.
+    fn next_turn(&self) -> Option<Wanted> {
+        let runs = self
+            .spent
+            .iter()
+            .filter_map(|probe| Some((probe, self.context.ledger.last_run(probe)?)));
+        let earlier: u32 = runs.clone().map(|(_, last)| last.earlier).sum();
+        let after = runs.clone().map(|(_, last)| last.finished).max()?;
+        let probe = match earlier % 2 {
+            0 => self.spent.first()?,
+            _ => runs.min_by_key(|(_, last)| last.finished)?.0,
+        };
+        Some(Wanted {
+            probe: probe.clone(),
+            when: When::InTurn { after, earlier },
+        })
+    }
+}

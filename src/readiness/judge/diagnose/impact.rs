@@ -1,0 +1,128 @@
+//! What a webhook that is down does to the cluster, who installed it, and how to get by meanwhile.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::{Diagnoser, kubectl};
+use crate::k8s::admission::matching::covers_new_pods;
+use crate::k8s::objects::Meta;
+use crate::k8s::text::{listed, quoted};
+use crate::k8s::webhook::{Coverage, Role, Rule, Webhook};
+use crate::readiness::cause::{Finding, StopGap};
+use crate::readiness::resolve::Entry;
+
+impl Diagnoser<'_> {
+    pub(super) fn impact(&self, mut finding: Finding, entry: &Entry) -> Finding {
+        let (Some(registration), Some(webhook), true) =
+            (&entry.registration, &entry.webhook, finding.is_outage)
+        else {
+            return finding;
+        };
+        let name = format!("{}/{}", registration.kind.short_name(), registration.name());
+        if let Some(owner) = owner(&registration.metadata) {
+            finding.details.push(format!("{name} belongs to {owner}"));
+        }
+        let is_idle = entry.hook.is_some_and(|at| {
+            self.resolution.backends[at.backend].hooks[at.hook]
+                .choice
+                .idle
+                .is_some()
+        });
+        let Some(blocks) = blocks(webhook).filter(|_| !is_idle) else {
+            return finding;
+        };
+        finding.details.push(format!("{} {blocks}", webhook.name));
+        finding.blocks_requests = true;
+        if webhook.coverage().is_some() && !finding.is_mended_by_commands {
+            let (path, guard) = kubectl::entry(registration, webhook);
+            let set = |policy: &str| {
+                let change = json!({"op": "replace", "path": format!("{path}/failurePolicy"), "value": policy});
+                self.kubectl
+                    .patch(registration, [guard.clone(), vec![change]].concat())
+            };
+            finding.stop_gap = Some(Box::new(StopGap {
+                risk: "let it fail open; until you undo that, objects are admitted without its checks and changes".into(),
+                commands: vec![self.kubectl.backup(registration), set("Ignore")],
+                undo: set("Fail"),
+            }));
+        }
+        finding
+    }
+}
+
+fn owner(metadata: &Meta) -> Option<String> {
+    let notes = &metadata.annotations;
+    let label = |key: &str| metadata.labels.get(key).map(String::as_str);
+    let application = notes
+        .argocd_tracking_id
+        .as_deref()
+        .and_then(|id| id.split(':').next());
+    let owner = if let Some(application) = application.or(label("argocd.argoproj.io/instance")) {
+        format!("Argo CD application {application}")
+    } else if let Some(release) = &notes.helm_release {
+        let namespace = notes
+            .helm_namespace
+            .as_ref()
+            .map(|name| format!(" in namespace {name}"));
+        format!("Helm release {release}{}", namespace.unwrap_or_default())
+    } else if let Some(kustomization) = label("kustomize.toolkit.fluxcd.io/name") {
+        format!("Flux Kustomization {kustomization}")
+    } else {
+        let owner = metadata.owner_references.first()?;
+        format!("{} {}", owner.kind, owner.name)
+    };
+    Some(quoted(&owner))
+}
+
+/// `None` if it blocks nothing.
+fn blocks(webhook: &Webhook) -> Option<String> {
+    Some(match &webhook.role {
+        Role::Aggregated { .. } => {
+            "breaks API discovery and stalls the deletion of namespaces".into()
+        }
+        Role::Conversion { plural, .. } => {
+            format!("blocks any request for {plural} that needs a conversion")
+        }
+        Role::Admission {
+            coverage,
+            fail_open,
+            ..
+        } if *fail_open || coverage.rules.is_empty() => return None,
+        Role::Admission { coverage, .. } => {
+            let names = |pick: fn(&Rule) -> &Vec<String>, any: &str| {
+                let names: BTreeSet<&str> = coverage
+                    .rules
+                    .iter()
+                    .flat_map(pick)
+                    .map(String::as_str)
+                    .collect();
+                let mut names = Vec::from_iter(names);
+                names.sort_by_key(|name| *name != "pods");
+                if names.iter().any(|name| matches!(*name, "*" | "*/*")) {
+                    any.to_owned()
+                } else {
+                    listed(names)
+                }
+            };
+            let operations = names(|rule| &rule.operations, "every write");
+            let resources = names(|rule| &rule.resources, "every resource of its groups");
+            let pods = if covers_new_pods(coverage) {
+                "new pods: "
+            } else {
+                ""
+            };
+            format!(
+                "blocks {pods}{operations} on {resources}{}",
+                scope(coverage)
+            )
+        }
+    })
+}
+
+fn scope(coverage: &Coverage) -> String {
+    match &coverage.namespace_selector {
+        all if all.is_empty() => String::new(),
+        selector => format!(", in namespaces with {}", quoted(&selector.to_string())),
+    }
+}

@@ -1,0 +1,457 @@
+//! The third and fourth stages: what the replicas showed the gate itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::{Context, Wanted, When, explain};
+use crate::k8s::Id;
+use crate::k8s::observation::{Answer, CertFault, Direct, Link, Observed, Skip};
+use crate::readiness::cause::{Finding, Stage};
+use crate::readiness::evidence::{Evidence, Probe, Queue};
+use crate::readiness::options::{Expect, Options};
+use crate::readiness::resolve::{Hook, Resolution, Review};
+use crate::readiness::timing::HANG;
+
+/// How one webhook fared at all of the replicas.
+#[derive(Clone, Debug)]
+pub enum DirectStatus {
+    Passed,
+    /// Not every replica could be dialled.
+    Undialled(Skip),
+    /// It failed for the gate, but may work for the API server.
+    Doubt(Finding, Waiver),
+    Pending(Finding),
+    Fault(Finding),
+}
+
+impl DirectStatus {
+    fn severity(&self) -> u8 {
+        match self {
+            Self::Passed => 0,
+            Self::Undialled(_) => 1,
+            Self::Doubt(..) => 2,
+            Self::Pending(_) => 3,
+            Self::Fault(_) => 4,
+        }
+    }
+}
+
+/// The call that lifts a doubt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waiver {
+    Backend,
+    /// To this very webhook.
+    Hook,
+    /// With this very subject, answered as expected.
+    AdmissionRequest(Id),
+}
+
+#[derive(Default)]
+pub struct DirectResults {
+    /// One for each webhook.
+    pub hooks: Vec<DirectStatus>,
+    replicas: Vec<ReplicaStatus>,
+    /// By review.
+    reviews: BTreeMap<Id, ReviewResult>,
+    /// Every replica's certificate verified.
+    pub verified: bool,
+    /// No first answer is still out.
+    pub complete: bool,
+    pub slowest: Duration,
+    /// When the first of the certificates expires.
+    pub expires: Option<Timestamp>,
+}
+
+struct ReviewResult {
+    status: DirectStatus,
+    warning: Option<String>,
+}
+
+/// The state of the connection to one replica. A failure names the review that met it.
+#[derive(Clone)]
+enum ReplicaStatus {
+    Pending,
+    Skipped(Skip, Arc<Review>),
+    Failed(Link, Arc<Review>),
+    Verified,
+}
+
+/// For `--expect deny`: for each subject, the backends and reviews in which a replica denied it.
+#[derive(Default)]
+pub struct Denials(BTreeMap<Id, BTreeSet<(Id, Id)>>);
+
+impl Denials {
+    pub fn gather(options: &Options, resolution: &Resolution, evidence: &Evidence) -> Self {
+        let mut denials = Self::default();
+        for backend in resolution
+            .backends
+            .iter()
+            .filter(|_| options.expect == Expect::Deny)
+        {
+            let ledger = evidence.ledger(backend.id);
+            for review in &backend.reviews {
+                let mut answers = (0..backend.serving.replicas.len())
+                    .filter_map(|replica| ledger.direct(replica, review)?.seen.answer());
+                if let Some((subject, _)) = review.subject()
+                    && answers.any(|answer| matches!(answer, Ok(Answer::Denied { .. })))
+                {
+                    denials
+                        .0
+                        .entry(subject)
+                        .or_default()
+                        .insert((backend.id, review.id));
+                }
+            }
+        }
+        denials
+    }
+
+    /// One webhook's denial is enough: a policy engine's mutating webhook lets the probe through.
+    fn must_deny(&self, subject: Id, backend: Id, review: Id) -> bool {
+        self.0
+            .get(&subject)
+            .is_none_or(|deniers| deniers.contains(&(backend, review)))
+    }
+}
+
+pub(super) fn results(context: &Context<'_>, denials: &Denials) -> DirectResults {
+    let backend = context.backend;
+    let indices = 0..backend.serving.replicas.len();
+    let replicas: Vec<ReplicaStatus> = indices
+        .clone()
+        .map(|replica| replica_status(context, replica))
+        .collect();
+    let connections = connections(context, &replicas);
+    let reviews = backend
+        .reviews
+        .iter()
+        .map(|review| (review.id, answers(context, review, &replicas, denials)));
+    let reviews: BTreeMap<Id, ReviewResult> = reviews.collect();
+    let of_hook = |hook: &Hook| {
+        let mut worst = &connections;
+        if matches!(
+            connections,
+            DirectStatus::Passed | DirectStatus::Undialled(_)
+        ) {
+            for ReviewResult { status, .. } in
+                hook.reviews.iter().filter_map(|own| reviews.get(&own.id))
+            {
+                if status.severity() > worst.severity() {
+                    worst = status;
+                }
+            }
+        }
+        worst.clone()
+    };
+    let hooks: Vec<DirectStatus> = backend.hooks.iter().map(of_hook).collect();
+    let mut results = DirectResults {
+        verified: matches!(connections, DirectStatus::Passed),
+        complete: !hooks
+            .iter()
+            .any(|status| matches!(status, DirectStatus::Pending(_)))
+            && !replicas
+                .iter()
+                .any(|status| matches!(status, ReplicaStatus::Pending)),
+        hooks,
+        replicas,
+        reviews,
+        ..DirectResults::default()
+    };
+    for observed in indices.flat_map(|replica| context.ledger.of_replica(replica)) {
+        if let Direct::Verified { expires, .. } = observed.seen {
+            results.slowest = results.slowest.max(observed.took());
+            results.expires = results.expires.into_iter().chain(expires).min();
+        }
+    }
+    results
+}
+
+fn replica_status(context: &Context<'_>, replica: usize) -> ReplicaStatus {
+    let mut status = ReplicaStatus::Pending;
+    for review in &context.backend.reviews {
+        match context
+            .ledger
+            .direct(replica, review)
+            .map(|last| &last.seen)
+        {
+            Some(Direct::Failed(link)) => {
+                return ReplicaStatus::Failed(link.clone(), review.clone());
+            }
+            Some(Direct::Skipped(skip)) => {
+                return ReplicaStatus::Skipped(skip.clone(), review.clone());
+            }
+            Some(Direct::Verified { .. }) => status = ReplicaStatus::Verified,
+            None => {}
+        }
+    }
+    status
+}
+
+/// The review whose first attempt at a replica has been out for too long.
+fn hanging<'a>(context: &Context<'a>, replica: usize) -> Option<&'a Review> {
+    match context.ledger.out(Queue::Replica(replica))? {
+        (Probe::Direct { review, .. }, since)
+            if context.now >= since + HANG && context.ledger.direct(replica, review).is_none() =>
+        {
+            Some(review)
+        }
+        _ => None,
+    }
+}
+
+/// The failures that may be the gate's own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Excuse {
+    /// A NetworkPolicy may admit only the API server.
+    NoConnection,
+    /// So may a mesh or a proxy in front of the server.
+    NoHandshake,
+    /// The API server may have the roots, the client certificate or the algorithm.
+    Unverifiable,
+}
+
+fn excuse(link: &Link) -> Option<Excuse> {
+    match link {
+        Link::Refused | Link::Unreachable(_) => Some(Excuse::NoConnection),
+        Link::Abandoned(_) => Some(Excuse::NoHandshake),
+        Link::Certificate(CertFault::NoBundle | CertFault::Unsupported(_)) => {
+            Some(Excuse::Unverifiable)
+        }
+        Link::NotTls(_) | Link::Alert(_) | Link::Certificate(_) | Link::Untrusted(..) => None,
+    }
+}
+
+fn connections(context: &Context<'_>, replicas: &[ReplicaStatus]) -> DirectStatus {
+    let (mut failed, mut pending, mut skipped, mut any_verified) =
+        (Vec::new(), Vec::new(), None, false);
+    for (index, status) in replicas.iter().enumerate() {
+        match status {
+            ReplicaStatus::Failed(link, _) => failed.push((index, link)),
+            ReplicaStatus::Pending => pending.push(index),
+            ReplicaStatus::Skipped(skip, _) => skipped = skipped.or(Some(skip)),
+            ReplicaStatus::Verified => any_verified = true,
+        }
+    }
+    if let Some((_, worst)) = failed.iter().min_by_key(|(_, link)| excuse(link)) {
+        let alike = failed
+            .iter()
+            .filter(|(_, link)| explain::alike(link, worst));
+        let finding = explain::link(
+            context,
+            worst,
+            &alike.map(|(index, _)| *index).collect::<Vec<_>>(),
+        );
+        // The API server picks an endpoint at random, so one bad replica among good ones is always a fault.
+        let uneven = any_verified || failed.iter().any(|(_, link)| excuse(link) != excuse(worst));
+        if excuse(worst).is_none() || uneven {
+            return DirectStatus::Fault(finding);
+        }
+        if pending.is_empty() {
+            return DirectStatus::Doubt(finding, Waiver::Backend);
+        }
+    }
+    if !pending.is_empty() {
+        return DirectStatus::Pending(
+            match pending
+                .iter()
+                .find_map(|replica| hanging(context, *replica))
+            {
+                Some(review) => explain::silence(review),
+                None => Finding::pending(Stage::Tls, "connecting to the replicas"),
+            },
+        );
+    }
+    match skipped {
+        Some(skip) => DirectStatus::Undialled(skip.clone()),
+        None if replicas.is_empty() => {
+            let why = context
+                .backend
+                .serving
+                .undialable
+                .unwrap_or("--dial is none");
+            DirectStatus::Undialled(Skip::Because(why.into()))
+        }
+        None => DirectStatus::Passed,
+    }
+}
+
+/// How the verified replicas answered one review.
+fn answers(
+    context: &Context<'_>,
+    review: &Review,
+    replicas: &[ReplicaStatus],
+    denials: &Denials,
+) -> ReviewResult {
+    let Some((subject_id, subject)) = review.subject() else {
+        return ReviewResult {
+            status: DirectStatus::Passed,
+            warning: None,
+        };
+    };
+    let expect = context.options.expects(subject);
+    let must_deny = expect == Expect::Deny
+        && review.webhook.coverage().is_some()
+        && denials.must_deny(subject_id, context.backend.id, review.id);
+    let (mut bad, mut unexpected, mut pending) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut any_good, mut warning) = (false, None);
+    for replica in (0..replicas.len()).filter(|at| matches!(replicas[*at], ReplicaStatus::Verified))
+    {
+        let answer = context
+            .ledger
+            .direct(replica, review)
+            .and_then(|last| last.seen.answer());
+        match answer {
+            None => pending.push(replica),
+            Some(Err(how)) => bad.push((replica, how)),
+            Some(Ok(answer @ Answer::Allowed(_))) if must_deny => {
+                unexpected.push((replica, answer))
+            }
+            Some(Ok(answer @ Answer::Denied { .. })) if expect == Expect::Allow => {
+                unexpected.push((replica, answer))
+            }
+            Some(Ok(_)) => any_good = true,
+        }
+        if let Some(Ok(Answer::Denied {
+            code: 500..,
+            message,
+        })) = answer
+        {
+            warning = Some(format!(
+                "it denies {subject} with an internal error (500): {message}"
+            ));
+        }
+    }
+    let failure = if let Some((_, how)) = bad.first() {
+        let replicas: Vec<usize> = bad.iter().map(|(replica, _)| *replica).collect();
+        Some((
+            explain::bad_answer(context, review, how, &replicas),
+            Waiver::Hook,
+        ))
+    } else if let Some((_, answer)) = unexpected.first() {
+        let replicas: Vec<usize> = unexpected.iter().map(|(replica, _)| *replica).collect();
+        Some((
+            explain::unexpected(context, subject, answer, &replicas),
+            Waiver::AdmissionRequest(subject_id),
+        ))
+    } else {
+        None
+    };
+    let uneven = any_good || (!bad.is_empty() && !unexpected.is_empty());
+    let is_hanging =
+        |replica: &usize| hanging(context, *replica).is_some_and(|own| own.id == review.id);
+    let status = match failure {
+        Some((finding, _)) if uneven => DirectStatus::Fault(finding),
+        Some((finding, _)) if !pending.is_empty() => DirectStatus::Pending(finding),
+        // Real objects are defaulted, mutated and validated before a webhook sees them.
+        Some((finding, waiver)) => DirectStatus::Doubt(finding, waiver),
+        None if pending.iter().any(is_hanging) => DirectStatus::Pending(explain::silence(review)),
+        None if pending.is_empty() => DirectStatus::Passed,
+        None => DirectStatus::Pending(Finding::pending(
+            Stage::Review,
+            "waiting for the replicas to answer",
+        )),
+    };
+    ReviewResult { status, warning }
+}
+
+impl DirectResults {
+    /// Dry runs land in audit logs, so they wait for the direct probes, and are not sent in vain.
+    pub fn allows_calls(&self) -> bool {
+        let mut hooks = self.hooks.iter();
+        self.complete && hooks.any(|status| !matches!(status, DirectStatus::Fault(_)))
+    }
+
+    pub fn all_passed(&self) -> bool {
+        self.hooks
+            .iter()
+            .all(|status| matches!(status, DirectStatus::Passed))
+    }
+
+    pub fn warnings<'a>(&'a self, hook: &'a Hook) -> impl Iterator<Item = String> + 'a {
+        hook.reviews
+            .iter()
+            .filter_map(|review| self.reviews.get(&review.id)?.warning.clone())
+    }
+
+    /// The replicas that were last tried before the API server's call went through, if no replica
+    /// accepts the gate's connections.
+    fn outdated(&self, context: &Context<'_>, called_at: Option<Instant>) -> Vec<usize> {
+        let mut outdated = Vec::new();
+        for (replica, status) in self.replicas.iter().enumerate() {
+            let ReplicaStatus::Failed(Link::Refused | Link::Unreachable(_), review) = status else {
+                return Vec::new();
+            };
+            if context
+                .ledger
+                .direct(replica, review)
+                .map(|last| last.started)
+                < called_at
+            {
+                outdated.push(replica);
+            }
+        }
+        outdated
+    }
+
+    pub(super) fn is_rechecked(&self, context: &Context<'_>, called_at: Option<Instant>) -> bool {
+        self.outdated(context, called_at).is_empty()
+    }
+
+    /// A replica that passed is asked again after each call that has failed, in case it is the one
+    /// that changed.
+    pub(super) fn wanted(
+        &self,
+        context: &Context<'_>,
+        called_at: Option<Instant>,
+        failed_at: Option<Instant>,
+    ) -> Vec<Wanted> {
+        let outdated = self.outdated(context, called_at);
+        let mut wanted = Vec::new();
+        for (replica, status) in self.replicas.iter().enumerate() {
+            let mut want = |review: &Arc<Review>, when| {
+                wanted.push(Wanted {
+                    probe: Probe::Direct {
+                        replica,
+                        review: review.clone(),
+                    },
+                    when,
+                });
+            };
+            // Until a replica gets through the handshake, one probe speaks for all.
+            if let ReplicaStatus::Failed(_, review) | ReplicaStatus::Skipped(_, review) = status {
+                want(
+                    review,
+                    if outdated.contains(&replica) {
+                        When::Now
+                    } else {
+                        When::Retry
+                    },
+                );
+                continue;
+            }
+            for (index, review) in context.backend.reviews.iter().enumerate() {
+                let status = self.reviews.get(&review.id).map(|result| &result.status);
+                let is_unexpected = context.options.expect != Expect::Answer
+                    && matches!(
+                        status,
+                        Some(DirectStatus::Doubt(..) | DirectStatus::Fault(_))
+                    );
+                let when = match context.ledger.direct(replica, review) {
+                    None => When::Now,
+                    Some(Observed { seen, .. }) if !seen.is_healthy() || is_unexpected => {
+                        When::Retry
+                    }
+                    Some(Observed { started, .. }) if index == 0 && Some(*started) < failed_at => {
+                        When::Retry
+                    }
+                    Some(_) => When::Refresh,
+                };
+                want(review, when);
+            }
+        }
+        wanted
+    }
+}

@@ -1,0 +1,98 @@
+//! Set-ups that are known to break a webhook, each added to the finding that it shows up as.
+
+use std::sync::Arc;
+
+use crate::k8s::admission::matching::{Match, reaches};
+use crate::k8s::duration::spoken;
+use crate::k8s::request::AdmissionRequest;
+use crate::k8s::text::listed;
+use crate::k8s::webhook::{Kind, Webhook};
+use crate::readiness::cause::{Cause, Finding};
+use crate::readiness::judge::Context;
+use crate::readiness::timing::REQUEST_TIMEOUT;
+
+const KUBELET_PORT: u16 = 10250;
+const MESH_SIDECARS: [&str; 5] = [
+    "istio-proxy",
+    "linkerd-proxy",
+    "consul-dataplane",
+    "kuma-sidecar",
+    "envoy",
+];
+
+/// For a connection that is closed during the handshake.
+pub fn with_mesh(context: &Context<'_>, finding: Finding) -> Finding {
+    let pods = context.backend.serving.pods.iter();
+    let mut containers =
+        pods.flat_map(|pod| pod.spec.containers.iter().chain(&pod.spec.init_containers));
+    let Some(sidecar) =
+        containers.find(|container| MESH_SIDECARS.contains(&container.name.as_str()))
+    else {
+        let fix = format!(
+            "{}; if the pods are in a mesh that demands mTLS, exempt this port",
+            finding.fix
+        );
+        return finding.fix(fix);
+    };
+    let port = super::ports(context);
+    finding.and(format_args!("its pods have the sidecar {}, and a mesh that demands mTLS drops a caller from outside it", sidecar.name)).fix(format!(
+        "exempt port {port} from mTLS: a PERMISSIVE portLevelMtls or traffic.sidecar.istio.io/excludeInboundPorts in Istio, \
+         config.linkerd.io/skip-inbound-ports in Linkerd"
+    ))
+}
+
+/// For a certificate that is a node's.
+pub fn with_kubelet(context: &Context<'_>, finding: Finding) -> Finding {
+    if !context
+        .backend
+        .serving
+        .ready()
+        .any(|endpoint| endpoint.address.port() == KUBELET_PORT)
+    {
+        return finding;
+    }
+    finding
+        .and(format_args!("port {KUBELET_PORT} is the kubelet's where a pod has its node's address, as on Fargate or with hostNetwork"))
+        .fix(format!("move the webhook from port {KUBELET_PORT} to another, such as 9443, and open that to the control plane"))
+}
+
+/// For a URL that cannot be resolved or reached.
+pub fn with_cluster_dns(context: &Context<'_>, finding: Finding) -> Finding {
+    if !context.backend.destination.needs_cluster_dns() {
+        return finding;
+    }
+    finding
+        .and("that name is in the cluster's DNS, which most API servers do not use")
+        .fix("replace clientConfig.url with clientConfig.service, which the API server resolves by itself")
+}
+
+/// For a dry run that hangs though the pods can be reached: webhooks that fail open and come first
+/// may each take their whole timeout.
+pub fn slow_neighbours(context: &Context<'_>, subject: &AdmissionRequest) -> Option<Finding> {
+    let all = &context.resolution.all_webhooks.as_ref()?.in_order;
+    let is_earlier = |other: &&Arc<Webhook>| {
+        other.kind == Kind::Mutating
+            && other.fails_open()
+            && other.destination != context.backend.destination
+            && reaches(subject, other) != Match::No
+    };
+    let others: Vec<_> = all.iter().filter(is_earlier).collect();
+    let total = others.iter().map(|other| other.timeout).sum();
+    let own = context
+        .backend
+        .hooks
+        .iter()
+        .map(|hook| hook.webhook.timeout)
+        .min()?;
+    let names = listed(others.iter().map(|other| &other.name));
+    (total + own >= REQUEST_TIMEOUT && !others.is_empty()).then(|| {
+        let message = format!(
+            "the API server reaches its pods, but {subject} hangs; the timeouts of other webhooks that fail open \
+             add up to {} of a request's {}: {names}",
+            spoken(total),
+            spoken(REQUEST_TIMEOUT)
+        );
+        Finding::new(Cause::ApiServerError, message)
+            .fix("mend or remove those that are down, or lower their timeoutSeconds; `webhook-await check` shows which")
+    })
+}

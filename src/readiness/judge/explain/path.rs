@@ -1,0 +1,257 @@
+//! Failures on the API server's own path, and proofs that fall short.
+
+use super::known::{slow_neighbours, with_cluster_dns, with_kubelet, with_mesh};
+use super::{ports, who};
+use crate::k8s::admission::call_error::{CallError, Reason};
+use crate::k8s::observation::Skip;
+use crate::k8s::permission::Permission;
+use crate::k8s::snapshot::ApiError;
+use crate::k8s::text::quoted;
+use crate::k8s::webhook::Destination;
+use crate::readiness::cause::{Cause, Finding, Stage};
+use crate::readiness::judge::direct::{DirectResults, DirectStatus};
+use crate::readiness::judge::outcome::Failure;
+use crate::readiness::judge::service_proxy::ProxyStatus;
+use crate::readiness::judge::{Context, Path};
+use crate::readiness::report::Proof;
+use crate::readiness::resolve::{Replica, could_not_read};
+
+pub fn failure(
+    context: &Context<'_>,
+    failure: &Failure,
+    direct: &DirectResults,
+    path: &Path,
+) -> Finding {
+    Explainer {
+        context,
+        direct,
+        path,
+    }
+    .failure(failure)
+}
+
+struct Explainer<'a> {
+    context: &'a Context<'a>,
+    direct: &'a DirectResults,
+    path: &'a Path,
+}
+
+impl Explainer<'_> {
+    fn failure(&self, failure: &Failure) -> Finding {
+        let fails = |cause, what: &str, said: &str| {
+            Finding::new(cause, format!("{what}: {}", quoted(said)))
+        };
+        match (failure, self.path.proxy.failure()) {
+            (Failure::Hanging(since, _), _) if self.path.answered_at < Some(*since) => {
+                could_not_read(&ApiError::TimedOut, &Permission::url("/version")).at(Stage::ApiServer)
+            }
+            (Failure::Hanging(_, Some(subject)), _) if self.path.proxy.reaches_a_pod => {
+                slow_neighbours(self.context, subject).unwrap_or_else(|| self.timeout())
+            }
+            (Failure::Hanging(_, None), _) => self.timeout_of_the_proxy_alone(),
+            // A webhook that fails open hides why; the proxy meets the same obstacle and does not.
+            (Failure::Counted { .. } | Failure::Unexpected(_), Some(obstacle)) => self.failure(obstacle),
+            (Failure::Hanging(..) | Failure::Counted { timed_out: true }, _) => self.timeout(),
+            (Failure::Counted { .. }, _) => {
+                let message = "the API server's metrics show its calls failing, and failurePolicy Ignore hides why";
+                let fix = "read kube-apiserver's log for \"failing open\"; if it has HTTPS_PROXY set, check NO_PROXY for .svc";
+                Finding::new(Cause::ApiServerError, message).fix(fix)
+            }
+            (Failure::Unexpected(message), _) => Finding::new(Cause::UnexpectedAnswer, message),
+            (Failure::Call(error), _) => self.call_error(error),
+            (Failure::Unavailable(error), _) => self.call_error(error).and("the APIService is not Available"),
+            (Failure::Unauthenticated(said), _) => fails(Cause::HttpStatus, "it turns the API server away", said).fix(
+                "give kube-apiserver its front-proxy flags (--requestheader-client-ca-file, --proxy-client-cert-file), \
+                 and let the pods read the ConfigMap kube-system/extension-apiserver-authentication",
+            ),
+            (Failure::Patch(said), _) => {
+                fails(Cause::BadResponse, "a mutating webhook's patch breaks the object", said).fix(
+                    "correct the patch; the error names no webhook, so look at any other that mutates this resource too",
+                )
+            }
+            (Failure::Condition(said), _) => fails(Cause::ApiServerError, "a matchCondition fails, so the request is refused", said)
+                .fix("guard each field that an object may lack, as in has(object.metadata.labels) && 'KEY' in object.metadata.labels"),
+            (Failure::Conversion(said), _) => fails(Cause::ApiServerError, "a request does not get as far as this webhook", said)
+                .fix("mend that conversion webhook; `webhook-await check` names its cause"),
+            (Failure::Unattributed(said), _) => fails(Cause::ApiServerError, "the API server fails a request for it", said),
+            (Failure::NoEndpoint(said), _) => fails(Cause::ApiServerError, "the API server's Service proxy finds no pod to dial", said)
+                .fix("check that kube-controller-manager runs, as it keeps the Service's Endpoints"),
+        }
+    }
+
+    fn call_error(&self, error: &CallError) -> Finding {
+        let gets = format!(
+            "{}the API server gets \"{}\"",
+            self.contrast(),
+            quoted(&error.text)
+        );
+        let serving = &self.context.backend.serving;
+        let plain = Finding::new(error.reason.cause(), &gets);
+        let blocked = || Finding::new(Cause::ApiServerBlocked, &gets).fix(self.open_the_port());
+        match error.reason {
+            Reason::Timeout => self.timeout(),
+            Reason::TunnelDial => {
+                blocked().and("its tunnel is up, and the far end cannot dial the pod")
+            }
+            Reason::Proxy => plain.and("that is how a proxy in its environment refuses a CONNECT"),
+            Reason::AddressRefused => {
+                plain.and("the control plane may not dial these pod addresses")
+            }
+            Reason::TunnelDown => plain.and("its tunnel to the nodes is down"),
+            Reason::HttpStatus | Reason::BadResponse => plain,
+            Reason::NoSuchHost => with_cluster_dns(self.context, plain),
+            Reason::Closed => with_mesh(self.context, plain),
+            Reason::WrongName if self.direct.verified => with_kubelet(self.context, plain),
+            _ if !self.direct.verified => plain,
+            Reason::NoRoute => blocked(),
+            Reason::ConnectionRefused => {
+                let is_cluster_ip = |address: &str| error.text.contains(&format!(" {address}:"));
+                let finding = match &serving.service {
+                    Some(service) if is_cluster_ip(&service.spec.cluster_ip) => {
+                        Finding::new(Cause::ApiServerError, &gets)
+                            .fix("check kube-proxy on the control plane's nodes")
+                    }
+                    _ => blocked(),
+                };
+                if !matches!(serving.replicas.first(), Some(Replica::Forwarded(_))) {
+                    return finding;
+                }
+                let first =
+                    "check that the server listens on the pod's address, not only on localhost";
+                let fix = format!("{first}; {}", finding.fix);
+                finding.fix(fix)
+            }
+            _ => Finding::new(Cause::ApiServerError, gets),
+        }
+    }
+
+    /// The start of a message, where the replicas do answer the gate.
+    fn contrast(&self) -> String {
+        let replicas = &self.context.backend.serving.replicas;
+        let us = match replicas.first() {
+            _ if !self.direct.verified => return String::new(),
+            Some(Replica::Forwarded(_)) => "by port-forward",
+            _ if self.context.question.location.in_pod => "this pod",
+            _ => "the gate",
+        };
+        let all = who(self.context, &Vec::from_iter(0..replicas.len()));
+        format!(
+            "{all} {} {us}, but ",
+            if replicas.len() == 1 {
+                "answers"
+            } else {
+                "answer"
+            }
+        )
+    }
+
+    fn open_the_port(&self) -> String {
+        let whom = if self.context.backend.serving.endpoints.is_empty() {
+            "its host"
+        } else {
+            "the pods"
+        };
+        format!(
+            "allow the control plane to reach {whom} on TCP {} (firewall, security group, NetworkPolicy)",
+            ports(self.context)
+        )
+    }
+
+    /// The proxy dials a pod's address, and a real call the Service's name, so `NO_PROXY` may cover
+    /// one and not the other. Plain HTTP passes by an `HTTPS_PROXY`, as it does through a small MTU.
+    fn timeout_of_the_proxy_alone(&self) -> Finding {
+        let mut finding = self.timeout();
+        if let Some(permission) = &self.path.calls.shortfall.forbidden {
+            finding = finding.and(
+                "only its Service proxy was tried, which a hanging HTTPS_PROXY would stop too",
+            );
+            finding.fix += &format!("; to tell the two apart with a dry run, add {permission}");
+        }
+        finding
+    }
+
+    fn timeout(&self) -> Finding {
+        let port = if self.context.backend.serving.endpoints.is_empty() {
+            "port"
+        } else {
+            "pod port"
+        };
+        let message = format!(
+            "{}the API server times out on {port} {}",
+            self.contrast(),
+            ports(self.context)
+        );
+        let finding = Finding::new(Cause::ApiServerBlocked, message).fix(self.open_the_port());
+        if self.path.proxy.small_packets_pass {
+            finding
+                .and("plain HTTP to that port gets through at once and TLS hangs, which points to an MTU black hole")
+                .fix("lower the pod network's MTU to fit the path from the control plane, or let ICMP \"fragmentation needed\" through")
+        } else if self.path.proxy.reaches_a_pod {
+            finding.and("its Service proxy does reach a pod, so the port is open").fix(
+                "check the control plane's route to the ClusterIP (kube-proxy), HTTPS_PROXY in kube-apiserver's environment, \
+                 the path's MTU (the proxy's request is smaller), and whether this handler or another webhook is slow",
+            )
+        } else {
+            finding
+        }
+    }
+}
+
+pub fn unproven(
+    context: &Context<'_>,
+    status: &DirectStatus,
+    path: &Path,
+    proof: Proof,
+    is_unanswered: bool,
+) -> Finding {
+    let message = match status {
+        _ if is_unanswered => "nothing shows how it answers the probe".to_owned(),
+        DirectStatus::Undialled(skip) => {
+            format!("nothing has reached it: {skip}, and the API server is not seen to call it")
+        }
+        _ => format!(
+            "its proof is {}, and --require asks for {}",
+            proof.name(),
+            context.options.policy.require.name()
+        ),
+    };
+    let mut fix = stronger_proof(context, path);
+    if let (
+        DirectStatus::Undialled(Skip::PortForwardForbidden),
+        Destination::Service { namespace, .. },
+    ) = (status, &context.backend.destination)
+    {
+        fix = format!(
+            "add {}; or, {fix}",
+            Permission::port_forward(Some(namespace))
+        );
+    }
+    let finding = Finding::new(Cause::Unproven, message).fix(fix);
+    let could_not_look = path.calls.shortfall.forbidden.is_some()
+        || matches!(path.proxy.status, ProxyStatus::Forbidden(_))
+        || proof == Proof::None;
+    if could_not_look {
+        finding.unknown()
+    } else {
+        finding
+    }
+}
+
+/// What would earn the next proof up.
+pub fn stronger_proof(context: &Context<'_>, path: &Path) -> String {
+    let shortfall = &path.calls.shortfall;
+    match (
+        &path.proxy.status,
+        &shortfall.forbidden,
+        &shortfall.inconclusive,
+    ) {
+        (ProxyStatus::Forbidden(permission), ..)
+            if context.options.policy.require < Proof::Called =>
+        {
+            format!("for the proof routed, add {permission}")
+        }
+        (_, Some(permission), _) => format!("for the proof called, add {permission}"),
+        (_, _, Some(why)) => format!("for the proof called, give an object with --probe: {why}"),
+        _ => "the proof called is out of reach, as no harmless request matches its rules".into(),
+    }
+}

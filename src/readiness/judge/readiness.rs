@@ -1,0 +1,408 @@
+//! The one place that decides whether a webhook is ready, and whether the gate opens.
+
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::calls::CallStatus;
+use super::diagnose::Diagnoser;
+use super::direct::{DirectStatus, Waiver};
+use super::outcome::Failure;
+use super::service_proxy::ProxyStatus;
+use super::{Assessment, Context, Path, explain, permissions};
+use crate::k8s::duration::spoken;
+use crate::k8s::request::Origin;
+use crate::k8s::snapshot::{Server, Snapshot};
+use crate::k8s::text::listed;
+use crate::k8s::webhook::Endpoint;
+use crate::readiness::cause::{Cause, Finding, FindingStatus, Stage};
+use crate::readiness::evidence::Evidence;
+use crate::readiness::options::Expect;
+use crate::readiness::report::Proof;
+use crate::readiness::resolve::{Entry, Lookup, Queries, Question, Resolution};
+use crate::readiness::timing::{REROUTE, SETTLE};
+
+const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+/// The state of one entry of the report.
+#[derive(Clone)]
+pub struct Verdict {
+    pub entry: Entry,
+    /// `None` if it is ready.
+    pub finding: Option<Finding>,
+    pub proof: Proof,
+    /// The last stage that direct probes passed.
+    pub passed: Stage,
+    /// The stage that only the API server's call vouches for.
+    pub waived: Option<Stage>,
+    pub hint: Option<String>,
+    pub warnings: Vec<String>,
+    pub endpoints: Vec<Endpoint>,
+}
+
+pub struct Verdicts {
+    pub all: Vec<Verdict>,
+    /// What the diagnosis reads, beside what the resolution does.
+    pub queries: Queries,
+    /// Some of that is still to come, and would make a message more exact.
+    pub diagnosing: bool,
+    /// When one of the fixed waits ends.
+    pub next_change: Option<Instant>,
+}
+
+impl Verdict {
+    pub fn new(entry: Entry) -> Self {
+        Self {
+            finding: entry.finding.clone(),
+            proof: Proof::None,
+            passed: Stage::Config,
+            waived: None,
+            hint: None,
+            warnings: entry.warnings.clone(),
+            endpoints: Vec::new(),
+            entry,
+        }
+    }
+
+    pub fn status(&self) -> Option<FindingStatus> {
+        self.finding.as_ref().map(|finding| finding.status)
+    }
+}
+
+pub fn verdicts(
+    question: &Question,
+    resolution: &Resolution,
+    assessments: &[Assessment],
+    (snapshot, evidence): (&Snapshot, &Evidence),
+    (now, wall_clock): (Instant, Timestamp),
+) -> Verdicts {
+    let mut diagnoser = Diagnoser::new(
+        question,
+        resolution,
+        evidence,
+        Lookup::new(snapshot),
+        wall_clock,
+    );
+    let mut all = Vec::new();
+    for entry in &resolution.entries {
+        let mut verdict = Verdict::new(entry.clone());
+        if let Some(index) = entry.hook {
+            let context = Context::new(
+                question,
+                resolution,
+                &resolution.backends[index.backend],
+                evidence,
+                now,
+            );
+            Judge {
+                context,
+                assessment: &assessments[index.backend],
+                hook: index.hook,
+            }
+            .decide(&mut verdict, wall_clock);
+        } else if entry.finding.is_none() && entry.changed_at.is_some_and(|at| now < at + SETTLE) {
+            verdict.finding = Some(unsettled());
+        }
+        verdict.finding = match (verdict.finding.take(), &resolution.gap) {
+            (Some(known), _) if known.status != FindingStatus::Pending => {
+                Some(diagnoser.sharpen(known, entry))
+            }
+            (Some(pending), Some(gap)) if gap.status == FindingStatus::Pending => Some(pending),
+            // What looks ready in a partial or outdated snapshot may not be.
+            (finding, gap) => gap.clone().or(finding),
+        };
+        let is_down = verdict
+            .finding
+            .as_ref()
+            .is_some_and(|finding| finding.is_outage);
+        if is_down
+            && entry
+                .webhook
+                .as_ref()
+                .is_some_and(|webhook| webhook.fails_open())
+        {
+            verdict
+                .warnings
+                .push("it fails open, so objects are being admitted unchecked".into());
+        }
+        all.push(verdict);
+    }
+    permissions::merge(&mut all, question);
+    let settling = resolution
+        .entries
+        .iter()
+        .filter_map(|entry| Some(entry.changed_at? + SETTLE));
+    let rerouting = resolution
+        .backends
+        .iter()
+        .filter_map(|backend| Some(backend.serving.changed_at? + REROUTE));
+    let next_change = settling.chain(rerouting).filter(|at| *at > now).min();
+    Verdicts {
+        all,
+        diagnosing: diagnoser.lookup.awaited > 0,
+        queries: diagnoser.lookup.queries,
+        next_change,
+    }
+}
+
+fn unsettled() -> Finding {
+    Finding::pending(
+        Stage::ApiServer,
+        "its configuration is less than a second old",
+    )
+}
+
+/// The judgement of one webhook.
+struct Judge<'a> {
+    context: Context<'a>,
+    assessment: &'a Assessment,
+    hook: usize,
+}
+
+impl Judge<'_> {
+    fn decide(&self, verdict: &mut Verdict, wall_clock: Timestamp) {
+        let serving = &self.context.backend.serving;
+        verdict.endpoints.clone_from(&serving.endpoints);
+        verdict.finding.clone_from(&serving.finding);
+        if let Some(status) = self.assessment.direct.hooks.get(self.hook) {
+            self.decide_by_probes(status, verdict);
+        }
+        // Nobody asked for this one, and its cloud provider may never let it be proved.
+        let is_excused = serving.undialable.is_some()
+            && !verdict.entry.is_named
+            && self.context.options.policy.require <= Proof::Direct;
+        let is_unprovable = |finding: &mut Finding| {
+            finding.cause == Cause::Unproven && finding.status == FindingStatus::Unknown
+        };
+        if is_excused && let Some(unproven) = verdict.finding.take_if(is_unprovable) {
+            verdict.warnings.push(unproven.message);
+        }
+        if let Some(at) = self
+            .assessment
+            .direct
+            .expires
+            .filter(|at| at.duration_since(wall_clock) < EXPIRY_WARNING)
+        {
+            verdict.warnings.push(format!(
+                "a certificate in its chain expires within a week, at {at}"
+            ));
+        }
+        let warnings = explain::warnings(&self.context, self.assessment, self.hook, verdict);
+        verdict.warnings.extend(warnings);
+    }
+
+    fn decide_by_probes(&self, status: &DirectStatus, verdict: &mut Verdict) {
+        let Assessment { direct, paths, .. } = self.assessment;
+        let backend = self.context.backend;
+        verdict.passed = match status {
+            DirectStatus::Passed if !backend.hooks[self.hook].reviews.is_empty() => Stage::Review,
+            _ if direct.verified => Stage::Tls,
+            _ => Stage::Endpoints,
+        };
+        let weakest = paths.iter().min_by_key(|path| proof(status, Some(path)));
+        verdict.proof = proof(status, weakest);
+        verdict.finding = self.worst_finding(status);
+        match (&verdict.finding, status) {
+            (Some(finding), _) if finding.cause != Cause::Unproven => {
+                verdict.proof = proof(status, None)
+            }
+            (Some(_), _) => {}
+            (None, DirectStatus::Doubt(doubt, _)) => {
+                verdict.waived = Some(doubt.stage);
+                verdict.warnings.push(format!(
+                    "{}; but the API server's call went through",
+                    doubt.message
+                ));
+            }
+            (None, DirectStatus::Undialled(skip)) if !backend.serving.replicas.is_empty() => {
+                verdict
+                    .warnings
+                    .push(format!("not every replica was checked: {skip}"));
+            }
+            (None, _) => {
+                if let Some(path) = weakest.filter(|_| verdict.proof < Proof::Called) {
+                    verdict.hint = Some(explain::stronger_proof(&self.context, path));
+                    verdict.warnings.extend(explain::path_warnings(path));
+                }
+            }
+        }
+    }
+
+    /// Every API server must get through. Those that do not are named.
+    fn worst_finding(&self, status: &DirectStatus) -> Option<Finding> {
+        let paths = &self.assessment.paths;
+        let each = paths
+            .iter()
+            .filter_map(|path| Some((path.via, self.finding(status, path)?)));
+        let findings: Vec<(Server, Finding)> = each.collect();
+        let (_, worst) = findings
+            .iter()
+            .min_by_key(|(_, finding)| finding.status)?
+            .clone();
+        let alike = findings
+            .iter()
+            .filter(|(_, own)| own.cause == worst.cause && own.status == worst.status);
+        let failing: Vec<String> = alike
+            .filter_map(|(via, _)| match via {
+                Server::At(address) => Some(address.to_string()),
+                Server::Any => None,
+            })
+            .collect();
+        let is_direct = matches!(status, DirectStatus::Pending(_) | DirectStatus::Fault(_));
+        if failing.is_empty() || is_direct || worst.status == FindingStatus::Pending {
+            return Some(worst);
+        }
+        Some(worst.and(format_args!(
+            "that is so for {} of {} API servers: {}",
+            failing.len(),
+            paths.len(),
+            listed(&failing)
+        )))
+    }
+
+    fn finding(&self, status: &DirectStatus, path: &Path) -> Option<Finding> {
+        let (context, Path { calls, proxy, .. }) = (&self.context, path);
+        match status {
+            DirectStatus::Pending(finding) | DirectStatus::Fault(finding) => {
+                return Some(finding.clone());
+            }
+            DirectStatus::Doubt(finding, waiver)
+                if !(calls.waives(*waiver, self.hook) && self.assessment.rechecked) =>
+            {
+                return Some(finding.clone());
+            }
+            _ => {}
+        }
+        if let Some(failure) = calls
+            .failure(Some(self.hook))
+            .or(proxy.failure())
+            .or(calls.hanging.as_ref())
+        {
+            return Some(explain::failure(
+                context,
+                failure,
+                &self.assessment.direct,
+                path,
+            ));
+        }
+        match (&calls.status, &proxy.status) {
+            (CallStatus::Busy { finding, .. }, _) | (_, ProxyStatus::Busy(finding)) => {
+                return Some(finding.clone().at(Stage::ApiServer));
+            }
+            (CallStatus::Loading, _) => return Some(unsettled()),
+            (CallStatus::NotBegun | CallStatus::Asking, _) | (_, ProxyStatus::Asking) => {
+                return Some(Finding::pending(
+                    Stage::ApiServer,
+                    "asking the API server to call it",
+                ));
+            }
+            _ => {}
+        }
+        // Only a real call could show that a mutation adds the missing key first.
+        let hook = &context.backend.hooks[self.hook];
+        if let Some(error) = &hook.choice.unguarded
+            && !hook.webhook.fails_open()
+            && !calls.waives(Waiver::Hook, self.hook)
+        {
+            return Some(explain::failure(
+                context,
+                &Failure::Condition(error.clone()),
+                &self.assessment.direct,
+                path,
+            ));
+        }
+        let proof = proof(status, Some(path));
+        let is_unanswered = self.is_expectation_unanswered(status, path);
+        if proof < context.options.policy.require.max(Proof::Direct) || is_unanswered {
+            return Some(explain::unproven(
+                context,
+                status,
+                path,
+                proof,
+                is_unanswered,
+            ));
+        }
+        // Only a real call goes through the ClusterIP.
+        let may_lag = context
+            .backend
+            .serving
+            .changed_at
+            .is_some_and(|at| context.now < at + REROUTE);
+        let lagging = "its endpoints have only just changed, and kube-proxy may lag";
+        (proof < Proof::Called && may_lag).then(|| Finding::pending(Stage::ApiServer, lagging))
+    }
+
+    /// Whether `--expect` is about an object that neither the replicas nor the API server have answered.
+    fn is_expectation_unanswered(&self, status: &DirectStatus, path: &Path) -> bool {
+        let choice = &self.context.backend.hooks[self.hook].choice;
+        let probes = choice
+            .given
+            .iter()
+            .filter(|subject| subject.origin == Origin::Probe);
+        let mut expected = choice
+            .reviewed
+            .iter()
+            .chain(probes)
+            .filter(|subject| self.context.options.expects(subject) != Expect::Answer);
+        expected.any(|subject| {
+            let id = subject.id();
+            let is_reviewed = matches!(status, DirectStatus::Passed)
+                && choice.reviewed.iter().any(|own| own.id() == id);
+            !is_reviewed && !path.calls.waives(Waiver::AdmissionRequest(id), self.hook)
+        })
+    }
+}
+
+fn proof(status: &DirectStatus, path: Option<&Path>) -> Proof {
+    match (status, path) {
+        (_, Some(path)) if path.calls.called_at.is_some() => Proof::Called,
+        (DirectStatus::Passed, Some(path))
+            if matches!(path.proxy.status, ProxyStatus::Answered) =>
+        {
+            Proof::Routed
+        }
+        (DirectStatus::Passed, _) => Proof::Direct,
+        _ => Proof::None,
+    }
+}
+
+/// How long every webhook of one question has been ready.
+#[derive(Default)]
+pub struct Opening {
+    pub ready_since: Option<Instant>,
+}
+
+impl Opening {
+    /// Returns whether the gate opens. If not, at least one verdict says why. `stale_at` is when
+    /// the oldest evidence that they rest on goes stale.
+    ///
+    /// The evidence must be fresh at the moment that `stable_for` ends, not at the present one:
+    /// otherwise two slow webhooks would take turns at being stale for ever.
+    pub fn decide(
+        &mut self,
+        verdicts: &mut [Verdict],
+        stable_for: Duration,
+        stale_at: Option<Instant>,
+        now: Instant,
+    ) -> bool {
+        if verdicts.is_empty() || verdicts.iter().any(|verdict| verdict.finding.is_some()) {
+            self.ready_since = None;
+            return false;
+        }
+        let opens_at = *self.ready_since.get_or_insert(now) + stable_for;
+        if now >= opens_at && stale_at.is_none_or(|stale_at| stale_at >= opens_at) {
+            return true;
+        }
+        let message = match stable_for {
+            Duration::ZERO => "confirming that it still works".into(),
+            _ => format!(
+                "it works, but has not yet done so for {}",
+                spoken(stable_for)
+            ),
+        };
+        for verdict in verdicts {
+            verdict.finding = Some(Finding::pending(Stage::ApiServer, &message));
+        }
+        false
+    }
+}

@@ -1,0 +1,164 @@
+//! What the user asked for, once it is validated, and where the gate runs.
+
+use std::time::Duration;
+
+use super::report::Proof;
+use crate::k8s::request::{AdmissionRequest, Manifest, Origin, Resource};
+use crate::k8s::target::Target;
+use crate::k8s::write::Write;
+
+/// The answer that the probe must draw.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Expect {
+    /// Any valid answer, a denial too.
+    #[default]
+    Answer,
+    /// Every targeted webhook that sees the probe allows it.
+    Allow,
+    /// A targeted webhook denies the probe.
+    Deny,
+}
+
+/// How to reach each replica.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dial {
+    /// Directly inside a pod, and by port-forward outside one.
+    #[default]
+    Auto,
+    /// At the endpoint's own address.
+    Direct,
+    /// Through the API server and the kubelet.
+    PortForward,
+    /// Not at all: only the API server's own call counts.
+    None,
+}
+
+/// The standard that a webhook must meet, and how to probe it. Many questions can share one.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub stable_for: Duration,
+    pub min_ready: usize,
+    pub ignore_rollout: bool,
+    /// The API group and plural of the resource to try first in dry runs.
+    pub probe_resource: Option<(String, String)>,
+    pub probe_namespace: Option<String>,
+    pub require: Proof,
+    pub dial: Dial,
+    /// The flags that send a kubectl command to the same cluster.
+    pub kubectl_flags: Vec<String>,
+}
+
+/// One question: which webhooks to look at, and under which policy.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub targets: Vec<Target>,
+    /// The names of the only webhooks to look at; all of them if empty.
+    pub webhooks: Vec<String>,
+    pub namespace: Option<String>,
+    /// `None` waits for ever.
+    pub timeout: Option<Duration>,
+    pub probes: Vec<Manifest>,
+    pub manifests: Vec<Manifest>,
+    /// The one write that the target `Manifests` stands for, in place of `manifests`.
+    pub write: Option<Write>,
+    /// Leaves out the webhooks with `failurePolicy: Ignore`.
+    pub skip_fail_open: bool,
+    /// Leaves out what these targets would select.
+    pub excluded: Vec<Target>,
+    pub expect: Expect,
+    pub policy: Policy,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            stable_for: Duration::ZERO,
+            min_ready: 1,
+            ignore_rollout: false,
+            probe_resource: None,
+            probe_namespace: None,
+            require: Proof::Direct,
+            dial: Dial::default(),
+            kubectl_flags: Vec::new(),
+        }
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            targets: Vec::new(),
+            webhooks: Vec::new(),
+            namespace: None,
+            timeout: Some(Duration::from_secs(240)),
+            probes: Vec::new(),
+            manifests: Vec::new(),
+            write: None,
+            skip_fail_open: false,
+            excluded: Vec::new(),
+            expect: Expect::default(),
+            policy: Policy::default(),
+        }
+    }
+}
+
+/// Where the gate runs.
+#[derive(Clone, Debug, Default)]
+pub struct Location {
+    /// The API server's URL, without any user name or password.
+    pub server: String,
+    /// The namespace of the kubeconfig's context, or of the pod.
+    pub namespace: String,
+    /// Whether it is a pod of the cluster that it looks at.
+    pub in_pod: bool,
+    /// That pod's name.
+    pub pod: Option<String>,
+}
+
+impl Options {
+    /// The same namespace, deadline and policy, for other targets.
+    pub fn for_targets(&self, targets: Vec<Target>) -> Self {
+        Self {
+            targets,
+            namespace: self.namespace.clone(),
+            timeout: self.timeout,
+            policy: self.policy.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// The question "may this write go now?". A webhook that fails open would not stop the write,
+    /// so it does not count; to wait for one, ask about it by name.
+    pub fn about(&self, write: Write) -> Self {
+        let mut question = self.for_targets(vec![Target::Manifests]);
+        question.write = Some(write);
+        question.skip_fail_open = true;
+        question.excluded.clone_from(&self.excluded);
+        question.policy.stable_for = Duration::ZERO;
+        question
+    }
+
+    /// Whether `--probe-resource` names it.
+    pub fn prefers(&self, resource: &Resource) -> bool {
+        self.policy
+            .probe_resource
+            .as_ref()
+            .is_some_and(|(group, plural)| resource.group == *group && resource.plural == *plural)
+    }
+
+    /// Where there is a `--probe`, `--expect` is about that alone, and not about what its siblings are sent.
+    pub fn expects(&self, subject: &AdmissionRequest) -> Expect {
+        if self.probes.is_empty() || subject.origin == Origin::Probe {
+            self.expect
+        } else {
+            Expect::Answer
+        }
+    }
+
+    /// The namespace of whatever names none.
+    pub fn namespace<'a>(&'a self, location: &'a Location) -> &'a str {
+        self.namespace.as_deref().unwrap_or(&location.namespace)
+    }
+}

@@ -1,0 +1,237 @@
+//! A backend, the targeted webhooks that it serves, and the distinct probes that they need.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use super::serving::Serving;
+use super::subjects::Choice;
+use crate::k8s::Id;
+use crate::k8s::admission::matching::{Match, reaches};
+use crate::k8s::pki::bundle::Trust;
+use crate::k8s::registration::Registration;
+use crate::k8s::request::AdmissionRequest;
+use crate::k8s::webhook::{Destination, Webhook};
+use crate::readiness::options::Options;
+use crate::readiness::timing::SETTLE;
+
+/// A Service, port and `caBundle`, or a URL and `caBundle`: what the API server's path leads to.
+pub struct Backend {
+    /// Evidence is filed under this, whoever asks. It changes with the endpoints.
+    pub id: Id,
+    /// Changes with any of its targeted webhooks' registrations, even if that is undone at once.
+    pub revision: Id,
+    pub destination: Destination,
+    pub trust: Arc<Trust>,
+    pub serving: Serving,
+    pub hooks: Vec<Hook>,
+    /// The distinct exchanges that each replica must pass. There is always one, if only a handshake.
+    pub reviews: Vec<Arc<Review>>,
+    /// What to send through the API server, in order.
+    pub dry_runs: Vec<DryRun>,
+}
+
+pub struct Hook {
+    pub webhook: Arc<Webhook>,
+    pub registration: Arc<Registration>,
+    /// When the registration appeared, or changed what it matches or where it sends.
+    pub changed_at: Option<Instant>,
+    /// No earlier version of the registration can have made the API server call anything.
+    pub is_new: bool,
+    pub choice: Choice,
+    pub reviews: Vec<Arc<Review>>,
+}
+
+pub struct Review {
+    pub id: Id,
+    /// One of the webhooks that it stands for.
+    pub webhook: Arc<Webhook>,
+    pub exchange: Exchange,
+}
+
+pub enum Exchange {
+    Handshake,
+    /// The request that the Service proxy sends.
+    Get,
+    Review(Id, Arc<AdmissionRequest>),
+}
+
+pub struct DryRun {
+    /// Covers the backend's revision, since a reply says nothing of a webhook that came later.
+    pub id: Id,
+    pub subject_id: Id,
+    pub subject: Arc<AdmissionRequest>,
+    /// Most dry runs are never sent, so this is worked out on first use.
+    reached: OnceLock<Vec<(usize, Match)>>,
+}
+
+impl Hook {
+    pub(super) fn new(
+        webhook: Arc<Webhook>,
+        registration: Arc<Registration>,
+        changed_at: Option<Instant>,
+        is_new: bool,
+        choice: Choice,
+    ) -> Self {
+        Self {
+            webhook,
+            registration,
+            changed_at,
+            is_new,
+            choice,
+            reviews: Vec::new(),
+        }
+    }
+
+    pub fn is_unsettled(&self, now: Instant) -> bool {
+        self.changed_at.is_some_and(|at| now < at + SETTLE)
+    }
+}
+
+impl Review {
+    pub fn new(webhook: &Arc<Webhook>, exchange: Exchange) -> Arc<Self> {
+        let Webhook {
+            kind,
+            path,
+            review_version,
+            timeout,
+            ..
+        } = &**webhook;
+        let id = match &exchange {
+            Exchange::Handshake => Id::of("handshake"),
+            Exchange::Get => Id::of("get"),
+            Exchange::Review(subject, _) => Id::of((kind, path, review_version, timeout, subject)),
+        };
+        Arc::new(Self {
+            id,
+            webhook: webhook.clone(),
+            exchange,
+        })
+    }
+
+    pub fn subject(&self) -> Option<(Id, &Arc<AdmissionRequest>)> {
+        match &self.exchange {
+            Exchange::Review(id, subject) => Some((*id, subject)),
+            Exchange::Handshake | Exchange::Get => None,
+        }
+    }
+}
+
+/// The order in which dry runs are tried: the fields count from the top, and `false` goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_made_up: bool,
+    is_not_the_probe_resource: bool,
+    /// The request would be admitted whether or not the webhook was called.
+    admission_proves_nothing: bool,
+    position: usize,
+}
+
+impl Backend {
+    pub(super) fn new(webhook: &Webhook, trust: Trust, serving: Serving) -> Self {
+        Self {
+            id: Id::of((&webhook.destination, &webhook.ca_bundle, serving.id)),
+            revision: Id::default(),
+            destination: webhook.destination.clone(),
+            trust: trust.into(),
+            serving,
+            hooks: Vec::new(),
+            reviews: Vec::new(),
+            dry_runs: Vec::new(),
+        }
+    }
+
+    pub fn serves(&self, webhook: &Webhook) -> bool {
+        self.hooks
+            .first()
+            .is_some_and(|hook| hook.webhook.shares_backend(webhook))
+    }
+
+    /// The indices of the hooks that a dry run may reach.
+    pub fn reached_by<'a>(&self, dry_run: &'a DryRun) -> &'a [(usize, Match)] {
+        dry_run.reached.get_or_init(|| {
+            let matches = self
+                .hooks
+                .iter()
+                .map(|hook| reaches(&dry_run.subject, &hook.webhook));
+            matches
+                .enumerate()
+                .filter(|(_, matched)| *matched != Match::No)
+                .collect()
+        })
+    }
+
+    /// Merges what its webhooks have in common, so that fifty alike cost one probe.
+    pub(super) fn arrange(&mut self, options: &Options) {
+        let registrations = self.hooks.iter().map(|hook| {
+            let metadata = &hook.registration.metadata;
+            (&metadata.uid, metadata.generation, &hook.webhook.role)
+        });
+        self.revision = Id::of(registrations.collect::<Vec<_>>());
+
+        let mut known = BTreeMap::new();
+        for hook in &mut self.hooks {
+            for subject in &hook.choice.reviewed {
+                let review = Review::new(
+                    &hook.webhook,
+                    Exchange::Review(subject.id(), subject.clone()),
+                );
+                let shared = known.entry(review.id).or_insert_with(|| {
+                    self.reviews.push(review.clone());
+                    review
+                });
+                hook.reviews.push(shared.clone());
+            }
+        }
+        if let ([hook, ..], []) = (self.hooks.as_slice(), self.reviews.as_slice()) {
+            self.reviews
+                .push(Review::new(&hook.webhook, Exchange::Handshake));
+        }
+        self.dry_runs = self.ranked_dry_runs(options);
+    }
+
+    fn ranked_dry_runs(&self, options: &Options) -> Vec<DryRun> {
+        let mut ranked = Vec::new();
+        let mut shared_lists = BTreeSet::new();
+        for Hook {
+            webhook, choice, ..
+        } in &self.hooks
+        {
+            let rank = |is_made_up: bool, position: usize, subject: &AdmissionRequest| Rank {
+                is_made_up,
+                is_not_the_probe_resource: !options.prefers(&subject.resource),
+                admission_proves_nothing: webhook.fails_open()
+                    || reaches(subject, webhook) != Match::Yes,
+                position,
+            };
+            ranked.extend(
+                choice
+                    .given
+                    .iter()
+                    .map(|subject| (rank(false, 0, subject), subject)),
+            );
+            if shared_lists.insert((webhook.fails_open(), choice.built.as_ptr())) {
+                let built = choice.built.iter().enumerate();
+                ranked.extend(
+                    built.map(|(position, subject)| (rank(true, position, subject), subject)),
+                );
+            }
+        }
+        ranked.sort_by(|(a, _), (b, _)| a.cmp(b));
+        let mut seen = BTreeSet::new();
+        let mut dry_runs = Vec::new();
+        for (_, subject) in ranked {
+            let subject_id = subject.id();
+            if subject.request.is_some() && seen.insert(subject_id) {
+                let id = Id::of((subject_id, self.revision));
+                dry_runs.push(DryRun {
+                    id,
+                    subject_id,
+                    subject: subject.clone(),
+                    reached: OnceLock::new(),
+                });
+            }
+        }
+        dry_runs
+    }
+}

@@ -1,0 +1,181 @@
+//! Looks things up in a snapshot, and notes each query so that the engine knows what to watch.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::k8s::permission::Permission;
+use crate::k8s::registration::Registration;
+use crate::k8s::snapshot::{ApiError, Filter, Item, Key, Query, Snapshot, Stored, Watched};
+use crate::readiness::cause::{Cause, Finding, Refusal, Stage};
+
+/// Whether a fetched answer stays good. Watches keep themselves current.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refetch {
+    Never,
+    /// It lacks something that may yet appear.
+    Regularly,
+}
+
+pub type Queries = BTreeMap<Query, Refetch>;
+
+/// An object, and when it last changed where calls go.
+pub type Dated<'a, T> = (&'a Arc<T>, Option<Instant>);
+
+pub struct Lookup<'a> {
+    snapshot: &'a Snapshot,
+    pub queries: Queries,
+    /// Why the snapshot cannot be trusted to be whole and current. The gate stays shut while there
+    /// is one.
+    pub gap: Option<Finding>,
+    /// How many lookups found nothing because their answer is still to come.
+    pub awaited: usize,
+    /// Whether to share one cluster-wide watch for each resource, since each watch is a connection.
+    pub cluster_wide: bool,
+}
+
+impl<'a> Lookup<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        Self {
+            snapshot,
+            queries: Queries::new(),
+            gap: None,
+            awaited: 0,
+            cluster_wide: false,
+        }
+    }
+
+    /// A missing permission is left to the caller, who may do without. Any other error is a gap too.
+    pub fn items(&mut self, query: &Query) -> Result<&'a BTreeMap<Key, Item>, Finding> {
+        if !self.queries.contains_key(query) {
+            self.queries.insert(query.clone(), Refetch::Never);
+        }
+        let loading = || Finding::pending(Stage::Config, "reading the cluster");
+        let listing = self.snapshot.get(query);
+        let (items, error) = (
+            listing.and_then(|own| own.items.as_ref()),
+            self.error(query),
+        );
+        let failure = error.map(|error| could_not_read(error, &query.permission()));
+        if error.is_some_and(|error| !is_an_answer(query, error)) {
+            self.awaited += usize::from(items.is_none());
+            self.gap.clone_from(&failure);
+        } else if listing.is_some_and(|own| own.is_behind()) || (items.is_none() && error.is_none())
+        {
+            self.awaited += 1;
+            self.gap.get_or_insert_with(loading);
+        }
+        items.ok_or_else(|| failure.unwrap_or_else(loading))
+    }
+
+    pub fn dated<T: Stored>(&mut self, query: &Query) -> Result<Vec<Dated<'a, T>>, Finding> {
+        Ok(self.items(query)?.values().filter_map(dated).collect())
+    }
+
+    pub fn one<T: Stored>(&mut self, query: &Query) -> Result<Option<&'a Arc<T>>, Finding> {
+        Ok(self
+            .items(query)?
+            .values()
+            .find_map(|item| T::within(&item.object)))
+    }
+
+    pub fn dated_in<T: Stored>(
+        &mut self,
+        namespace: &str,
+        what: Watched,
+        filter: Filter,
+    ) -> Result<Vec<Dated<'a, T>>, Finding> {
+        let shared = if filter == Filter::Warnings {
+            Filter::Warnings
+        } else {
+            Filter::All
+        };
+        let shared = Query::cluster(what, shared);
+        if self.cluster_wide {
+            let items = self.items(&shared);
+            if !matches!(self.error(&shared), Some(ApiError::Forbidden(_))) {
+                let from = items?.range((namespace.to_owned(), String::new())..);
+                let own = from
+                    .take_while(|((own, _), _)| own == namespace)
+                    .map(|(_, item)| item);
+                let admitted = |item: &&Item| {
+                    item.object
+                        .metadata()
+                        .is_some_and(|meta| filter.admits(meta))
+                };
+                return Ok(own.filter(admitted).filter_map(dated).collect());
+            }
+        }
+        self.dated(&Query::within(namespace, what, filter))
+    }
+
+    pub fn list_in<T: Stored>(
+        &mut self,
+        namespace: &str,
+        what: Watched,
+        filter: Filter,
+    ) -> Result<Vec<&'a Arc<T>>, Finding> {
+        let all = self.dated_in(namespace, what, filter)?;
+        Ok(all.into_iter().map(|(object, _)| object).collect())
+    }
+
+    /// See `Item::is_new`. Every answer that this lookup has read must agree.
+    pub fn is_new(&self, registration: &Registration) -> bool {
+        let name = registration.name();
+        let key = (String::new(), name.to_owned());
+        let filters = [Filter::All, Filter::Converting, Filter::Name(name.into())];
+        let queries =
+            filters.map(|own| Query::cluster(Watched::Registrations(registration.kind), own));
+        let read = queries.iter().filter(|own| self.queries.contains_key(own));
+        let items = read.filter_map(|query| self.snapshot.get(query)?.items.as_ref()?.get(&key));
+        items.map(|item| item.is_new).min().unwrap_or(false)
+    }
+
+    pub fn error(&self, query: &Query) -> Option<&'a ApiError> {
+        self.snapshot.get(query)?.error.as_ref()
+    }
+
+    pub fn refetch(&mut self, query: Query) {
+        self.queries.insert(query, Refetch::Regularly);
+    }
+}
+
+fn dated<T: Stored>(item: &Item) -> Option<Dated<'_, T>> {
+    Some((T::within(&item.object)?, item.changed_at))
+}
+
+/// Whether an error tells something, as opposed to leaving the gate in the dark.
+fn is_an_answer(query: &Query, error: &ApiError) -> bool {
+    match (query, error) {
+        (_, ApiError::Forbidden(_) | ApiError::NotFound) => true,
+        // An aggregated API that is down is no reason to doubt the rest.
+        (Query::Resources(..), ApiError::Status(500.., _)) => true,
+        (Query::Server(_), error) => !matches!(error, ApiError::Throttled(_)),
+        _ => false,
+    }
+}
+
+/// What to tell the user of a request that brought nothing, given the permission that it needed.
+pub fn could_not_read(error: &ApiError, permission: &Permission) -> Finding {
+    let (rule, what) = (&permission.rule, permission.what());
+    let message = match error {
+        ApiError::Forbidden(user) => {
+            let message = format!("this account may not {} {what}", rule.verbs.join(" and "));
+            let mut finding = Finding::new(Cause::PermissionMissing, message);
+            finding.refusal = Some(Box::new(Refusal {
+                permission: permission.clone(),
+                user: user.clone(),
+            }));
+            return finding.fix(format!("add {permission}")).unknown();
+        }
+        ApiError::NotFound => format!("the API server does not serve {what}"),
+        ApiError::Throttled(_) => "the API server answers 429: too many requests".into(),
+        ApiError::Status(401, _) => "the API server does not accept the credentials (401)".into(),
+        ApiError::Status(code, message) => format!("the API server answers {code}: {message}"),
+        ApiError::Credentials(why) => format!("there are no credentials for the API server: {why}"),
+        ApiError::Connect(why) => format!("cannot reach the API server: {why}"),
+        ApiError::Decode(why) => format!("the API server's answer cannot be read: {why}"),
+        ApiError::TimedOut => "the API server does not answer".into(),
+    };
+    Finding::new(Cause::ClusterUnreachable, message).unknown()
+}

@@ -1,0 +1,335 @@
+//! Turns the user's objects, from `-f`, a write or `--probe`, into subjects.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::catalog::{self, InNamespace, Undiscovered};
+use super::{Entry, Lookup, Question, could_not_read};
+use crate::k8s::admission::matching::{Match, covers, equivalent_groups, may_cover, reaches_as};
+use crate::k8s::request::{
+    AdmissionRequest, Manifest, Operation, Origin, PROBE_NAME, RawObject, Request, Resource,
+    api_version,
+};
+use crate::k8s::selector::{Labels, NAMESPACE_NAME, Selector};
+use crate::k8s::snapshot::Query;
+use crate::k8s::webhook::{Kind, Rule, Webhook};
+use crate::k8s::write::Write;
+use crate::readiness::cause::{Cause, Finding};
+
+/// What must be in place before some objects can be written.
+#[derive(Default)]
+pub struct Needs {
+    /// By resource, so that a webhook's rules are looked at once for each.
+    subjects: Vec<(Arc<Resource>, Vec<Arc<AdmissionRequest>>)>,
+    /// The CRDs and APIServices that may serve their kinds.
+    pub providers: BTreeSet<(Kind, String)>,
+    pub unserved: Vec<Finding>,
+}
+
+impl Needs {
+    pub fn of(question: &Question, lookup: &mut Lookup<'_>) -> Self {
+        let mut needs = Self::default();
+        // A namespace that the manifests bring along gains its labels before their objects arrive.
+        let mut brought: HashMap<&str, Labels> = HashMap::new();
+        for namespace in question
+            .objects()
+            .filter(|object| object.kind == "Namespace")
+        {
+            let name = namespace.name.as_deref().unwrap_or_default();
+            brought
+                .entry(name)
+                .or_default()
+                .extend(namespace.labels.clone());
+        }
+        let (mut kinds, mut namespaces) = (BTreeMap::new(), HashMap::new());
+        for manifest in question.objects() {
+            let Manifest {
+                group,
+                version,
+                kind,
+                ..
+            } = manifest;
+            let index = kinds.entry((group, version, kind)).or_insert_with(|| {
+                let resource = needs.resource(manifest, question, lookup)?;
+                needs.subjects.push((resource, Vec::new()));
+                Some(needs.subjects.len() - 1)
+            });
+            let Some(index) = index else { continue };
+            let name = manifest
+                .namespace
+                .as_deref()
+                .unwrap_or(question.namespace());
+            let namespace = namespaces.entry(name).or_insert_with(|| {
+                in_namespace(name, brought.remove(name).unwrap_or_default(), lookup)
+            });
+            let (resource, subjects) = &mut needs.subjects[*index];
+            subjects.push(subject(manifest, Origin::Manifest, resource, namespace).into());
+        }
+        if let Some(Write::Request {
+            resource,
+            operation,
+            namespace,
+            name,
+        }) = &question.options.write
+        {
+            let labels = |name: &String| in_namespace(name, Labels::new(), lookup).labels;
+            let subject = AdmissionRequest {
+                origin: Origin::Unseen,
+                resource: resource.clone().into(),
+                operation: *operation,
+                name: name.clone(),
+                labels: Labels::new(),
+                namespace: namespace.clone(),
+                namespace_labels: namespace.as_ref().and_then(labels),
+                raw: RawObject::new(serde_json::json!({})),
+                request: None,
+            };
+            needs.add_provider(resource);
+            needs
+                .subjects
+                .push((subject.resource.clone(), vec![subject.into()]));
+        }
+        needs
+    }
+
+    /// For each resource, the first object that the webhook may see.
+    pub fn seen_by<'a>(
+        &'a self,
+        webhook: &'a Webhook,
+    ) -> impl Iterator<Item = Arc<AdmissionRequest>> + 'a {
+        let covered = self
+            .subjects
+            .iter()
+            .filter(|(resource, _)| may_cover(webhook, resource));
+        covered.filter_map(|(_, subjects)| {
+            subjects
+                .iter()
+                .find_map(|subject| as_seen_by(subject, webhook))
+        })
+    }
+
+    /// Whether writing the objects could make the API server call an admission webhook.
+    pub fn intercepted_by(&self, webhook: &Webhook, lookup: &mut Lookup<'_>) -> bool {
+        let rules = webhook
+            .coverage()
+            .map_or(&[][..], |coverage| &coverage.rules);
+        self.seen_by(webhook).any(|subject| {
+            let covered = |resource: &Resource| {
+                rules
+                    .iter()
+                    .any(|rule| covers(rule, resource, subject.operation))
+            };
+            covered(&subject.resource)
+                || equivalents(&subject.resource, lookup)
+                    .map_or(true, |all| all.iter().any(covered))
+        })
+    }
+
+    fn add_provider(&mut self, resource: &Resource) {
+        if !catalog::is_built_in(&resource.group) {
+            self.providers
+                .insert((Kind::Conversion, catalog::crd_name(resource)));
+        }
+    }
+
+    fn resource(
+        &mut self,
+        manifest: &Manifest,
+        question: &Question,
+        lookup: &mut Lookup<'_>,
+    ) -> Option<Arc<Resource>> {
+        let Manifest {
+            group,
+            version,
+            kind,
+            place,
+            ..
+        } = manifest;
+        let mut crds = question.crds.iter();
+        let found = match crds.find(|crd| crd.spec.group == *group && crd.spec.names.kind == *kind)
+        {
+            Some(crd) => Ok(Some(catalog::defined_by(crd, version).into())),
+            None => catalog::by_kind(group, version, kind, lookup),
+        };
+        match &found {
+            // The CRD may be in the cluster already, with its conversion webhook, even if the
+            // manifests bring it too.
+            Ok(Some(resource)) => self.add_provider(resource),
+            Ok(None) => self.unserved.push(unserved(manifest)),
+            Err(Undiscovered) => {
+                let query = Query::Resources(group.clone(), version.clone());
+                let finding = could_not_read(lookup.error(&query)?, &query.permission());
+                self.providers
+                    .insert((Kind::ApiService, format!("{version}.{group}")));
+                self.unserved
+                    .push(finding.and(format_args!("{place} needs it")));
+            }
+        }
+        found.ok().flatten()
+    }
+}
+
+/// The resource in each version that `matchPolicy: Equivalent` goes through.
+fn equivalents(
+    resource: &Resource,
+    lookup: &mut Lookup<'_>,
+) -> Result<Vec<Resource>, Undiscovered> {
+    let in_version = |(group, version)| Resource {
+        group,
+        version,
+        ..resource.clone()
+    };
+    if !catalog::is_built_in(&resource.group) {
+        let listed = catalog::with_listed_versions(resource.clone(), lookup).listed_versions;
+        if listed.is_empty() {
+            return Err(Undiscovered);
+        }
+        return Ok(listed
+            .into_iter()
+            .map(|version| in_version((resource.group.clone(), version)))
+            .collect());
+    }
+    let any_version = Rule {
+        api_groups: equivalent_groups(resource)
+            .into_iter()
+            .map(String::from)
+            .collect(),
+        api_versions: vec!["*".into()],
+        ..Rule::default()
+    };
+    let mut found = Vec::new();
+    for (group, version) in catalog::versions(&any_version, lookup)? {
+        let served = catalog::resources(&group, &version, lookup)?;
+        if served.iter().any(|own| own.plural == resource.plural) {
+            found.push(in_version((group, version)));
+        }
+    }
+    Ok(found)
+}
+
+fn unserved(
+    Manifest {
+        group,
+        version,
+        kind,
+        place,
+        ..
+    }: &Manifest,
+) -> Finding {
+    let api_version = api_version(group, version);
+    let message =
+        format!("the cluster does not serve {kind} in {api_version} yet, which {place} uses");
+    Finding::new(Cause::CrdNotEstablished, message)
+        .fix("install its CustomResourceDefinition, or correct apiVersion and kind")
+}
+
+fn in_namespace(name: &str, added: Labels, lookup: &mut Lookup<'_>) -> InNamespace {
+    let labels = catalog::namespace_labels(name, lookup).map(|existing| {
+        let mut labels = existing.cloned().unwrap_or_default();
+        labels.extend(added);
+        labels.insert(NAMESPACE_NAME.into(), name.into());
+        Arc::new(labels)
+    });
+    InNamespace {
+        name: name.into(),
+        labels,
+    }
+}
+
+fn subject(
+    manifest: &Manifest,
+    origin: Origin,
+    resource: &Arc<Resource>,
+    namespace: &InNamespace,
+) -> AdmissionRequest {
+    AdmissionRequest {
+        origin,
+        resource: resource.clone(),
+        operation: Operation::Create,
+        name: manifest.name.clone().unwrap_or_else(|| PROBE_NAME.into()),
+        labels: manifest.labels.clone(),
+        namespace: resource.namespaced.then(|| namespace.name.clone()),
+        namespace_labels: namespace.labels.clone().filter(|_| resource.namespaced),
+        raw: manifest.raw.clone(),
+        request: Some(Request::Create),
+    }
+}
+
+/// The object as a webhook would meet it on `kubectl apply`: as a create, or failing that as an update.
+pub fn as_seen_by(
+    subject: &Arc<AdmissionRequest>,
+    webhook: &Webhook,
+) -> Option<Arc<AdmissionRequest>> {
+    if reaches_as(subject, subject.operation, webhook) != Match::No {
+        return Some(subject.clone());
+    }
+    let as_update = subject.origin != Origin::Unseen
+        && reaches_as(subject, Operation::Update, webhook) != Match::No;
+    as_update.then(|| {
+        Arc::new(AdmissionRequest {
+            operation: Operation::Update,
+            request: None,
+            ..AdmissionRequest::clone(subject)
+        })
+    })
+}
+
+#[derive(Default)]
+pub struct Probes {
+    pub subjects: Vec<Arc<AdmissionRequest>>,
+    /// A probe that no targeted webhook would see keeps the gate shut: it was given to prove something.
+    pub unmatched: Vec<Entry>,
+}
+
+pub fn probes(question: &Question, targeted: &[Arc<Webhook>], lookup: &mut Lookup<'_>) -> Probes {
+    let mut probes = Probes::default();
+    for manifest in &question.options.probes {
+        match probe(manifest, question, targeted, lookup) {
+            Ok(subject) => probes.subjects.push(subject),
+            Err(finding) => probes.unmatched.push(Entry {
+                target: format!("--probe {}", manifest.place),
+                finding: Some(lookup.gap.clone().unwrap_or(finding)),
+                ..Entry::default()
+            }),
+        }
+    }
+    probes
+}
+
+/// A probe that names no namespace goes to one that a targeted webhook admits: charts often exempt their own.
+fn probe(
+    manifest: &Manifest,
+    question: &Question,
+    targeted: &[Arc<Webhook>],
+    lookup: &mut Lookup<'_>,
+) -> Result<Arc<AdmissionRequest>, Finding> {
+    let Manifest {
+        group,
+        version,
+        kind,
+        place,
+        ..
+    } = manifest;
+    let Ok(Some(resource)) = catalog::by_kind(group, version, kind, lookup) else {
+        return Err(unserved(manifest));
+    };
+    for webhook in targeted {
+        let namespaces = match (&manifest.namespace, webhook.coverage()) {
+            _ if !resource.namespaced => vec![InNamespace::default()],
+            (Some(name), _) => vec![in_namespace(name, Labels::new(), lookup)],
+            (None, Some(coverage)) => {
+                catalog::admitted(&coverage.namespace_selector, question, lookup)
+            }
+            (None, None) => catalog::admitted(&Selector::default(), question, lookup),
+        };
+        for namespace in &namespaces {
+            let subject = Arc::new(subject(manifest, Origin::Probe, &resource, namespace));
+            if as_seen_by(&subject, webhook).is_some() {
+                return Ok(subject);
+            }
+        }
+    }
+    let message = format!("no targeted webhook intercepts the {kind} in {place}");
+    let fix = "give a --probe that the webhook's rules, namespaceSelector and objectSelector match";
+    Err(Finding::new(Cause::Unproven, message).fix(fix))
+}

@@ -1,0 +1,394 @@
+//! Chooses the objects to show each webhook.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::catalog::{self, InNamespace};
+use super::manifests::{Needs, as_seen_by};
+use super::resources::{self, Covered, FEW};
+use super::{Lookup, Question};
+use crate::k8s::Id;
+use crate::k8s::admission::matching::{self, covers, may_cover_as};
+use crate::k8s::admission::{cel, conditions};
+use crate::k8s::request::{
+    AdmissionRequest, Operation, Origin, PROBE_NAME, RawObject, Request, Resource, is_sensitive,
+};
+use crate::k8s::sample::builtin::BUILTINS;
+use crate::k8s::sample::conditions::satisfying;
+use crate::k8s::selector::{Labels, NAMESPACE_NAME, Selector};
+use crate::k8s::webhook::{Coverage, Role, Webhook};
+use crate::readiness::cause::Finding;
+
+#[derive(Clone, Default)]
+pub struct Choice {
+    /// What each replica is sent directly.
+    pub reviewed: Vec<Arc<AdmissionRequest>>,
+    /// The user's objects that it would see.
+    pub given: Vec<Arc<AdmissionRequest>>,
+    /// Made-up objects, the best first. Webhooks with the same coverage share the list.
+    pub built: Arc<[Arc<AdmissionRequest>]>,
+    /// Why nothing can reach it at present.
+    pub idle: Option<&'static str>,
+    /// The error that a `matchCondition` ends in for the object that is reviewed.
+    pub unguarded: Option<String>,
+    pub(super) finding: Option<Finding>,
+    pub(super) warning: Option<String>,
+}
+
+pub struct Chooser<'a> {
+    question: &'a Question,
+    probes: Vec<Arc<AdmissionRequest>>,
+    needs: Needs,
+    by_coverage: BTreeMap<Id, Choice>,
+}
+
+impl<'a> Chooser<'a> {
+    pub fn new(question: &'a Question, probes: Vec<Arc<AdmissionRequest>>, needs: Needs) -> Self {
+        Self {
+            question,
+            probes,
+            needs,
+            by_coverage: BTreeMap::new(),
+        }
+    }
+
+    pub fn choose(&mut self, webhook: &Webhook, lookup: &mut Lookup<'_>) -> Choice {
+        match &webhook.role {
+            Role::Aggregated { group, version, .. } => {
+                let resource = Resource::new(group, version, "", "", false).into();
+                let subject = AdmissionRequest {
+                    request: Some(Request::Discover),
+                    ..made_up(&resource, &skeleton(), None)
+                };
+                Choice {
+                    built: [subject.into()].into(),
+                    ..Choice::default()
+                }
+            }
+            Role::Conversion {
+                group,
+                plural,
+                kind,
+                namespaced,
+                storage,
+                others,
+                stored,
+            } => {
+                let in_version = |version: &String| {
+                    Arc::new(Resource::new(group, version, plural, kind, *namespaced))
+                };
+                let namespaces = catalog::admitted(&Selector::default(), self.question, lookup);
+                let mut objects = |resource: Arc<Resource>| -> Vec<AdmissionRequest> {
+                    let templates =
+                        templates(&resource, lookup).unwrap_or_else(|| vec![skeleton()]);
+                    templates
+                        .iter()
+                        .map(|own| made_up(&resource, own, namespaces.first()))
+                        .collect()
+                };
+                // Only a create in a version that is not stored makes the API server convert.
+                let mut built: Vec<AdmissionRequest> = others
+                    .iter()
+                    .take(FEW)
+                    .map(in_version)
+                    .flat_map(&mut objects)
+                    .collect();
+                let old = stored.iter().take(1).map(in_version).flat_map(objects);
+                built.extend(old.take(1).map(|subject| AdmissionRequest {
+                    request: None,
+                    ..subject
+                }));
+                let warning = built
+                    .is_empty()
+                    .then(|| format!("it serves only {storage}, so no request makes it convert"));
+                let given = self.given(webhook);
+                let reviewed = given
+                    .first()
+                    .cloned()
+                    .or(built.first().cloned().map(Arc::new));
+                if warning.is_none() {
+                    let listed = in_version(others.first().unwrap_or(storage));
+                    built.push(AdmissionRequest {
+                        request: Some(Request::List),
+                        ..made_up(&listed, &skeleton(), None)
+                    });
+                }
+                let built = built.into_iter().map(Arc::new).collect();
+                Choice {
+                    reviewed: Vec::from_iter(reviewed),
+                    given,
+                    built,
+                    warning,
+                    ..Choice::default()
+                }
+            }
+            Role::Admission {
+                coverage,
+                side_effects,
+                ..
+            } => {
+                let key = Id::of(coverage);
+                let known = self.by_coverage.get(&key).cloned();
+                let choice = known.unwrap_or_else(|| self.admission(webhook, coverage, lookup));
+                self.by_coverage
+                    .entry(key)
+                    .or_insert_with(|| choice.clone());
+                if *side_effects || webhook.review_version.is_none() {
+                    let warning =
+                        Some("it does not support dry runs, so it is sent no review".into());
+                    return Choice {
+                        idle: choice.idle,
+                        finding: choice.finding,
+                        warning,
+                        ..Choice::default()
+                    };
+                }
+                choice
+            }
+        }
+    }
+
+    /// Every probe that it would see, and a manifest of each of a few kinds.
+    fn given(&self, webhook: &Webhook) -> Vec<Arc<AdmissionRequest>> {
+        let is_usable = |subject: &Arc<AdmissionRequest>| {
+            subject.origin == Origin::Manifest
+                && !is_sensitive(&subject.resource.group, &subject.resource.kind)
+        };
+        let mut given: Vec<_> = self
+            .probes
+            .iter()
+            .filter_map(|probe| as_seen_by(probe, webhook))
+            .collect();
+        if self.question.probes_with_objects {
+            given.extend(self.needs.seen_by(webhook).filter(is_usable).take(FEW));
+        }
+        given
+    }
+
+    /// Those that the selector admits, with any that a condition asks for by name among them.
+    fn namespaces(&self, coverage: &Coverage, lookup: &mut Lookup<'_>) -> Vec<InNamespace> {
+        let mut namespaces = catalog::admitted(&coverage.namespace_selector, self.question, lookup);
+        let on_namespace = || {
+            coverage
+                .conditions
+                .iter()
+                .filter(|own| own.contains(".namespace"))
+        };
+        for name in on_namespace().flat_map(|expression| cel::strings(expression)) {
+            let labels = catalog::namespace_labels(name, lookup).flatten();
+            if let Some(labels) =
+                labels.filter(|labels| coverage.namespace_selector.matches(labels))
+            {
+                namespaces.push(InNamespace {
+                    name: name.into(),
+                    labels: Some(labels.clone().into()),
+                });
+            }
+        }
+        let any_object = Arc::new(Resource::new("", "v1", "configmaps", "ConfigMap", true));
+        namespaces.sort_by_cached_key(|namespace| {
+            let subject = made_up(&any_object, &skeleton(), Some(namespace));
+            on_namespace()
+                .any(|own| conditions::truth(own, &subject, Operation::Create) == cel::Truth::False)
+        });
+        namespaces
+    }
+
+    fn admission(&self, webhook: &Webhook, coverage: &Coverage, lookup: &mut Lookup<'_>) -> Choice {
+        let namespaces = self.namespaces(coverage, lookup);
+        let Covered {
+            resources,
+            unserved,
+            incomplete,
+            finding,
+        } = resources::covered(coverage, &self.question.options, lookup);
+        let built = build(&resources, coverage, &namespaces, lookup);
+        let mut given = self.given(webhook);
+        for subject in &mut given {
+            if !catalog::is_local(&subject.resource, lookup) {
+                Arc::make_mut(subject).request = None;
+            }
+        }
+        // An object in another version than the rules name would have to be converted first.
+        let is_exact = |subject: &&Arc<AdmissionRequest>| {
+            coverage
+                .rules
+                .iter()
+                .any(|rule| covers(rule, &subject.resource, subject.operation))
+        };
+        let mut reviewed: Vec<_> = given.iter().filter(is_exact).cloned().collect();
+        if reviewed.is_empty() {
+            let converted = build(unserved.as_slice(), coverage, &namespaces, lookup);
+            reviewed.extend(built.iter().chain(&converted).find(is_exact).cloned());
+        }
+        let unguarded = reviewed
+            .first()
+            .and_then(|subject| conditions::unguarded(&coverage.conditions, subject));
+        let unguarded = unguarded.map(|(expression, key)| {
+            format!("expression '{expression}' results in error: no such key: {key}")
+        });
+        let idle = if !reviewed.is_empty() || !given.is_empty() || incomplete {
+            None
+        } else if coverage.rules.is_empty() {
+            Some("it has no rules")
+        } else if resources.is_empty() {
+            Some("the cluster serves none of its resources")
+        } else {
+            catalog::namespaces(lookup).map(|_| "its selectors admit no namespace or object")
+        };
+        let warning = match built.first() {
+            _ if !given.is_empty() || idle.is_some() => None,
+            None => Some("no object could be built for its rules; give one with --probe".into()),
+            Some(first) if templates(&first.resource, lookup).is_none() => {
+                let kind = &first.resource.kind;
+                Some(format!(
+                    "no valid {kind} could be built from its schema; give one with --probe"
+                ))
+            }
+            Some(_) => None,
+        };
+        Choice {
+            reviewed,
+            given,
+            built: built.into(),
+            idle,
+            unguarded,
+            finding,
+            warning,
+        }
+    }
+}
+
+/// Made-up objects that the rules and selectors match: every create, and then a few other operations.
+fn build(
+    resources: &[Arc<Resource>],
+    coverage: &Coverage,
+    namespaces: &[InNamespace],
+    lookup: &mut Lookup<'_>,
+) -> Vec<Arc<AdmissionRequest>> {
+    let (mut creates, mut rest) = (Vec::new(), Vec::new());
+    for resource in resources
+        .iter()
+        .filter(|own| !own.namespaced || !namespaces.is_empty())
+    {
+        let selector = matching::own_selector(coverage, resource);
+        let templates = templates(resource, lookup).unwrap_or_else(|| vec![skeleton()]);
+        let harmless =
+            !is_sensitive(&resource.group, &resource.kind) && catalog::is_local(resource, lookup);
+        let matching = |template: &RawObject, namespace| {
+            Some(satisfying(
+                &coverage.conditions,
+                labelled(made_up(resource, template, namespace), &selector)?,
+            ))
+        };
+        let first_in = |namespace| {
+            templates
+                .first()
+                .and_then(|template| matching(template, namespace))
+        };
+        for operation in resource
+            .operations
+            .iter()
+            .filter(|own| may_cover_as(coverage, resource, **own))
+        {
+            let request = match (operation, resource.subresource.as_str()) {
+                (Operation::Create, "") if harmless => {
+                    let is_first = creates.is_empty();
+                    creates.extend(
+                        templates
+                            .iter()
+                            .filter_map(|own| matching(own, namespaces.first())),
+                    );
+                    // A second namespace, in case the first is one where the gate may not create.
+                    if is_first && resource.namespaced && namespaces.len() > 1 {
+                        creates.extend(first_in(namespaces.get(1)));
+                    }
+                    continue;
+                }
+                (Operation::Update, "" | "status" | "scale") if harmless => {
+                    Some(Request::PatchAny(selector.to_string()))
+                }
+                _ => None,
+            };
+            rest.extend(first_in(namespaces.first()).map(|own| AdmissionRequest {
+                operation: *operation,
+                request,
+                ..own
+            }));
+        }
+    }
+    rest.sort_by_key(|subject| subject.request.is_none());
+    rest.truncate(FEW);
+    creates.into_iter().chain(rest).map(Arc::new).collect()
+}
+
+/// `None` if the resource has a schema that no object could be built for.
+fn templates(resource: &Resource, lookup: &mut Lookup<'_>) -> Option<Vec<RawObject>> {
+    let Resource {
+        group,
+        version,
+        kind,
+        ..
+    } = resource;
+    let is_same_kind =
+        |own: &Resource| (&own.group, &own.version, &own.kind) == (group, version, kind);
+    if let Some(builtin) = BUILTINS
+        .iter()
+        .find(|builtin| is_same_kind(&builtin.resource))
+    {
+        return Some(vec![builtin.raw.clone()]);
+    }
+    let is_custom = !catalog::is_built_in(group)
+        && resource.foreign_kind.is_none()
+        && !is_sensitive(group, kind);
+    if is_custom
+        && let Some(samples) = catalog::samples(&catalog::crd_name(resource), lookup)
+        && let Some(samples) = samples.by_version.get(version)
+    {
+        return Some(samples.clone()).filter(|samples| !samples.is_empty());
+    }
+    Some(vec![skeleton()])
+}
+
+fn skeleton() -> RawObject {
+    RawObject::new(json!({}))
+}
+
+fn made_up(
+    resource: &Arc<Resource>,
+    template: &RawObject,
+    namespace: Option<&InNamespace>,
+) -> AdmissionRequest {
+    let namespace = namespace.filter(|_| resource.namespaced);
+    AdmissionRequest {
+        origin: Origin::Built,
+        operation: Operation::Create,
+        // A CRD's name is dictated by its spec.
+        name: match resource.kind.as_str() {
+            "CustomResourceDefinition" => template.value()["metadata"]["name"]
+                .as_str()
+                .unwrap_or(PROBE_NAME)
+                .into(),
+            _ => PROBE_NAME.into(),
+        },
+        labels: Labels::new(),
+        namespace: namespace.map(|own| own.name.clone()),
+        namespace_labels: namespace.and_then(|own| own.labels.clone()),
+        request: Some(Request::Create),
+        resource: resource.clone(),
+        raw: template.clone(),
+    }
+}
+
+/// Gives a subject labels that the selector matches. A selector on a Namespace may dictate its name.
+fn labelled(mut subject: AdmissionRequest, selector: &Selector) -> Option<AdmissionRequest> {
+    subject.labels = selector.satisfied(subject.effective_labels())?;
+    if subject.resource.is_namespace()
+        && let Some(name) = subject.labels.get(NAMESPACE_NAME)
+    {
+        subject.name.clone_from(name);
+    }
+    Some(subject)
+}
