@@ -3,9 +3,9 @@
 use std::thread;
 use std::time::Duration;
 
+use crate::lab::scenes::{churn, intercept, manifests};
 use crate::lab::*;
 use crate::measure::{cost, heading, median, millis};
-use crate::scenes::{churn, intercept, manifests};
 
 pub fn run() {
     heading("Work | CPU | CPU at ten times that | Ratio");

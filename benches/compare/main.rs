@@ -11,8 +11,6 @@ mod methods;
 mod plot;
 mod race;
 mod release;
-#[path = "../../tests/limits/scenes.rs"]
-mod scenes;
 mod size;
 mod verdicts;
 

@@ -3,9 +3,9 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use crate::lab::scenes::*;
 use crate::lab::*;
 use crate::measure::{cost, heading, millis};
-use crate::scenes::*;
 
 const DEADLINE: Duration = Duration::from_secs(8);
 

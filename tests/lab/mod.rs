@@ -27,6 +27,7 @@
 mod account;
 mod api;
 mod audit;
+pub mod balancer;
 mod cluster;
 mod gate;
 mod http;
@@ -34,7 +35,10 @@ mod network;
 mod pki;
 mod pods;
 mod registration;
+pub mod relay;
 mod rig;
+pub mod scenes;
+pub mod seeded;
 mod server;
 
 use std::collections::HashMap;

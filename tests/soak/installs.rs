@@ -9,8 +9,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use crate::lab::seeded::{generate, seed};
 use crate::lab::*;
-use crate::seeded::{generate, seed};
 
 const INSTALLS: usize = 200;
 const AT_ONCE: usize = 6;

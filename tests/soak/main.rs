@@ -3,10 +3,5 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
-#[path = "../faults/balancer.rs"]
-mod balancer;
-#[path = "../faults/seeded.rs"]
-mod seeded;
-
 mod installs;
 mod two_api_servers;

@@ -2,9 +2,9 @@
 
 use proptest::collection::vec;
 
-use crate::balancer::{Balancer, address_of};
+use crate::lab::balancer::{Balancer, address_of};
+use crate::lab::seeded::{generate, seed};
 use crate::lab::*;
-use crate::seeded::{generate, seed};
 
 const TRIALS: usize = 40;
 const AT_ONCE: usize = 40;

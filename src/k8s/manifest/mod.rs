@@ -2,7 +2,7 @@
 //!
 //! `stream` cuts the text into documents, `yaml` turns each into JSON text, and `objects` takes Lists apart.
 //! Only then is a tree built, for one object at a time. Those modules use nothing else in this crate, so that
-//! `tests/kubectl` can compile them and compare what they read with what kubectl reads.
+//! `tests/cluster/kubectl` can compile them and compare what they read with what kubectl reads.
 
 mod fault;
 mod json;

@@ -1,0 +1,137 @@
+//! `apply` beside kubectl, and beside whatever else writes to the same objects.
+
+use super::support::*;
+use crate::lab::*;
+
+#[test]
+fn it_takes_over_from_kubectl_and_hands_back() {
+    for way in ["--server-side=false", "--server-side=true"] {
+        let rig = Rig::new("takeover");
+        let bundle = |values: Value| {
+            let secret = object("v1", "Secret", "s", json!({"stringData": values}));
+            let app = deployment("app", json!({"metadata": {"annotations": values}}));
+            [settings("c", values), secret, app]
+        };
+        let assert_holds = |values: Value| {
+            assert_eq!(
+                rig.api.get(&rig.core("configmaps/c"))["data"],
+                values,
+                "{way}"
+            );
+            let app = rig.api.get(&rig.path("apps/v1", "deployments/app"));
+            assert_eq!(
+                app["spec"]["template"]["metadata"]["annotations"], values,
+                "{way}"
+            );
+        };
+        rig.kubectl_apply(&bundle(json!({"kept": "1", "dropped": "1"})), &[way])
+            .assert_exit(0);
+        let ours = json!({"kept": "2", "added": "2"});
+        let applied = rig.apply(&bundle(ours.clone()), &[]).run();
+        assert_eq!(results(applied.assert_exit(0)), ["configured"; 3]);
+        assert_holds(ours);
+        if way.ends_with("false") {
+            let secret = rig.api.get(&rig.core("secrets/s"));
+            assert_eq!(secret["data"], json!({"kept": b64("2"), "added": b64("2")}));
+            let back = rig.kubectl_apply(&bundle(json!({"kept": "3"})), &[]);
+            assert_eq!(back.assert_exit(0).stderr, "");
+            assert_holds(json!({"kept": "3"}));
+        }
+        rig.apply(&bundle(json!({"last": "4"})), &[])
+            .run()
+            .assert_exit(0);
+        assert_holds(json!({"last": "4"}));
+    }
+}
+
+#[test]
+fn kubectl_can_change_what_apply_created() {
+    for way in ["--server-side=false", "--server-side=true"] {
+        let rig = Rig::new("handback");
+        rig.apply(&[settings("c", json!({"a": "1"}))], &[])
+            .run()
+            .assert_exit(0);
+        rig.kubectl_apply(&[settings("c", json!({"a": "2"}))], &[way])
+            .assert_exit(0);
+        assert_eq!(rig.api.get(&rig.core("configmaps/c"))["data"]["a"], "2");
+    }
+}
+
+#[test]
+fn another_managers_field_is_a_conflict_until_it_is_forced() {
+    let rig = Rig::new("conflict");
+    let bundle = [settings("c", json!({"a": "ours"}))];
+    rig.api.create(
+        &rig.core("configmaps?fieldManager=other"),
+        &settings("c", json!({"a": "theirs", "b": "theirs"})),
+    );
+    let refused = rig.apply(&bundle, &[]).run();
+    assert!(
+        refused.assert_exit(1).stdout.contains("--force-conflicts"),
+        "{refused}"
+    );
+    rig.apply(&bundle, &["--force-conflicts", "--field-manager=ci & co"])
+        .run()
+        .assert_exit(0);
+    let stored = rig.api.get(&rig.core("configmaps/c"));
+    assert_eq!(stored["data"], json!({"a": "ours", "b": "theirs"}));
+    assert!(
+        stored["metadata"]["managedFields"]
+            .to_string()
+            .contains("\"ci & co\"")
+    );
+}
+
+#[test]
+fn an_injected_ca_outlives_the_placeholder_in_the_file() {
+    let mut rig = Rig::new("injected");
+    let bundle = [rig.mutating(json!({"clientConfig": {"caBundle": "Cg=="}}))];
+    rig.kubectl_apply(&bundle, &[]).assert_exit(0);
+    rig.mutating_hook(json!({}));
+    for flags in [&[][..], &["--force-conflicts"]] {
+        rig.apply(&bundle, flags).run().assert_exit(0);
+        let stored = rig.api.get(&format!("{MUTATING}/{}", rig.name));
+        assert_eq!(
+            stored["webhooks"][0]["clientConfig"]["caBundle"],
+            b64(&rig.ca.pem)
+        );
+    }
+}
+
+#[test]
+fn values_are_stored_as_written_and_a_secrets_only_in_its_data() {
+    let rig = Rig::new("values");
+    let data = json!({"odd": "a\u{85}b\u{2028}c\u{7f}😀", "large": "x".repeat(300_000)});
+    let secret = object("v1", "Secret", "s", json!({"stringData": {"a": "hunter2"}}));
+    rig.apply(&[settings("c", data.clone()), secret], &[])
+        .run()
+        .assert_exit(0);
+    assert!(rig.api.get(&rig.core("configmaps/c"))["data"] == data);
+    let secret = rig.api.get(&rig.core("secrets/s"));
+    assert_eq!(secret["data"]["a"], b64("hunter2"));
+    assert_eq!(secret["metadata"]["annotations"], Value::Null);
+}
+
+#[test]
+fn an_account_that_may_only_write_its_objects_sends_nothing_but_their_patches() {
+    let (rig, place) = (Rig::new("writer"), Rig::new("written"));
+    let account = rig.account(&[may("get create patch", "", "configmaps")]);
+    let bundle = [settings("a", json!({})), settings("b", json!({}))];
+    place
+        .apply(&bundle, &[])
+        .account(&account)
+        .run()
+        .assert_exit(0);
+    let writes = || {
+        account
+            .requests()
+            .into_iter()
+            .filter(|event| !event.is_harmless())
+            .map(|event| event.verb)
+            .collect::<Vec<_>>()
+    };
+    eventually("the audit log has both writes", || writes().len() >= 2);
+    assert_eq!(writes(), ["patch", "patch"]);
+    // A rig that is dropped asserts that its accounts wrote nothing.
+    std::mem::forget(rig);
+}

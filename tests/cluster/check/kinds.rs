@@ -1,0 +1,159 @@
+//! Conversion webhooks and aggregated APIs go through the same stages, whatever their conditions say.
+
+use super::support::*;
+use crate::lab::*;
+
+fn until_established(rig: &Rig) {
+    until_condition(
+        rig,
+        &format!("{CRDS}/widgets.{}", rig.group),
+        json!({"type": "Established", "status": "True"}),
+    );
+}
+
+#[test]
+fn a_service_target_finds_all_four_kinds() {
+    let mut rig = working("kinds");
+    convert_widgets(
+        rig.mutating_hook(json!({"name": "mutate.example.com"})),
+        json!({}),
+    )
+    .until_called();
+    rig.group = format!("metrics.{}", rig.group);
+    rig.api_service(json!({})).until_called();
+    let outcome = rig.gate(&["wait", "service/webhook"]).run();
+    let mut kinds = outcome.assert_proof("called").each("kind");
+    kinds.sort_unstable();
+    assert_eq!(
+        kinds,
+        ["apiservice", "conversion", "mutating", "validating"]
+    );
+}
+
+#[test]
+fn an_established_crd_is_not_ready_until_its_conversion_webhook_listens() {
+    let mut rig = Rig::new("established");
+    until_established(convert_widgets(rig.silent_pod(true).service(), json!({})));
+    assert_eq!(
+        diagnose(&rig, "connection-refused", &["port 8443 of webhook-0"]).each("kind"),
+        ["conversion"]
+    );
+
+    let mut gate = rig.wait().spawn();
+    gate.shut_on("connection-refused");
+    rig.listen(0, serve());
+    gate.finish().assert_proof("called");
+    let requests = rig.requests();
+    assert!(requests.iter().any(
+        |request| request.is_from_api_server() && request.review["kind"] == "ConversionReview"
+    ));
+}
+
+#[test]
+fn a_conversion_webhook_with_the_wrong_ca_is_found_by_its_service() {
+    let mut rig = Rig::new("conversion-ca");
+    convert_widgets(rig.pod().service(), bundle(Cert::ca("other-ca").pem))
+        .until_refused("unknown authority");
+    until_established(&rig);
+    rig.targets = vec!["service/webhook".into()];
+    assert_eq!(
+        diagnose(&rig, "ca-mismatch", &["caBundle holds \"CN=other-ca\""]).each("kind"),
+        ["conversion"]
+    );
+}
+
+#[test]
+fn a_conversion_webhook_behind_a_firewall_is_blocked() {
+    let mut rig = Rig::new("conversion-cut");
+    convert_widgets(rig.pod().service(), json!({})).until_called();
+    rig.firewall();
+    diagnose(&rig, "api-server-blocked", &["pod port 8443"]);
+}
+
+/// Up to Kubernetes 1.35 the check behind `Available` does not verify the certificate, and real requests do.
+#[test]
+fn an_available_api_service_with_the_wrong_ca_is_not_ready() {
+    let mut rig = Rig::new("available");
+    rig.pod()
+        .service()
+        .api_service(json!({"caBundle": b64(Cert::ca("other-ca").pem)}));
+    let path = format!("{API_SERVICES}/v1.{}", rig.group);
+    let status = if rig.cluster.minor_version() <= 35 {
+        "True"
+    } else {
+        "False"
+    };
+    until_condition(&rig, &path, json!({"type": "Available", "status": status}));
+    assert!(!rig.called());
+    assert_eq!(
+        diagnose(&rig, "ca-mismatch", &["caBundle holds \"CN=other-ca\""]).each("kind"),
+        ["apiservice"]
+    );
+
+    let mut gate = rig.wait().args(&["--dial", "none"]).spawn();
+    gate.shut_on("ca-mismatch");
+    rig.api
+        .patch(&path, &json!({"spec": {"caBundle": b64(&rig.ca.pem)}}));
+    gate.finish().assert_proof("called");
+    assert!(rig.called());
+}
+
+/// On a cluster of its own, as its CRDs would slow other tests.
+#[test]
+fn among_many_crds_only_those_that_may_convert_are_read() {
+    let cluster = Cluster::private(&[]);
+    let mut rig = Rig::on(&cluster, "many-crds");
+    rig.pod().service().hook(json!({})).until_called();
+    let path = |n: usize| format!("{CRDS}/kind{n}s.{}", rig.group);
+    for n in 0..60 {
+        let names = json!({"plural": format!("kind{n}s"), "kind": format!("Kind{n}")});
+        let own = json!({"metadata": {"name": format!("kind{n}s.{}", rig.group)}, "spec": {"names": names}});
+        rig.api.create(
+            CRDS,
+            &rig.crd_object(&json!({"type": "object"}), &["v1", "v2"])
+                .with(own),
+        );
+    }
+    let webhook = json!({"clientConfig": rig.client_config(), "conversionReviewVersions": ["v1"]});
+    let converting = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}});
+    rig.api.patch(&path(7), &converting);
+    // This is how a user clears the record of who set what.
+    rig.api.patch(&path(8), &converting);
+    rig.api
+        .patch(&path(8), &json!({"metadata": {"managedFields": [{}]}}));
+    // And this is a write to such an object, after which it still has none.
+    rig.api
+        .patch(&path(8), &json!({"metadata": {"labels": {"a": "b"}}}));
+
+    let outcome = rig.wait().run();
+    assert_eq!(
+        outcome.assert_ready().each("kind"),
+        ["validating", "conversion", "conversion"]
+    );
+    let requests = rig.admin().requests();
+    let mut read: Vec<&str> = requests
+        .iter()
+        .filter(|own| own.resource == "customresourcedefinitions" && own.verb == "get")
+        .filter_map(|own| own.uri.split('?').next())
+        .collect();
+    read.sort_unstable();
+    read.dedup();
+    assert_eq!(read, [path(7), path(8)]);
+
+    // Once the CRDs are quiet the cache serves, and one that gains a webhook later comes by the watch.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let mut gate = rig
+        .wait()
+        .args(&["--stable-for", "1m", "--timeout", "2m", "-v"])
+        .spawn();
+    gate.shut_on("has not yet done so");
+    let stale = json!({"spec": {"conversion": {"webhook": bundle(Cert::ca("other").pem)}}});
+    rig.api.patch(&path(9), &converting.with(stale));
+    gate.shut_on("ca-mismatch");
+    let later = &rig.admin().requests()[requests.len()..];
+    let lists = later
+        .iter()
+        .filter(|own| own.resource == "customresourcedefinitions" && own.verb == "list");
+    let queries: Vec<_> = lists.map(|own| &own.uri[CRDS.len()..]).collect();
+    assert_eq!(queries, ["?limit=1", "?resourceVersion=0"]);
+}

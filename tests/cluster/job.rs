@@ -1,0 +1,211 @@
+//! `job` beside the chart, and `rbac` for users and groups.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use crate::apply::support::{kubectl, offline, read_by_kubectl};
+use crate::lab::*;
+
+const IMAGE: &str = "--image=localhost/webhook-await:1";
+
+fn chart(helm: &str, values: &Value) -> Vec<Value> {
+    let helm = std::env::var_os(helm).expect("scripts/test sets HELM3 and HELM4");
+    let values = json!({"fullnameOverride": "gate", "image": {"tag": "1"}}).with(values.clone());
+    let mut command = Command::new(helm);
+    command.args([
+        "template",
+        "release",
+        "-n=ci",
+        "--kube-version=1.34.0",
+        "-f=-",
+    ]);
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/helm-hook"));
+    let rendered = Running::start(command, values.to_string().into()).finish();
+    read_by_kubectl(&rendered.assert_exit(0).stdout)
+}
+
+fn job(flags: &str, input: &str) -> Finished {
+    let mut arguments = vec!["job", "--name=gate", "-n=ci", IMAGE];
+    arguments.extend(flags.split(' '));
+    offline(&arguments, input)
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Option<&'a Value> {
+    objects.iter().find(|object| object["kind"] == kind)
+}
+
+/// Every single thing that the roles allow.
+fn allowed(objects: &[Value]) -> BTreeSet<String> {
+    let each = |list: &Value| list.as_array().cloned().unwrap_or(vec![Value::Null]);
+    let mut all = BTreeSet::new();
+    for role in objects.iter().filter(|object| object["rules"].is_array()) {
+        for rule in each(&role["rules"]) {
+            let mut rows = vec![role["metadata"]["namespace"].to_string()];
+            for field in [
+                "verbs",
+                "apiGroups",
+                "resources",
+                "resourceNames",
+                "nonResourceURLs",
+            ] {
+                let longer = |row: &String| {
+                    each(&rule[field])
+                        .iter()
+                        .map(|it| format!("{row} {it}"))
+                        .collect::<Vec<_>>()
+                };
+                rows = rows.iter().flat_map(longer).collect();
+            }
+            all.extend(rows);
+        }
+    }
+    all
+}
+
+/// Each kind with what tells Argo CD when to apply it.
+fn timing(objects: &[Value]) -> BTreeSet<String> {
+    let line = |object: &Value| {
+        let annotations = &object["metadata"]["annotations"];
+        let keys = ["sync-wave", "hook", "hook-delete-policy"];
+        let values = keys.map(|key| annotations[format!("argocd.argoproj.io/{key}")].to_string());
+        format!("{} {values:?}", object["kind"])
+    };
+    objects.iter().map(line).collect()
+}
+
+#[test]
+fn a_job_agrees_with_the_chart() {
+    let probe = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "p"}, "data": {"a": "on"}});
+    let probing = json!({"resource": "issuers.cert-manager.io", "namespace": "x", "objects": [probe], "expect": "deny"});
+    for (flags, values) in [
+        (
+            "service/hook",
+            json!({"mode": "job", "service": {"name": "hook"}}),
+        ),
+        (
+            "vwc/a crd/b.example.com -l=app=x --as=argocd --wave=5 --timeout=90s --on-timeout=continue",
+            json!({"mode": "argocd", "argocd": {"wave": 5}, "targets": ["vwc/a", "crd/b.example.com", "-l app=x"],
+                "timeout": "90s", "onTimeout": "continue"}),
+        ),
+        (
+            "service/x/hook --as=argocd --service-port=8443 --metrics --require=called --probe=- --expect=deny \
+             --probe-resource=issuers.cert-manager.io --probe-namespace=x --stable-for=1500ms --min-ready=2",
+            json!({"mode": "argocd", "service": {"name": "hook", "namespace": "x", "port": 8443}, "require": "called",
+                "rbac": {"metrics": true}, "probe": probing, "extraArgs": ["--stable-for=1500ms", "--min-ready=2"]}),
+        ),
+    ] {
+        let ours = read_by_kubectl(&job(flags, &probe.to_string()).assert_exit(0).stdout);
+        for helm in ["HELM3", "HELM4"] {
+            let theirs = chart(helm, &values);
+            let release =
+                json!({"app.kubernetes.io/instance": null, "app.kubernetes.io/managed-by": null});
+            let mut spec = of_kind(&theirs, "Job").unwrap()["spec"].clone();
+            spec = spec.with(json!({"template": {"metadata": {"labels": release}}}));
+            // The chart names its container and volume after itself.
+            let spec: Value = spec
+                .to_string()
+                .replace("helm-hook", "webhook-await")
+                .parse()
+                .unwrap();
+            assert_eq!(of_kind(&ours, "Job").unwrap()["spec"], spec, "{flags}");
+            assert_eq!(allowed(&ours), allowed(&theirs), "{flags}");
+            assert_eq!(timing(&ours), timing(&theirs), "{flags}");
+            let probes = |objects: &[Value]| {
+                let text = of_kind(objects, "ConfigMap")?["data"]["objects.yaml"].as_str()?;
+                Some(read_by_kubectl(text))
+            };
+            assert_eq!(probes(&ours), probes(&theirs), "{flags}");
+        }
+    }
+}
+
+#[test]
+fn an_init_container_is_the_jobs_container() {
+    let whole = job("service/hook -o=json", "").report;
+    let part = job("service/hook -o=json --as=init-container", "").report;
+    let (pod, rbac) = whole["items"].as_array().unwrap().split_last().unwrap();
+    assert_eq!(part["items"], json!(rbac));
+    assert_eq!(
+        part["podSpec"]["initContainers"],
+        pod["spec"]["template"]["spec"]["containers"]
+    );
+    assert_eq!(part["podSpec"]["serviceAccountName"], "gate");
+}
+
+#[test]
+fn a_changed_job_can_be_applied_over_the_last() {
+    let rig = Rig::new("job");
+    for timeout in ["1m", "2m", "2m"] {
+        let printed = offline(
+            &[
+                "job",
+                "service/webhook",
+                IMAGE,
+                "-n",
+                &rig.name,
+                "--timeout",
+                timeout,
+            ],
+            "",
+        );
+        kubectl(&["apply", "-f=-"], &printed.assert_exit(0).stdout).assert_exit(0);
+    }
+    let jobs = rig.api.get(&rig.path("batch/v1", "jobs"));
+    assert_eq!(jobs["items"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn what_a_pod_cannot_do_is_refused() {
+    for (flags, words) in [
+        ("-f=-", "a pod cannot read these files"),
+        ("service/a --require=called", "--probe-resource"),
+        ("service/a --name=A", "not a valid name"),
+        ("service/a --image=$(X)", "write it like"),
+    ] {
+        let refused = job(flags, "");
+        assert!(refused.assert_exit(2).stderr.contains(words), "{refused}");
+    }
+}
+
+#[test]
+fn a_user_or_a_group_gets_the_grant_for_dry_runs_only() {
+    for holder in ["--user", "--group"] {
+        let rig = Rig::new("holder");
+        let name = format!("oidc:\"Ann\\é\"@{}", rig.name);
+        let probing = [
+            "--probe-resource=configmaps",
+            "--probe-namespace",
+            &rig.name,
+        ];
+        let printed = offline(
+            &[
+                &["rbac", "service/webhook", "-n", &rig.name, holder, &name],
+                &probing[..],
+            ]
+            .concat(),
+            "",
+        );
+        assert!(!printed.assert_exit(0).stdout.contains("ServiceAccount"));
+        kubectl(&["apply", "-f=-"], &printed.stdout).assert_exit(0);
+        let identity = match holder {
+            "--user" => ["--as", &name, "--as-group", "others"],
+            _ => ["--as", "someone", "--as-group", &name],
+        };
+        let create = |dry_run: &str| {
+            let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"generateName": "c-"}});
+            let command = [
+                "create",
+                "-f=-",
+                "-n",
+                &rig.name,
+                "--validate=false",
+                dry_run,
+            ];
+            kubectl(&[&command[..], &identity].concat(), &object.to_string())
+        };
+        eventually("a real write is denied", || {
+            create("--dry-run=none").stderr.contains("only dry runs")
+        });
+        create("--dry-run=server").assert_exit(0);
+    }
+}

@@ -1,0 +1,32 @@
+//! Many Services, and a very long argument.
+
+use crate::lab::scenes::*;
+use crate::lab::*;
+
+/// macOS allows a process 256.
+#[test]
+fn check_of_200_services_needs_no_more_than_256_descriptors() {
+    let rigs = many_services(&Cluster::private(&[]), 200);
+    let check = rigs[0].gate(&["check", "--all"]).command();
+    let report = Running::start(with_descriptors(256, &check), Vec::new()).finish();
+    assert_eq!(report.assert_proof("called").webhooks().len(), 200);
+}
+
+/// Rust's formatting panics on a width past 65,535, which is also more than a URL can hold.
+#[test]
+fn a_selector_wider_than_any_column_aborts_nothing() {
+    let rig = working("wide");
+    let check = |terms: usize| {
+        let terms: Vec<String> = (0..terms).map(|n| format!("key-{n:04}=a")).collect();
+        rig.check()
+            .args(&["-l", &terms.join(","), "-o", "text"])
+            .run()
+    };
+    let report = check(1000);
+    let table = report.assert_exit(1).stdout.split("\n\n").next().unwrap();
+    assert!(table.starts_with("WEBHOOK ") && table.contains("-l key-0000=a,"));
+    assert!(table.lines().all(|line| line.len() < 400), "{table}");
+
+    let refused = check(7000);
+    assert!(matches!(refused.code, Some(2 | 3)), "{}", refused.stderr);
+}

@@ -1,0 +1,19 @@
+//! The real binary against a real API server, which these tests share. `make test` runs them.
+
+#[path = "../lab/mod.rs"]
+mod lab;
+
+mod apply;
+mod check;
+mod compatibility;
+mod differential;
+mod faults;
+mod fixes;
+mod job;
+mod kubectl;
+mod lab_faults;
+mod limits;
+mod proof;
+#[cfg(feature = "run")]
+mod run;
+mod wait;
