@@ -164,7 +164,7 @@ impl Matcher<'_> {
             namespace_labels: namespace.as_ref().and_then(|it| self.namespace_labels(it)),
             namespace,
             raw: manifest.raw.clone(),
-            request: None,
+            trigger: None,
         }
     }
 

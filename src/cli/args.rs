@@ -169,10 +169,10 @@ pub struct Readiness {
     /// Open even while a rollout is replacing the pods
     #[arg(long, env = "WEBHOOK_AWAIT_IGNORE_ROLLOUT", value_parser = BoolishValueParser::new(), help_heading = "Readiness")]
     pub ignore_rollout: bool,
-    /// The weakest proof that opens the gate
-    #[arg(long, value_name = "PROOF", default_value = "direct", env = "WEBHOOK_AWAIT_REQUIRE", help_heading = "Readiness",
+    /// The weakest proof that opens the gate [default: direct]
+    #[arg(long, value_name = "PROOF", env = "WEBHOOK_AWAIT_REQUIRE", help_heading = "Readiness",
           value_parser = one_of(&[("called", Proof::Called), ("routed", Proof::Routed), ("direct", Proof::Direct)]))]
-    pub require: Proof,
+    pub require: Option<Proof>,
 }
 
 #[derive(Args)]
@@ -341,11 +341,14 @@ impl Readiness {
             ignore_rollout,
             require,
         } = *self;
-        builder
+        let builder = builder
             .timeout(timeout)
             .stable_for(stable_for)
             .min_ready(min_ready)
-            .ignore_rollout(ignore_rollout)
-            .require(require)
+            .ignore_rollout(ignore_rollout);
+        match require {
+            Some(proof) => builder.require(proof),
+            None => builder,
+        }
     }
 }

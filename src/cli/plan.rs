@@ -120,7 +120,7 @@ fn for_argocd(
         let reason = "-o argocd needs the image of this program, for its gate Jobs";
         return Err(Error::option("--image", reason));
     };
-    if policy.policy.require == Proof::Called {
+    if policy.policy.require == Some(Proof::Called) {
         let reason = "the gate Jobs may not create anything, so they make no dry runs";
         return Err(Error::option("--require called", reason));
     }

@@ -62,7 +62,7 @@ impl Grants {
             .targets
             .iter()
             .all(|target| matches!(target, Target::Named(Kind::ApiService, _)));
-        if options.policy.require == Proof::Called
+        if options.policy.require == Some(Proof::Called)
             && needs_create
             && options.policy.probe_resource.is_none()
         {

@@ -74,7 +74,11 @@ impl Metadata {
     /// Whoever sets a webhook becomes its fields' manager. Every CRD has versions, so if those have
     /// no manager the record is not whole.
     fn may_convert(&self) -> bool {
-        let specs = || self.managed_fields.iter().map(|own| &own.fields.spec);
+        let specs = || {
+            self.managed_fields
+                .iter()
+                .map(|manager| &manager.fields.spec)
+        };
         let mut conversion = specs().flat_map(|spec| spec.conversion.keys());
         conversion.any(|field| field != "." && field != "f:strategy")
             || specs().all(|spec| spec.versions.is_none())
@@ -102,9 +106,9 @@ impl CrdMetadataPage {
         let managers = self
             .items
             .iter()
-            .flat_map(|own| &own.metadata.managed_fields);
-        let writes = managers.filter(|own| own.subresource.is_empty());
-        let last = writes.filter_map(|own| own.time).max();
+            .flat_map(|crd| &crd.metadata.managed_fields);
+        let writes = managers.filter(|manager| manager.subresource.is_empty());
+        let last = writes.filter_map(|manager| manager.time).max();
         let is_quiet = now
             .zip(last)
             .is_some_and(|(now, last)| now.duration_since(last) > QUIET);
@@ -115,14 +119,14 @@ impl CrdMetadataPage {
     pub fn candidates(&self) -> Option<Vec<String>> {
         let all = self.items.iter().map(|object| &object.metadata);
         let names: Vec<String> = all
-            .filter(|own| own.may_convert())
-            .map(|own| own.name.clone())
+            .filter(|crd| crd.may_convert())
+            .map(|crd| crd.name.clone())
             .collect();
         (names.len() <= self.items.len() / 4).then_some(names)
     }
 }
 
-pub fn census(input: Input) -> io::Result<CrdMetadataPage> {
+pub fn metadata_page(input: Input) -> io::Result<CrdMetadataPage> {
     Ok(serde_json::from_reader(input)?)
 }
 

@@ -93,10 +93,10 @@ impl Decoder {
         use std::convert::identity;
         match what {
             Watched::Registrations(Kind::Mutating) => {
-                decoder!(|own| Registration::admission(Kind::Mutating, own))
+                decoder!(|configuration| Registration::admission(Kind::Mutating, configuration))
             }
             Watched::Registrations(Kind::Validating) => {
-                decoder!(|own| Registration::admission(Kind::Validating, own))
+                decoder!(|configuration| Registration::admission(Kind::Validating, configuration))
             }
             Watched::Registrations(Kind::Conversion) => decoder!(Registration::conversion),
             Watched::Registrations(Kind::ApiService) => decoder!(Registration::aggregated),

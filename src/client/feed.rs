@@ -156,10 +156,10 @@ impl Feed {
 
     /// Every CRD's metadata, or `None` if they are few. Unless etcd is recent, a consistent list makes
     /// the API server decode every schema, and only its cache is quick.
-    async fn census(&self) -> Option<(CrdMetadataPage, Option<Timestamp>)> {
+    async fn crd_metadata(&self) -> Option<(CrdMetadataPage, Option<Timestamp>)> {
         let read = async |query: &str| {
             let path = format!("{CRDS}{query}");
-            self.get(&path, METADATA, crds::census).await.ok()
+            self.get(&path, METADATA, crds::metadata_page).await.ok()
         };
         let (first, date) = read("?limit=1").await?;
         if first.is_small() {
@@ -173,17 +173,17 @@ impl Feed {
 
     /// Reads only the CRDs that may have a conversion webhook. `None` leaves it to a whole list.
     async fn list_converting(&self) -> Option<String> {
-        let (census, date) = self.census().await?;
+        let (metadata, date) = self.crd_metadata().await?;
         let read = |name: String| async move {
             let path = format!("{CRDS}/{}", url_encoded(&name));
             self.get(&path, JSON, decode::crd).await.map(|(crd, _)| crd)
         };
-        let objects = stream::iter(census.candidates()?)
+        let objects = stream::iter(metadata.candidates()?)
             .map(read)
             .buffered(CRDS_AT_ONCE);
         let page = Page {
             objects: objects.try_collect().await.ok()?,
-            resource_version: census.resource_version().into(),
+            resource_version: metadata.resource_version().into(),
         };
         Some(self.listed((page, date)))
     }

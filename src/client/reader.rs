@@ -236,7 +236,7 @@ async fn summarize(response: http::Response<Body>, keep_object: bool) -> Respons
     let warnings = response.headers().get_all(WARNING).iter();
     let mut summary = Response {
         warnings: warnings
-            .map(|own| String::from_utf8_lossy(own.as_bytes()).into())
+            .map(|warning| String::from_utf8_lossy(warning.as_bytes()).into())
             .collect(),
         code: response.status().as_u16(),
         audited: response.headers().contains_key("audit-id"),

@@ -7,7 +7,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::ask::{Answer, AskId, Mode, OpenAsk};
-use super::watches::Watches;
+use super::watches::{FeedChange, Watches};
 use crate::k8s::Id;
 use crate::k8s::observation::{Observation, Observed};
 use crate::k8s::snapshot::{Query, Update};
@@ -36,9 +36,7 @@ pub enum Input {
 }
 
 pub enum Effect {
-    /// Starts a feed with this serial, in place of any other for the query.
-    Watch(Query, u64),
-    Unwatch(Query),
+    Feed(FeedChange),
     Probe(Ticket, Round),
     Answer(AskId, Answer),
 }
@@ -118,7 +116,9 @@ impl Core {
                 *known = *refetch;
             }
         }
-        let for_watches = self.watches.follow(&needed, now, &mut effects);
+        let for_watches = self
+            .watches
+            .follow(&needed, now, |change| effects.push(Effect::Feed(change)));
 
         self.evidence.keep(
             &self.asks.values().flat_map(OpenAsk::backends).collect(),

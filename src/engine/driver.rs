@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::ask::{Answer, AskId, Mode};
 use super::core::{Core, Effect, Input};
+use super::watches::FeedChange;
 use crate::client::feed;
 use crate::client::reader::Reader;
 use crate::engine::probe;
@@ -176,15 +177,17 @@ impl<I: Io> Driver<I> {
     fn carry_out(&mut self, effect: Effect) {
         let news = self.news.clone();
         match effect {
-            Effect::Watch(query, serial) => {
-                let own = query.clone();
+            Effect::Feed(FeedChange::Start(query, serial)) => {
+                let watched = query.clone();
                 let updates = Box::new(move |update| {
-                    _ = news.send(Input::Update(own.clone(), serial, update))
+                    _ = news.send(Input::Update(watched.clone(), serial, update))
                 });
                 let task = self.tasks.spawn(self.io.watch(query.clone(), updates));
                 self.feeds.insert(query, task).inspect(AbortHandle::abort);
             }
-            Effect::Unwatch(query) => _ = self.feeds.remove(&query).inspect(AbortHandle::abort),
+            Effect::Feed(FeedChange::Stop(query)) => {
+                _ = self.feeds.remove(&query).inspect(AbortHandle::abort)
+            }
             Effect::Probe(ticket, round) => {
                 let observations =
                     Box::new(move |observed| _ = news.send(Input::Observed(ticket, observed)));

@@ -3,12 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::core::Effect;
 use crate::k8s::snapshot::{ApiError, Filter, Query, Snapshot, Update, Watched};
 use crate::k8s::webhook::Kind;
 use crate::k8s::write::Written;
 use crate::readiness::resolve::Refetch;
 use crate::readiness::timing::{LINGER, POLL};
+
+pub enum FeedChange {
+    /// Starts a feed with this serial, in place of any other for the query.
+    Start(Query, u64),
+    Stop(Query),
+}
 
 #[derive(Default)]
 pub struct Watches {
@@ -84,7 +89,7 @@ impl Watches {
         &mut self,
         needed: &BTreeMap<&Query, Refetch>,
         now: Instant,
-        effects: &mut Vec<Effect>,
+        mut change: impl FnMut(FeedChange),
     ) -> Option<Instant> {
         for query in needed.keys() {
             if !self.feeds.contains_key(query) {
@@ -108,7 +113,7 @@ impl Watches {
                     return true;
                 }
                 self.snapshot.remove(query);
-                effects.push(Effect::Unwatch(query.clone()));
+                change(FeedChange::Stop(query.clone()));
                 return false;
             };
             feed.unneeded_since = None;
@@ -121,7 +126,7 @@ impl Watches {
             if feed.serial.is_none() {
                 self.serial += 1;
                 (feed.serial, feed.fetched) = (Some(self.serial), None);
-                effects.push(Effect::Watch(query.clone(), self.serial));
+                change(FeedChange::Start(query.clone(), self.serial));
             }
             true
         });
@@ -142,7 +147,7 @@ fn is_affected(query: &Query, written: &Written) -> bool {
             is_a(*what)
                 && namespace
                     .as_ref()
-                    .is_none_or(|own| *own == written.namespace)
+                    .is_none_or(|namespace| *namespace == written.namespace)
                 && !matches!(filter, Filter::Name(name) if *name != written.name && !written.name.is_empty())
         }
         Query::Groups => changes_discovery,
@@ -152,7 +157,7 @@ fn is_affected(query: &Query, written: &Written) -> bool {
                 && written
                     .name
                     .split_once('.')
-                    .is_some_and(|(_, own)| own == group)
+                    .is_some_and(|(_, suffix)| suffix == group)
         }
         Query::Samples(name) => is_crd && *name == written.name,
         Query::Server(_) => false,

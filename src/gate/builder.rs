@@ -198,7 +198,7 @@ impl Builder {
 
     /// The weakest proof that opens the gate. Anything weaker than [`Proof::Direct`] counts as that.
     pub fn require(self, proof: Proof) -> Self {
-        self.set(|options| options.policy.require = proof.max(Proof::Direct))
+        self.set(|options| options.policy.require = Some(proof.max(Proof::Direct)))
     }
 
     /// How to reach each replica.

@@ -11,6 +11,7 @@ pub mod pki;
 mod query;
 pub mod registration;
 pub mod request;
+mod rule;
 pub mod sample;
 pub mod selector;
 pub mod snapshot;

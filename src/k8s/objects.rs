@@ -8,9 +8,9 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer};
 
+use super::rule::Rule;
 use super::selector::{Labels, Selector};
 use super::text::quoted;
-use super::webhook::Rule;
 
 macro_rules! objects {
     ($($(#[$attribute:meta])* $name:ident { $($(#[$field_attribute:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(

@@ -52,7 +52,7 @@ impl<T> Observed<T> {
 }
 
 impl Direct {
-    pub fn answer(&self) -> Option<&Result<Answer, BadAnswer>> {
+    pub fn answer(&self) -> Option<&Result<ReviewResponse, BadAnswer>> {
         match self {
             Self::Verified { answer, .. } => answer.as_ref(),
             Self::Skipped(_) | Self::Failed(_) => None,
@@ -81,7 +81,7 @@ pub enum Direct {
         /// When the first certificate of the chain expires, if the chain was checked.
         expires: Option<Timestamp>,
         /// `None` if no review was sent.
-        answer: Option<Result<Answer, BadAnswer>>,
+        answer: Option<Result<ReviewResponse, BadAnswer>>,
     },
 }
 
@@ -141,7 +141,7 @@ pub enum CertFault {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
+pub enum ReviewResponse {
     Allowed(Traces),
     Denied { code: i64, message: String },
 }

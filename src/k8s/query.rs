@@ -156,20 +156,33 @@ impl Query {
 }
 
 /// Why a request to the API server brought nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApiError {
-    /// With the user that the API server names, if it does.
+    /// A 403, with the user that the API server names, if it does.
+    #[error("the API server refuses this account (403)")]
     Forbidden(String),
+    #[error("the API server does not serve it (404)")]
     NotFound,
     /// A 429, with its `Retry-After`.
+    #[error("the API server answers 429: too many requests")]
     Throttled(Duration),
-    /// It answered with another error.
+    /// Any other status, with its message.
+    #[error("the API server {}", answers(*.0, .1))]
     Status(u16, String),
     /// The kubeconfig or its plugin gave nothing to send.
+    #[error("there are no credentials for the API server: {0}")]
     Credentials(String),
-    /// The connection failed.
+    #[error("cannot reach the API server: {0}")]
     Connect(String),
-    /// Its answer cannot be read.
+    #[error("the API server's answer cannot be read: {0}")]
     Decode(String),
+    #[error("the API server does not answer")]
     TimedOut,
+}
+
+fn answers(code: u16, message: &str) -> String {
+    match code {
+        401 => "does not accept the credentials (401)".into(),
+        _ => format!("answers {code}: {message}"),
+    }
 }

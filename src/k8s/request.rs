@@ -14,7 +14,7 @@ use super::text::url_encoded;
 /// The name of every made-up object.
 pub const PROBE_NAME: &str = "webhook-await-probe";
 
-/// An object's content, shared by every subject that is made from it. It is kept as JSON text, which
+/// An object's content, shared by every request that is made from it. It is kept as JSON text, which
 /// takes a fraction of the memory of a tree.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RawObject {
@@ -167,7 +167,7 @@ pub enum Origin {
 
 /// The harmless request that makes the API server call a webhook.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Request {
+pub enum Trigger {
     /// A dry-run create of the object.
     Create,
     /// A dry-run, no-op patch of any existing object that this label selector finds.
@@ -190,8 +190,8 @@ pub struct AdmissionRequest {
     /// `None` where the gate may not read them.
     pub namespace_labels: Option<Arc<Labels>>,
     pub raw: RawObject,
-    /// `None` where no request is harmless, as for DELETE: then only the webhook itself sees the subject.
-    pub request: Option<Request>,
+    /// `None` where no request is harmless, as for DELETE: then only the webhook itself sees the request.
+    pub trigger: Option<Trigger>,
 }
 
 impl AdmissionRequest {
@@ -206,7 +206,7 @@ impl AdmissionRequest {
             namespace,
             namespace_labels,
             raw,
-            request,
+            trigger,
         } = self;
         Id::of((
             origin,
@@ -217,7 +217,7 @@ impl AdmissionRequest {
             namespace,
             namespace_labels,
             raw.id,
-            request,
+            trigger,
         ))
     }
 
@@ -280,14 +280,14 @@ impl AdmissionRequest {
     /// What its request needs.
     pub fn permission(&self) -> Permission {
         let (resource, namespace) = (&self.resource, self.namespace.as_deref());
-        match self.request {
-            Some(Request::Discover) => {
+        match self.trigger {
+            Some(Trigger::Discover) => {
                 Permission::url(&api_path(&resource.group, &resource.version))
             }
-            Some(Request::List) => {
+            Some(Trigger::List) => {
                 Permission::new(&["list"], &resource.group, &resource.plural, namespace)
             }
-            Some(Request::PatchAny(_)) => {
+            Some(Trigger::PatchAny(_)) => {
                 let mut permission = Permission::new(
                     &["list", "patch"],
                     &resource.group,
@@ -307,14 +307,14 @@ impl AdmissionRequest {
 
 impl fmt::Display for AdmissionRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.request, self.origin) {
-            (Some(Request::Discover), _) => {
+        match (&self.trigger, self.origin) {
+            (Some(Trigger::Discover), _) => {
                 f.write_str(&api_path(&self.resource.group, &self.resource.version))
             }
-            (Some(Request::PatchAny(_)), _) => {
+            (Some(Trigger::PatchAny(_)), _) => {
                 write!(f, "a no-op patch of {}", self.resource.full_name())
             }
-            (Some(Request::List), _) => write!(f, "a list of the stored {}", self.resource.plural),
+            (Some(Trigger::List), _) => write!(f, "a list of the stored {}", self.resource.plural),
             (_, Origin::Built) => write!(f, "a made-up {}", self.resource.kind),
             _ => write!(f, "{} {}", self.resource.kind, self.name),
         }

@@ -72,7 +72,7 @@ impl Selector {
         Self(
             self.0
                 .iter()
-                .filter(|own| parts(own).0 == key)
+                .filter(|requirement| parts(requirement).0 == key)
                 .cloned()
                 .collect(),
         )
@@ -90,7 +90,11 @@ impl Selector {
     pub fn satisfied(&self, mut labels: Labels) -> Option<Labels> {
         for (key, _) in self.0.iter().map(parts) {
             let on_key = self.on_key(key);
-            let named: Vec<&String> = on_key.0.iter().flat_map(|own| parts(own).1).collect();
+            let named: Vec<&String> = on_key
+                .0
+                .iter()
+                .flat_map(|requirement| parts(requirement).1)
+                .collect();
             // One more made-up value than the selector can exclude.
             let made_up = (0..=named.len()).map(|n| format!("webhook-await-{n}"));
             let mut values = named

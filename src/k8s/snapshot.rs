@@ -11,7 +11,7 @@ use super::objects::*;
 pub use super::query::{ApiError, Filter, Query, Server, Watched};
 use super::registration::Registration;
 use super::request::RawObject;
-use super::webhook::{Kind, Webhook};
+use super::webhook::Kind;
 
 /// For this long, a new object may be taken for one that was deleted.
 const AFTER_A_DELETION: Duration = Duration::from_secs(1);
@@ -116,11 +116,12 @@ impl Object {
 
     /// Whether it is a webhook configuration with no rules, as a controller first creates it.
     fn calls_nothing(&self) -> bool {
-        let Self::Registration(own) = self else {
+        let Self::Registration(registration) = self else {
             return false;
         };
-        let has_no_rules = |own: &Webhook| own.coverage().is_some_and(|own| own.rules.is_empty());
-        Kind::ADMISSION.contains(&own.kind) && own.webhooks.iter().all(|own| has_no_rules(own))
+        let mut webhooks = registration.webhooks.iter();
+        Kind::ADMISSION.contains(&registration.kind)
+            && webhooks.all(|webhook| webhook.has_no_rules())
     }
 
     fn key(&self) -> Key {
@@ -155,7 +156,7 @@ pub struct Item {
     /// When the gate saw it change where calls go. A change that is undone at once still moves
     /// this. `None` if it was already old when it was first listed.
     pub changed_at: Option<Instant>,
-    /// Before that change, nothing of its name can have sent a call anywhere.
+    /// No API server can have cached an older, active version.
     pub is_new: bool,
 }
 

@@ -150,7 +150,7 @@ fn find_type(word: &str) -> Option<Option<Kind>> {
     let singular = name.strip_suffix('s').unwrap_or(name);
     let found = TYPES
         .iter()
-        .find(|(names, own_group, _)| names.contains(&singular) && own_group.starts_with(group));
+        .find(|(names, type_group, _)| names.contains(&singular) && type_group.starts_with(group));
     found.map(|(.., kind)| *kind)
 }
 

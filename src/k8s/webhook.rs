@@ -5,12 +5,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use url::Url;
 
 use super::objects::{
     ApiService, ClientConfig, Configuration, Crd, MatchCondition, WebhookEntry, condition,
 };
+pub use super::rule::Rule;
 use super::selector::Selector;
 
 /// What the API server calls a webhook for.
@@ -99,16 +100,6 @@ impl fmt::Display for Destination {
             Self::Url(url) => f.write_str(url),
         }
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Rule {
-    pub api_groups: Vec<String>,
-    pub api_versions: Vec<String>,
-    pub resources: Vec<String>,
-    pub operations: Vec<String>,
-    pub scope: String,
 }
 
 /// Which requests an admission webhook sees.
@@ -334,7 +325,9 @@ impl Webhook {
             Destination::Service { port, .. } => url.domain().is_none_or(|host| {
                 host == self.destination.host() && url.port_or_known_default() == Some(*port)
             }),
-            Destination::Url(own) => Url::parse(own).is_ok_and(|own| own.origin() == url.origin()),
+            Destination::Url(given) => {
+                Url::parse(given).is_ok_and(|given| given.origin() == url.origin())
+            }
         };
         is_its_host && url.path() == self.url_path()
     }
@@ -352,6 +345,11 @@ impl Webhook {
                 ..
             }
         )
+    }
+
+    pub fn has_no_rules(&self) -> bool {
+        self.coverage()
+            .is_some_and(|coverage| coverage.rules.is_empty())
     }
 
     pub fn lacks_ca_bundle(&self) -> bool {

@@ -42,7 +42,7 @@ pub fn causes(report: &Report, style: Style) -> String {
     let failing = report
         .webhooks
         .iter()
-        .filter_map(|webhook| Some((webhook, webhook.display.finding.as_ref()?)));
+        .filter_map(|webhook| Some((webhook, webhook.finding.as_ref()?)));
     let blockers = failing
         .clone()
         .filter_map(|(_, finding)| finding.blocked_by.as_ref())

@@ -96,7 +96,7 @@ fn cells(webhook: &WebhookReport, style: Style) -> String {
     };
     Stage::ALL
         .into_iter()
-        .zip(webhook.display.marks)
+        .zip(webhook.marks)
         .zip(COLUMNS)
         .map(cell)
         .collect()

@@ -26,7 +26,7 @@ pub enum Probe {
     /// `counted` reads the API server's counters before and after.
     Call {
         id: Id,
-        subject: Arc<AdmissionRequest>,
+        request: Arc<AdmissionRequest>,
         counted: bool,
         via: Server,
     },
@@ -204,13 +204,13 @@ impl Ledger {
     /// The latest observation of each review at one replica.
     pub fn of_replica(&self, replica: usize) -> impl Iterator<Item = &Observed<Direct>> {
         let from = self.direct.range((replica, Id::default())..);
-        from.take_while(move |((own, _), _)| *own == replica)
+        from.take_while(move |((index, _), _)| *index == replica)
             .filter_map(|(_, record)| record.last())
     }
 
     /// The latest reply from an API server to a call or a proxied GET.
     pub fn last_reply(&self, via: Server) -> Option<(&Reply, Instant)> {
-        let calls = self.calls.iter().filter(|((.., own), _)| *own == via);
+        let calls = self.calls.iter().filter(|((.., server), _)| *server == via);
         let calls = calls
             .filter_map(|(_, record)| record.last())
             .map(|last| (&last.seen.reply, last.finished));
@@ -308,7 +308,7 @@ impl Evidence {
         let Some(running) = ledger
             .running
             .get_mut(&ticket.queue)
-            .filter(|own| own.serial == ticket.serial)
+            .filter(|running| running.serial == ticket.serial)
         else {
             return;
         };

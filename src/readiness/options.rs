@@ -44,7 +44,8 @@ pub struct Policy {
     /// The API group and plural of the resource to try first in dry runs.
     pub probe_resource: Option<(String, String)>,
     pub probe_namespace: Option<String>,
-    pub require: Proof,
+    /// The weakest proof that opens the gate. `None` asks for the strongest that the webhook allows.
+    pub require: Option<Proof>,
     pub dial: Dial,
     /// The flags that send a kubectl command to the same cluster.
     pub kubectl_flags: Vec<String>,
@@ -79,7 +80,7 @@ impl Default for Policy {
             ignore_rollout: false,
             probe_resource: None,
             probe_namespace: None,
-            require: Proof::Direct,
+            require: None,
             dial: Dial::default(),
             kubectl_flags: Vec::new(),
         }
@@ -149,8 +150,8 @@ impl Options {
     }
 
     /// Where there is a `--probe`, `--expect` is about that alone, and not about what its siblings are sent.
-    pub fn expects(&self, subject: &AdmissionRequest) -> Expect {
-        if self.probes.is_empty() || subject.origin == Origin::Probe {
+    pub fn expects(&self, request: &AdmissionRequest) -> Expect {
+        if self.probes.is_empty() || request.origin == Origin::Probe {
             self.expect
         } else {
             Expect::Answer

@@ -143,15 +143,12 @@ pub struct WebhookReport {
     /// The shell commands that end `fix`.
     pub(crate) commands: Vec<String>,
     pub(crate) stop_gap: Option<StopGap>,
+    /// `None` if the webhook is ready.
     #[serde(skip)]
-    pub(crate) display: Display,
-}
-
-/// What the text report shows of a webhook, beyond the JSON fields.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Display {
-    pub finding: Option<Finding>,
-    pub marks: [Mark; 5],
+    pub(crate) finding: Option<Finding>,
+    /// How each of `Stage::ALL` went.
+    #[serde(skip)]
+    pub(crate) marks: [Mark; 5],
 }
 
 /// One address behind a webhook's Service.
@@ -196,10 +193,10 @@ impl Report {
 
     /// A known fault outweighs anything that the gate could not find out.
     pub fn outcome(&self) -> Outcome {
-        let any = |standing| {
+        let any = |status| {
             self.webhooks
                 .iter()
-                .any(|webhook| webhook.status() == Some(standing))
+                .any(|webhook| webhook.status() == Some(status))
         };
         match self.ready {
             true => Outcome::Ready,
@@ -211,7 +208,7 @@ impl Report {
 
 impl WebhookReport {
     pub(crate) fn status(&self) -> Option<FindingStatus> {
-        self.display.finding.as_ref().map(|finding| finding.status)
+        self.finding.as_ref().map(|finding| finding.status)
     }
 
     /// The same for one webhook from one report to the next.

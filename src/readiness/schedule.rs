@@ -33,8 +33,9 @@ pub fn timetable(
     ledger: &Ledger,
     now: Instant,
 ) -> Vec<Due> {
-    let is_direct_retry =
-        |own: &&Wanted| own.when == When::Retry && matches!(own.probe, Probe::Direct { .. });
+    let is_direct_retry = |wanted: &&Wanted| {
+        wanted.when == When::Retry && matches!(wanted.probe, Probe::Direct { .. })
+    };
     let retried = assessment.wanted.iter().filter(is_direct_retry).count();
     let replicas = 0..backend.serving.replicas.len();
     let round_times: Vec<Duration> = replicas.map(|replica| ledger.round_time(replica)).collect();
@@ -83,7 +84,7 @@ fn pause(
     match probe {
         Probe::Direct { replica, review } => match (
             &replicas[*replica],
-            ledger.direct(*replica, review).map(|own| &own.seen),
+            ledger.direct(*replica, review).map(|last| &last.seen),
         ) {
             (Replica::Forwarded(_), _) => request() * times(retried, 6),
             (_, Some(Direct::Skipped(_))) => request(),

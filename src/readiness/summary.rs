@@ -8,8 +8,7 @@ use crate::readiness::cause::{Cause, Finding, FindingStatus, Stage};
 use crate::readiness::judge::Verdict;
 use crate::readiness::options::Location;
 use crate::readiness::report::{
-    ApiServers, Display, EndpointReport, Excluded, Mark, Proof, Report, ServiceReport,
-    WebhookReport,
+    ApiServers, EndpointReport, Excluded, Mark, Proof, Report, ServiceReport, WebhookReport,
 };
 use crate::readiness::resolve::Resolution;
 
@@ -50,10 +49,10 @@ fn line(verdict: &Verdict, location: &Location) -> WebhookReport {
         .finding
         .clone()
         .map(|finding| worded(finding, location));
-    let endpoint = |own: &Endpoint| EndpointReport {
-        pod: own.pod.as_ref().map(|pod| printable(&pod.name)),
-        address: own.address,
-        ready: own.ready,
+    let endpoint = |endpoint: &Endpoint| EndpointReport {
+        pod: endpoint.pod.as_ref().map(|pod| printable(&pod.name)),
+        address: endpoint.address,
+        ready: endpoint.ready,
     };
     let fix = |finding: &Finding| match finding.commands.as_slice() {
         [] => finding.fix.clone(),
@@ -74,9 +73,15 @@ fn line(verdict: &Verdict, location: &Location) -> WebhookReport {
                 .join("; ")
         }),
         failure_policy: webhook
-            .filter(|own| own.coverage().is_some())
-            .map(|own| if own.fails_open() { "Ignore" } else { "Fail" }),
-        service: match webhook.map(|own| &own.destination) {
+            .filter(|webhook| webhook.coverage().is_some())
+            .map(|webhook| {
+                if webhook.fails_open() {
+                    "Ignore"
+                } else {
+                    "Fail"
+                }
+            }),
+        service: match webhook.map(|webhook| &webhook.destination) {
             Some(Destination::Service {
                 namespace,
                 name,
@@ -107,10 +112,8 @@ fn line(verdict: &Verdict, location: &Location) -> WebhookReport {
             .map(|warning| printable(warning))
             .collect(),
         endpoints: verdict.endpoints.iter().map(endpoint).collect(),
-        display: Display {
-            finding,
-            marks: Stage::ALL.map(|stage| mark(verdict, stage)),
-        },
+        finding,
+        marks: Stage::ALL.map(|stage| mark(verdict, stage)),
     }
 }
 
@@ -128,7 +131,7 @@ fn worded(mut finding: Finding, location: &Location) -> Finding {
     } = &mut finding;
     let stop_gap = stop_gap
         .iter_mut()
-        .flat_map(|own| own.commands.iter_mut().chain([&mut own.undo]));
+        .flat_map(|stop_gap| stop_gap.commands.iter_mut().chain([&mut stop_gap.undo]));
     for text in [message, fix]
         .into_iter()
         .chain(commands)

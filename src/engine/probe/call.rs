@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::client::reader::{Connection, Harmless, METADATA, Reader};
 use crate::k8s::observation::{Call, Counters, Reply, Scrape};
-use crate::k8s::request::{AdmissionRequest, Request, api_path};
+use crate::k8s::request::{AdmissionRequest, Trigger, api_path};
 use crate::k8s::snapshot::{ApiError, Server};
 use crate::k8s::text::url_encoded;
 use crate::k8s::webhook::Destination;
@@ -50,7 +50,7 @@ pub async fn get(reader: &Reader, get: Get, destination: &Destination, via: Serv
         .await
 }
 
-pub async fn call(reader: &Reader, subject: &AdmissionRequest, counted: bool, via: Server) -> Call {
+pub async fn call(reader: &Reader, request: &AdmissionRequest, counted: bool, via: Server) -> Call {
     let connection = match reader.fresh(via).await {
         Ok(connection) => connection,
         Err(error) => {
@@ -68,7 +68,7 @@ pub async fn call(reader: &Reader, subject: &AdmissionRequest, counted: bool, vi
         None
     };
     let started = Instant::now();
-    let reply = ask(&connection, subject).await;
+    let reply = ask(&connection, request).await;
     let took = started.elapsed();
     let moved = match before {
         Some(before) => Some(moved_since(before, &connection).await),
@@ -77,21 +77,21 @@ pub async fn call(reader: &Reader, subject: &AdmissionRequest, counted: bool, vi
     Call { reply, took, moved }
 }
 
-async fn ask(connection: &Connection, subject: &AdmissionRequest) -> Reply {
-    let (collection, resource) = (subject.collection_path(), &subject.resource);
-    match &subject.request {
-        Some(Request::Create) => {
+async fn ask(connection: &Connection, request: &AdmissionRequest) -> Reply {
+    let (collection, resource) = (request.collection_path(), &request.resource);
+    match &request.trigger {
+        Some(Trigger::Create) => {
             connection
                 .reply(
                     Harmless::DryRunCreate {
                         collection: &collection,
-                        object: &subject.object(),
+                        object: &request.object(),
                     },
                     DRY_RUN_TIMEOUT,
                 )
                 .await
         }
-        Some(Request::PatchAny(selector)) => {
+        Some(Trigger::PatchAny(selector)) => {
             let path = format!(
                 "{collection}?limit=1&labelSelector={}",
                 url_encoded(selector)
@@ -124,13 +124,13 @@ async fn ask(connection: &Connection, subject: &AdmissionRequest) -> Reply {
                 )
                 .await
         }
-        Some(Request::Discover) => {
+        Some(Trigger::Discover) => {
             let path = api_path(&resource.group, &resource.version);
             connection
                 .reply(Harmless::PassedOn { path: &path }, GET_TIMEOUT)
                 .await
         }
-        Some(Request::List) => {
+        Some(Trigger::List) => {
             let path = format!("{collection}?limit={MOST_CONVERTED}");
             connection
                 .reply(

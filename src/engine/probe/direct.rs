@@ -10,10 +10,11 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use url::Url;
 
-use super::link::{Broken, Connection, Message, Received};
+use super::error::ProbeError;
+use super::link::{Connection, Message, Received};
 use crate::client::reader::Reader;
 use crate::k8s::admission::{answer, review};
-use crate::k8s::observation::{Answer, BadAnswer, Direct};
+use crate::k8s::observation::{BadAnswer, Direct, ReviewResponse};
 use crate::k8s::pki::bundle::Trust;
 use crate::k8s::text::quoted;
 use crate::k8s::webhook::{Destination, Webhook};
@@ -52,10 +53,10 @@ pub async fn probe(
         expires: None,
     };
     let answer = match conversation.run(&review.exchange).await {
-        Err(Broken::Skipped(skip)) => return Direct::Skipped(skip),
-        Err(Broken::Link(link)) => return Direct::Failed(link),
+        Err(ProbeError::Skipped(skip)) => return Direct::Skipped(skip),
+        Err(ProbeError::Link(link)) => return Direct::Failed(link),
         _ if matches!(review.exchange, Exchange::Handshake) => None,
-        Err(Broken::Answer(bad)) => Some(Err(bad)),
+        Err(ProbeError::Answer(bad)) => Some(Err(bad)),
         Ok(answer) => Some(Ok(answer)),
     };
     Direct::Verified {
@@ -65,19 +66,19 @@ pub async fn probe(
 }
 
 impl Conversation<'_> {
-    async fn run(&mut self, exchange: &Exchange) -> Result<Answer, Broken> {
+    async fn run(&mut self, exchange: &Exchange) -> Result<ReviewResponse, ProbeError> {
         let mut url = match (self.replica, &self.webhook.destination) {
             (Replica::Url { url, .. }, _) => url.clone(),
             (_, destination @ Destination::Service { port, .. }) => {
                 Url::parse(&format!("https://{}:{port}", destination.host()))
-                    .map_err(|_| Broken::skipped("its name is not a host name"))?
+                    .map_err(|_| ProbeError::skipped("its name is not a host name"))?
             }
-            (_, Destination::Url(_)) => return Err(Broken::skipped("it has no Service")),
+            (_, Destination::Url(_)) => return Err(ProbeError::skipped("it has no Service")),
         };
         let message = match exchange {
             Exchange::Handshake => Message::Handshake,
             Exchange::Get => Message::Get,
-            Exchange::Review(_, subject) => {
+            Exchange::Review(_, request) => {
                 url.set_path(&self.webhook.url_path());
                 url.set_query(Some(&format!(
                     "timeout={}s",
@@ -87,17 +88,17 @@ impl Conversation<'_> {
                 return self
                     .review(
                         url,
-                        &review::write(self.webhook, subject, &uid, Timestamp::now()),
+                        &review::write(self.webhook, request, &uid, Timestamp::now()),
                     )
                     .await;
             }
         };
         self.request(&url, message)
             .await
-            .map(|_| Answer::Allowed(Default::default()))
+            .map(|_| ReviewResponse::Allowed(Default::default()))
     }
 
-    async fn review(&mut self, mut url: Url, review: &Value) -> Result<Answer, Broken> {
+    async fn review(&mut self, mut url: Url, review: &Value) -> Result<ReviewResponse, ProbeError> {
         let mut message = Message::Post(review);
         for attempt in 1..=MOST_REQUESTS {
             let Received {
@@ -122,7 +123,7 @@ impl Conversation<'_> {
                             "it redirects to {}, where the gate does not follow",
                             quoted(location)
                         );
-                        return Err(Broken::Answer(BadAnswer::Status(status, why)));
+                        return Err(ProbeError::Answer(BadAnswer::Status(status, why)));
                     };
                     url = next;
                     if status < 307 {
@@ -139,16 +140,16 @@ impl Conversation<'_> {
                         .get(CONTENT_TYPE)
                         .map_or(&[][..], |value| value.as_bytes());
                     return answer::check(self.webhook.kind, review, status, content_type, &body)
-                        .map_err(Broken::Answer);
+                        .map_err(ProbeError::Answer);
                 }
             }
         }
-        Err(Broken::Answer(BadAnswer::Malformed(format!(
+        Err(ProbeError::Answer(BadAnswer::Malformed(format!(
             "it redirects {MOST_REQUESTS} times in a row"
         ))))
     }
 
-    async fn request(&mut self, url: &Url, message: Message<'_>) -> Result<Received, Broken> {
+    async fn request(&mut self, url: &Url, message: Message<'_>) -> Result<Received, ProbeError> {
         loop {
             let is_reused = self.connection.is_some();
             let mut connection = match self.connection.take() {
@@ -168,12 +169,12 @@ impl Conversation<'_> {
             self.expires = connection.expires();
             match received {
                 Ok(received) => {
-                    *self.connection = Some(connection).filter(|own| own.is_reusable(&received));
+                    *self.connection = Some(connection).filter(|open| open.is_reusable(&received));
                     return Ok(received);
                 }
                 // The server may have closed an idle connection just as this request went out.
                 Err(_) if is_reused && Instant::now() < self.deadline => {}
-                Err(broken) => return Err(broken),
+                Err(error) => return Err(error),
             }
         }
     }

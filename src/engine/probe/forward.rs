@@ -8,7 +8,7 @@ use tokio::io::copy_bidirectional;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use super::link::Broken;
+use super::error::ProbeError;
 use crate::client::reader::Reader;
 use crate::k8s::observation::{Link, Skip};
 use crate::k8s::snapshot::ApiError;
@@ -27,14 +27,14 @@ pub struct Bridge {
     port: u16,
 }
 
-fn skipped(why: impl std::fmt::Display) -> Broken {
-    Broken::Skipped(Skip::Because(quoted(&format!(
+fn skipped(why: impl std::fmt::Display) -> ProbeError {
+    ProbeError::Skipped(Skip::Because(quoted(&format!(
         "port-forward fails ({why})"
     ))))
 }
 
 impl Bridge {
-    pub async fn open(reader: &Reader, endpoint: &Endpoint) -> Result<Self, Broken> {
+    pub async fn open(reader: &Reader, endpoint: &Endpoint) -> Result<Self, ProbeError> {
         let pod = endpoint
             .pod
             .as_ref()
@@ -45,7 +45,7 @@ impl Bridge {
             .await
             .unwrap_or(Err(ApiError::TimedOut))
             .map_err(|error| match error {
-                ApiError::Forbidden(_) => Broken::Skipped(Skip::PortForwardForbidden),
+                ApiError::Forbidden(_) => ProbeError::Skipped(Skip::PortForwardForbidden),
                 ApiError::NotFound => skipped("the pod or its node is gone"),
                 ApiError::Throttled(_) => skipped("the API server is throttling requests"),
                 ApiError::TimedOut => skipped("the kubelet does not answer"),
@@ -79,7 +79,7 @@ impl Bridge {
     }
 
     /// Resolves when the container runtime reports that it could not reach the port.
-    fn refusal(&mut self) -> impl Future<Output = Broken> + use<> {
+    fn refusal(&mut self) -> impl Future<Output = ProbeError> + use<> {
         let error = self.forwarder.take_error(self.port);
         async move {
             let message = match error {
@@ -88,7 +88,7 @@ impl Bridge {
             };
             match message {
                 Some(message) if message.to_lowercase().contains("connection refused") => {
-                    Broken::Link(Link::Refused)
+                    ProbeError::Link(Link::Refused)
                 }
                 Some(message)
                     if !message.contains("connection reset")
@@ -104,8 +104,8 @@ impl Bridge {
     /// Runs an exchange over the bridge.
     pub async fn serve<T>(
         mut self,
-        exchange: impl Future<Output = Result<T, Broken>>,
-    ) -> Result<T, Broken> {
+        exchange: impl Future<Output = Result<T, ProbeError>>,
+    ) -> Result<T, ProbeError> {
         let mut refusal = Box::pin(self.refusal());
         let outcome = tokio::select! {
             outcome = exchange => outcome,
@@ -113,7 +113,7 @@ impl Bridge {
             refused = &mut refusal => return Err(refused),
         };
         match outcome {
-            Err(abandoned @ Broken::Link(Link::Abandoned(_))) => {
+            Err(abandoned @ ProbeError::Link(Link::Abandoned(_))) => {
                 Err(timeout(ERROR_DELAY, refusal).await.unwrap_or(abandoned))
             }
             outcome => outcome,

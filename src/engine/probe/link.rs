@@ -13,12 +13,13 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use url::Url;
 
+use super::error::ProbeError;
 use super::forward::Bridge;
 use super::verifier::Verifier;
 use crate::client::error::{causes, root_cause};
 use crate::client::reader::Reader;
 use crate::k8s::admission::{answer, endpoints};
-use crate::k8s::observation::{BadAnswer, CertFault, Link, Skip};
+use crate::k8s::observation::{BadAnswer, CertFault, Link};
 use crate::k8s::pki::bundle::Trust;
 use crate::k8s::webhook::Webhook;
 use crate::readiness::resolve::Replica;
@@ -28,20 +29,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(2500);
 /// After a handshake that is all there is to check, for the server to see it end in good order.
 const LINGER: Duration = Duration::from_millis(50);
-
-/// Why a request brought no answer.
-pub enum Broken {
-    Skipped(Skip),
-    Link(Link),
-    /// After a verified handshake.
-    Answer(BadAnswer),
-}
-
-impl Broken {
-    pub fn skipped(why: &str) -> Self {
-        Self::Skipped(Skip::Because(why.into()))
-    }
-}
 
 #[derive(Clone, Copy)]
 pub enum Message<'a> {
@@ -76,11 +63,11 @@ impl Connection {
         trust: &Arc<Trust>,
         webhook: &Webhook,
         url: &Url,
-    ) -> Result<Self, Broken> {
+    ) -> Result<Self, ProbeError> {
         let host = webhook.destination.host();
         let (addresses, bridge, distance) = match replica {
             Replica::Address(endpoint) if endpoints::is_machine_local(endpoint.address.ip()) => {
-                return Err(Broken::skipped("an endpoint's address is local"));
+                return Err(ProbeError::skipped("an endpoint's address is local"));
             }
             Replica::Address(endpoint) => (vec![endpoint.address], None, 1),
             Replica::Url { inside, .. } => (look_up(&host, url, *inside).await?, None, 2),
@@ -92,7 +79,7 @@ impl Connection {
         let verifier = Verifier::new(trust.clone(), host);
         let tls = verifier
             .client_config()
-            .map_err(|error| Broken::skipped(&error.to_string()))?;
+            .map_err(|error| ProbeError::skipped(&error.to_string()))?;
         let client = Client::builder()
             .tls_backend_preconfigured(tls)
             .resolve_to_addrs(url.host_str().unwrap_or_default(), &addresses)
@@ -101,7 +88,7 @@ impl Connection {
             .retry(reqwest::retry::never())
             .user_agent("webhook-await")
             .build()
-            .map_err(|error| Broken::skipped(&root_cause(&error)))?;
+            .map_err(|error| ProbeError::skipped(&root_cause(&error)))?;
         Ok(Self {
             client,
             verifier,
@@ -130,7 +117,7 @@ impl Connection {
         url: &Url,
         message: Message<'_>,
         deadline: Instant,
-    ) -> Result<Received, Broken> {
+    ) -> Result<Received, ProbeError> {
         match self.bridge.take() {
             Some(bridge) => bridge.serve(self.exchange(url, message, deadline)).await,
             None => self.exchange(url, message, deadline).await,
@@ -142,7 +129,7 @@ impl Connection {
         url: &Url,
         message: Message<'_>,
         deadline: Instant,
-    ) -> Result<Received, Broken> {
+    ) -> Result<Received, ProbeError> {
         let stalled = async {
             sleep(CONNECT_TIMEOUT * self.distance).await;
             if self.verifier.notes().connected {
@@ -163,38 +150,38 @@ impl Connection {
         };
         let notes = self.verifier.notes().clone();
         if let Some(fault) = notes.fault {
-            return Err(Broken::Link(match fault {
+            return Err(ProbeError::Link(match fault {
                 CertFault::UnknownIssuer { .. } | CertFault::RegeneratedCa(_) => {
                     Link::Untrusted(fault, notes.chain)
                 }
                 fault => Link::Certificate(fault),
             }));
         }
-        let malformed = |why: String| Broken::Answer(BadAnswer::Malformed(why));
+        let malformed = |why: String| ProbeError::Answer(BadAnswer::Malformed(why));
         Err(match outcome {
             Some(Ok(received)) if received.body.len() <= answer::LARGEST => return Ok(received),
             Some(Ok(_)) => malformed(format!(
                 "it is longer than the limit of {} MiB",
                 answer::LARGEST >> 20
             )),
-            None if notes.verified => Broken::Answer(BadAnswer::TimedOut),
+            None if notes.verified => ProbeError::Answer(BadAnswer::TimedOut),
             None if notes.connected => {
-                Broken::Link(Link::Abandoned("does not answer the TLS handshake".into()))
+                ProbeError::Link(Link::Abandoned("does not answer the TLS handshake".into()))
             }
-            None => Broken::Link(Link::Unreachable("it times out".into())),
+            None => ProbeError::Link(Link::Unreachable("it times out".into())),
             // TLS 1.3 refuses a missing client certificate only after the handshake seems to have succeeded.
             Some(Err(error))
                 if notes.client_certificate_requested
                     && (tls_error(&error).is_some() || error.is_connect() || was_reset(&error)) =>
             {
-                Broken::Link(Link::Certificate(CertFault::Unsupported(
+                ProbeError::Link(Link::Certificate(CertFault::Unsupported(
                     "its demand for a client certificate".into(),
                 )))
             }
             Some(Err(error)) if notes.verified => {
                 malformed(format!("the exchange broke off: {}", root_cause(&error)))
             }
-            Some(Err(error)) => Broken::Link(link_failure(&error, notes.connected)),
+            Some(Err(error)) => ProbeError::Link(link_failure(&error, notes.connected)),
         })
     }
 
@@ -237,10 +224,10 @@ impl Connection {
     }
 }
 
-async fn look_up(host: &str, url: &Url, inside: bool) -> Result<Vec<SocketAddr>, Broken> {
+async fn look_up(host: &str, url: &Url, inside: bool) -> Result<Vec<SocketAddr>, ProbeError> {
     let looking = tokio::net::lookup_host((host, url.port_or_known_default().unwrap_or(443)));
     let Ok(Ok(found)) = timeout(HANDSHAKE_TIMEOUT, looking).await else {
-        return Err(Broken::Link(Link::Unreachable(
+        return Err(ProbeError::Link(Link::Unreachable(
             "its name does not resolve here".into(),
         )));
     };
@@ -249,7 +236,7 @@ async fn look_up(host: &str, url: &Url, inside: bool) -> Result<Vec<SocketAddr>,
         .iter()
         .any(|address| endpoints::is_machine_local(address.ip()))
     {
-        return Err(Broken::skipped(
+        return Err(ProbeError::skipped(
             "its URL is local to the API server's machine",
         ));
     }
@@ -258,7 +245,7 @@ async fn look_up(host: &str, url: &Url, inside: bool) -> Result<Vec<SocketAddr>,
             .iter()
             .any(|address| endpoints::is_private(address.ip()))
     {
-        return Err(Broken::skipped(
+        return Err(ProbeError::skipped(
             "its URL has a private address, which only --dial direct dials from outside a pod",
         ));
     }

@@ -2,6 +2,7 @@
 
 mod call;
 mod direct;
+mod error;
 mod forward;
 mod link;
 mod verifier;
@@ -70,11 +71,11 @@ async fn observe(
             )
         }
         Probe::Call {
-            subject,
+            request,
             counted,
             via,
             ..
-        } => Observation::Call(call::call(reader, &subject, counted, via).await),
+        } => Observation::Call(call::call(reader, &request, counted, via).await),
         Probe::Scrape(via) => Observation::Scrape(call::scrape_once(reader, via).await),
         Probe::Get(get, via) => {
             Observation::Get(call::get(reader, get, &backend.destination, via).await)

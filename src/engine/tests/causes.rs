@@ -26,13 +26,13 @@ fn bring_about(cause: Cause, world: &World, options: &mut Options) {
             world.state().read_error = Box::new(|_| Some(ApiError::Forbidden("gate".into())))
         }
         Cause::NotRegistered => *options = targets("mwc/a"),
-        Cause::NoRules => _ = world.hook(json!({"rules": []})),
+        Cause::NoRules => _ = world.webhook(json!({"rules": []})),
         Cause::CaBundleMissing => {
-            world.hook(json!({"clientConfig": {"caBundle": null}}));
+            world.webhook(json!({"clientConfig": {"caBundle": null}}));
             world.put(VWC, "a", json!({"metadata": {"annotations": {"cert-manager.io/inject-ca-from": "ns/serving"}}}));
             certificate(CertFault::NoBundle);
         }
-        Cause::CaBundleInvalid => _ = world.hook(json!({"clientConfig": {"caBundle": "Cg=="}})),
+        Cause::CaBundleInvalid => _ = world.webhook(json!({"clientConfig": {"caBundle": "Cg=="}})),
         Cause::CrdNotEstablished => {
             let condition = json!({"type": "NamesAccepted", "status": "False", "reason": "KindConflict", "message": "it is in use"});
             world.put(
@@ -44,7 +44,7 @@ fn bring_about(cause: Cause, world: &World, options: &mut Options) {
         }
         Cause::ServiceMissing => _ = world.delete(Watched::Services, "a"),
         Cause::ServicePortMissing => {
-            _ = world.hook(json!({"clientConfig": {"service": {"port": 8443}}}))
+            _ = world.webhook(json!({"clientConfig": {"service": {"port": 8443}}}))
         }
         Cause::NoPods => {
             _ = world
@@ -63,7 +63,7 @@ fn bring_about(cause: Cause, world: &World, options: &mut Options) {
             _ = world
                 .endpoints("a", 0)
                 .deployment("a", json!({}))
-                .hook(json!({"rules": [rule("", "pods")]}))
+                .webhook(json!({"rules": [rule("", "pods")]}))
         }
         Cause::RolloutInProgress => {
             _ = world
@@ -110,7 +110,7 @@ fn bring_about(cause: Cause, world: &World, options: &mut Options) {
         }
         Cause::Unproven => {
             world.calls(forbidden());
-            options.policy.require = Proof::Called;
+            options.policy.require = Some(Proof::Called);
         }
     }
 }

@@ -52,7 +52,10 @@ fn new_endpoints_are_given_time_to_reach_kube_proxy_unless_a_call_shows_it() {
 #[test]
 fn stable_for_starts_again_after_a_change_that_is_undone_at_once() {
     let options = || Options {
-        stable_for: Duration::from_secs(8),
+        policy: Policy {
+            stable_for: Duration::from_secs(8),
+            ..Policy::default()
+        },
         ..targets("vwc/a")
     };
     let opens_at =
@@ -63,7 +66,7 @@ fn stable_for_starts_again_after_a_change_that_is_undone_at_once() {
         13_040
     );
     assert_eq!(
-        opens_at(|world| world.hook(json!({"rules": []})).hook(json!({}))),
+        opens_at(|world| world.webhook(json!({"rules": []})).webhook(json!({}))),
         14_030
     );
 }
@@ -109,10 +112,10 @@ fn a_listener_that_opens_is_noticed_within_200_ms() {
 #[test]
 fn a_failure_after_a_success_takes_twelve_to_outweigh() {
     let (world, calls) = (World::new(), std::sync::atomic::AtomicUsize::new(0));
-    world.state().call = Box::new(move |subject, _| {
+    world.state().call = Box::new(move |request, _| {
         match calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) {
             2 => call_failed("EOF"),
-            _ => admitted(subject.object()),
+            _ => admitted(request.object()),
         }
     });
     assert!(paused(world.wait(targets("vwc/a"))).ready);

@@ -79,7 +79,10 @@ fn a_name_with_shell_characters_stays_text() {
         json!({"webhooks": [entry("x", json!({"name": name})), entry("a", json!({}))]}),
     );
     let report = paused(world.check(Options {
-        kubectl_flags: vec![format!("--context={name}")],
+        policy: crate::readiness::options::Policy {
+            kubectl_flags: vec![format!("--context={name}")],
+            ..Default::default()
+        },
         ..everything()
     }));
     let script = format!(
@@ -153,7 +156,7 @@ fn a_ca_mismatch_names_the_stale_side() {
         ),
     ] {
         let (world, served) = (World::new(), served.clone());
-        world.hook(json!({"clientConfig": {"caBundle": bundle}}));
+        world.webhook(json!({"clientConfig": {"caBundle": bundle}}));
         world.pod(
             "a-0",
             json!({"spec": {"volumes": [{"secret": {"secretName": "a-tls"}}]}}),

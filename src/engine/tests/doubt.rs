@@ -48,13 +48,15 @@ fn the_proof_is_the_strongest_that_there_is_evidence_for() {
     };
     finds("called", "", |world| world);
     finds("called", "", |world| {
-        world.hook(fail_open()).calls(denial())
+        world.webhook(fail_open()).calls(denial())
     });
-    finds("called", "", |world| counted(world.hook(fail_open()), 1, 0));
+    finds("called", "", |world| {
+        counted(world.webhook(fail_open()), 1, 0)
+    });
     finds("api-server-error", "metrics", |world| {
-        counted(world.hook(fail_open()), 1, 1)
+        counted(world.webhook(fail_open()), 1, 1)
     });
-    finds("routed", "/metrics", |world| world.hook(fail_open()));
+    finds("routed", "/metrics", |world| world.webhook(fail_open()));
     finds("routed", "refused as invalid", |world| {
         world.calls(status(422, "spec is required"))
     });
@@ -206,7 +208,7 @@ fn a_namesake_with_another_bundle_is_not_blamed_on_the_one_that_verifies() {
         finds_for(targets("mwc/a"), "called", "", |world| {
             world.put(MWC, "a", json!({"webhooks": [entry("a", json!({"clientConfig": {"service": {"path": path}}}))]}));
             world
-                .hook(json!({"clientConfig": {"caBundle": stale}}))
+                .webhook(json!({"clientConfig": {"caBundle": stale}}))
                 .calls(call_failed("x509: certificate signed by unknown authority"))
         });
     }
@@ -217,9 +219,9 @@ fn an_object_that_was_mutated_out_of_the_selector_proves_nothing() {
     let selector = json!({"objectSelector": {"matchExpressions": [{"key": "managed", "operator": "DoesNotExist"}]}});
     let condition = json!({"matchConditions": [{"expression": "!has(object.metadata.labels)"}]});
     for changes in [selector, condition] {
-        finds("called", "", |world| world.hook(changes.clone()));
+        finds("called", "", |world| world.webhook(changes.clone()));
         finds("routed", "", |world| {
-            world.hook(changes).calls(admitted(
+            world.webhook(changes).calls(admitted(
                 json!({"metadata": {"labels": {"managed": "yes"}}}),
             ))
         });
@@ -250,34 +252,34 @@ fn the_probe_is_made_to_pass_the_match_conditions() {
     ] {
         finds(expected, "", |world| {
             world.put(Watched::Namespaces, "other", json!({}));
-            world.hook(json!({"matchConditions": [{"expression": expression}]}))
+            world.webhook(json!({"matchConditions": [{"expression": expression}]}))
         });
     }
     let unguarded =
         json!({"matchConditions": [{"expression": "object.metadata.labels['a'] != 'b'"}]});
     finds("api-server-error", "no such key", |world| {
-        world.hook(unguarded).calls(forbidden())
+        world.webhook(unguarded).calls(forbidden())
     });
 }
 
 #[test]
 fn an_idle_webhook_still_needs_the_last_stage() {
     let idle = || json!({"namespaceSelector": {"matchLabels": {"opted": "in"}}});
-    finds("routed", "it is idle", |world| world.hook(idle()));
+    finds("routed", "it is idle", |world| world.webhook(idle()));
     finds("api-server-blocked", "it is idle", |world| {
-        world.hook(idle()).proxy(Err(ApiError::TimedOut))
+        world.webhook(idle()).proxy(Err(ApiError::TimedOut))
     });
     finds_for(
         Options {
             policy: Policy {
-                require: Proof::Called,
+                require: Some(Proof::Called),
                 ..Policy::default()
             },
             ..targets("vwc/a")
         },
         "unproven",
         "",
-        |world| world.hook(idle()),
+        |world| world.webhook(idle()),
     );
 }
 
@@ -289,10 +291,10 @@ fn a_rule_goes_by_the_crd_where_discovery_is_silent() {
     };
     for resource in ["widgets", "*"] {
         let rules = || json!({"rules": [rule("example.com", resource)]});
-        finds("routed", "it is idle", |world| world.hook(rules()));
+        finds("routed", "it is idle", |world| world.webhook(rules()));
         finds("crd-not-established", "widgets.example.com", |world| {
             widgets(world, "False", json!([{"name": "v1", "served": true}]));
-            world.hook(rules())
+            world.webhook(rules())
         });
         finds("called", "", |world| {
             widgets(
@@ -300,7 +302,7 @@ fn a_rule_goes_by_the_crd_where_discovery_is_silent() {
                 "True",
                 json!([{"name": "v1"}, {"name": "v2", "served": true}]),
             );
-            world.hook(rules())
+            world.webhook(rules())
         });
     }
 }
@@ -321,11 +323,11 @@ fn every_api_server_must_get_through() {
     let second = Server::At(SocketAddr::from(([192, 0, 2, 102], 6443)));
     let two = |world: &World, reply: Reply| {
         world.api_servers(&["192.0.2.101", "192.0.2.102"]);
-        world.state().call = Box::new(move |subject, via| {
+        world.state().call = Box::new(move |request, via| {
             if via == second {
                 reply.clone()
             } else {
-                admitted(subject.object())
+                admitted(request.object())
             }
         });
     };
@@ -398,7 +400,7 @@ fn known_set_ups_are_named() {
     finds("ca-bundle-invalid", "argocd-controller wrote", |world| {
         let fields = json!({"f:webhooks": {"k:{}": {"f:clientConfig": {"f:caBundle": {}}}}});
         world.put(VWC, "a", json!({"metadata": {"managedFields": [{"manager": "argocd-controller", "fieldsV1": fields}]}}));
-        world.hook(json!({"clientConfig": {"caBundle": "Cg=="}}))
+        world.webhook(json!({"clientConfig": {"caBundle": "Cg=="}}))
     });
     for reference in [
         "$(CERTIFICATE_NAMESPACE)/$(CERTIFICATE_NAME)",
@@ -411,7 +413,7 @@ fn known_set_ups_are_named() {
                 "a",
                 json!({"metadata": {"annotations": {"cert-manager.io/inject-ca-from": reference}}}),
             );
-            world.hook(json!({"clientConfig": {"caBundle": "Cg=="}}))
+            world.webhook(json!({"clientConfig": {"caBundle": "Cg=="}}))
         });
     }
     for (seconds, cause) in [(30, "api-server-error"), (5, "api-server-blocked")] {

@@ -20,7 +20,7 @@ fn counting(answered: u64) -> World {
 
 fn denying() -> World {
     let world = World::new();
-    let denied = || Answer::Denied {
+    let denied = || ReviewResponse::Denied {
         code: 403,
         message: "no".into(),
     };
@@ -36,15 +36,15 @@ fn denying() -> World {
 fn labelling(stored: &'static str) -> World {
     let labelled = |value: &str| json!({"metadata": {"labels": {"by": value}}});
     let world = World::new();
-    let own = traces::of_answer(&[], &json!({}), &labelled("a"));
-    world.replicas(move |_| answered(Ok(Answer::Allowed(own.clone()))));
+    let left = traces::of_answer(&[], &json!({}), &labelled("a"));
+    world.replicas(move |_| answered(Ok(ReviewResponse::Allowed(left.clone()))));
     world.calls(admitted(labelled(stored)));
     world
 }
 
 /// How long after the configuration appears the gate opens.
 fn lag(world: &World) -> u64 {
-    let appears = |world: &World| _ = world.hook(json!({}));
+    let appears = |world: &World| _ = world.webhook(json!({}));
     lag_after(world.delete(VWC, "a"), appears)
 }
 
@@ -62,9 +62,9 @@ fn counters_denials_or_traces_show_that_a_new_configuration_is_loaded() {
     assert_eq!(lag(&counting(1)), 60);
     assert_eq!(lag(&labelling("a")), 40);
     assert_eq!(lag(&denying()), 40);
-    let filled = |world: &World| _ = world.hook(json!({}));
+    let filled = |world: &World| _ = world.webhook(json!({}));
     assert_eq!(
-        lag_after(counting(1).hook(json!({"rules": []})), filled),
+        lag_after(counting(1).webhook(json!({"rules": []})), filled),
         60
     );
 }
@@ -89,8 +89,8 @@ fn nothing_is_shown_by_what_another_could_have_caused() {
         assert!(lag(&world) > 1000);
     }
     let changes: [fn(&World); 2] = [
-        |world| _ = world.hook(json!({"rules": [rule("", "configmaps"), rule("", "pods")]})),
-        |world| _ = world.delete(VWC, "a").hook(json!({})),
+        |world| _ = world.webhook(json!({"rules": [rule("", "configmaps"), rule("", "pods")]})),
+        |world| _ = world.delete(VWC, "a").webhook(json!({})),
     ];
     for change in changes {
         let world = counting(1);
@@ -116,7 +116,7 @@ fn check_waits_for_the_call_that_would_waive_a_doubt() {
     let report = paused(async {
         let engine = world.engine();
         assert!(ask(&engine, targets("service/a")).await.ready);
-        world.delete(VWC, "a").hook(json!({}));
+        world.delete(VWC, "a").webhook(json!({}));
         tokio::time::sleep(std::time::Duration::from_millis(1)).await;
         let check = engine.ask(targets("service/a"), Mode::Check, None);
         check.finish().await

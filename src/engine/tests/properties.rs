@@ -109,7 +109,7 @@ proptest! {
             world.calls(call_failed("EOF"));
             let asking = ask(&world.engine(), targets("vwc/a"));
             play(world.clone(), "a", history).await;
-            world.endpoints("a", 0).backend("a").hook(json!({})).calls(admitted(json!({}))).state().probes.clear();
+            world.endpoints("a", 0).backend("a").webhook(json!({})).calls(admitted(json!({}))).state().probes.clear();
             assert!(asking.await.ready);
             let probes = world.state().probes.clone();
             let reviews = probes.iter().filter(|(probe, _)| matches!(probe, crate::readiness::evidence::Probe::Direct { .. })).count();

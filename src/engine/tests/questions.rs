@@ -74,7 +74,7 @@ fn a_write_waits_only_for_the_webhooks_that_could_stop_it() {
         (injector("no"), patch(), false),
     ] {
         assert_eq!(
-            paused(world.hook(changes.clone()).wait(options)).ready,
+            paused(world.webhook(changes.clone()).wait(options)).ready,
             ready,
             "{changes}"
         );
@@ -97,8 +97,8 @@ fn many_writes_share_one_set_of_probes() {
 #[test]
 fn a_write_is_its_own_probe_where_a_made_up_object_fails() {
     let world = World::new();
-    world.calls(forbidden()).state().direct = Box::new(|review, _| match review.subject() {
-        Some((_, subject)) if subject.origin == Origin::Manifest => allowed(),
+    world.calls(forbidden()).state().direct = Box::new(|review, _| match review.request() {
+        Some((_, request)) if request.origin == Origin::Manifest => allowed(),
         _ => answered(Err(BadAnswer::Status(500, String::new()))),
     });
     assert_eq!(outcome(&paused(world.wait(config_map("x")))), "routed");

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use super::{patch, traces};
 use crate::k8s::manifest::yaml;
-use crate::k8s::observation::{Answer, BadAnswer, Traces};
+use crate::k8s::observation::{BadAnswer, ReviewResponse, Traces};
 use crate::k8s::text::quoted;
 use crate::k8s::webhook::Kind;
 
@@ -82,7 +82,7 @@ pub fn check(
     status: u16,
     content_type: &[u8],
     body: &[u8],
-) -> Result<Answer, BadAnswer> {
+) -> Result<ReviewResponse, BadAnswer> {
     if !(200..=206).contains(&status) {
         return Err(BadAnswer::Status(
             status,
@@ -182,7 +182,7 @@ fn admission(
     v1: bool,
     request: &Value,
     response: AdmissionResponse,
-) -> Result<Answer, String> {
+) -> Result<ReviewResponse, String> {
     let patch = match response.patch {
         None => Vec::new(),
         Some(GoBytes::Array(bytes)) => bytes,
@@ -207,7 +207,7 @@ fn admission(
             .filter(|text| !text.is_empty())
             .or(status.reason)
             .unwrap_or_default();
-        return Ok(Answer::Denied {
+        return Ok(ReviewResponse::Denied {
             code: status.code.unwrap_or_default().into(),
             message: quoted(&message),
         });
@@ -221,12 +221,12 @@ fn admission(
         patched = patch::apply(&patch, &patch_type, sent)?;
     }
     let warnings: Vec<String> = response.warnings.into_iter().flatten().flatten().collect();
-    Ok(Answer::Allowed(traces::of_answer(
+    Ok(ReviewResponse::Allowed(traces::of_answer(
         &warnings, sent, &patched,
     )))
 }
 
-fn conversion(request: &Value, response: ConversionResponse) -> Result<Answer, String> {
+fn conversion(request: &Value, response: ConversionResponse) -> Result<ReviewResponse, String> {
     let result = response.result.unwrap_or_default();
     if result.status.as_deref() != Some("Success") {
         return Err(format!(
@@ -270,5 +270,5 @@ fn conversion(request: &Value, response: ConversionResponse) -> Result<Answer, S
             return Err(format!("it changes the object's {field}"));
         }
     }
-    Ok(Answer::Allowed(Traces::new()))
+    Ok(ReviewResponse::Allowed(Traces::new()))
 }

@@ -1,7 +1,5 @@
 //! What the error of a failed call means. Go's text is parsed here, once.
 
-use crate::readiness::cause::Cause;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CallError {
     pub reason: Reason,
@@ -189,27 +187,6 @@ impl CallError {
 }
 
 impl Reason {
-    /// What the error says by itself. The gate's own probes may know better.
-    pub fn cause(self) -> Cause {
-        match self {
-            Self::HttpStatus => Cause::HttpStatus,
-            Self::BadResponse => Cause::BadResponse,
-            Self::AddressRefused => Cause::ApiServerAddressRefused,
-            Self::TunnelDown => Cause::ApiServerTunnel,
-            Self::Proxy => Cause::ApiServerProxy,
-            Self::BadBundle => Cause::CaBundleInvalid,
-            Self::UnknownAuthority => Cause::CaMismatch,
-            Self::Expired => Cause::CertExpired,
-            Self::WrongName => Cause::CertName,
-            Self::NotTls => Cause::NotTls,
-            Self::TlsAlert | Self::BadCertificate => Cause::CertInvalid,
-            Self::Timeout | Self::TunnelDial => Cause::ApiServerBlocked,
-            Self::ConnectionRefused => Cause::ConnectionRefused,
-            Self::NoRoute => Cause::Unreachable,
-            Self::NoSuchHost | Self::Closed | Self::Other => Cause::ApiServerError,
-        }
-    }
-
     /// Whether it is one webhook's answer that is wrong, and not the path that others share.
     pub fn is_in_the_answer(self) -> bool {
         matches!(self, Self::HttpStatus | Self::BadResponse)

@@ -101,11 +101,11 @@ fn fits(tree: &IdedExpr, height: usize) -> bool {
             .into_iter()
             .chain(&call.args)
             .all(fit),
-        Expr::Comprehension(own) => fit(&own.iter_range) && fit(&own.loop_step),
+        Expr::Comprehension(each) => fit(&each.iter_range) && fit(&each.loop_step),
         Expr::List(list) => list.elements.iter().all(fit),
         Expr::Map(map) => map.entries.iter().all(entry_fits),
         Expr::Select(select) => fit(&select.operand),
-        Expr::Struct(own) => own.entries.iter().all(entry_fits),
+        Expr::Struct(literal) => literal.entries.iter().all(entry_fits),
     }
 }
 

@@ -1,13 +1,28 @@
 //! Whether a request passes a webhook's `matchConditions`.
 
 use super::cel::{self, Truth};
-use super::matching::Match;
+
 use super::review;
-use crate::k8s::request::{AdmissionRequest, Operation, Origin, Request};
+use crate::k8s::request::{AdmissionRequest, Operation, Origin, Trigger};
+
+/// Whether a request reaches a webhook.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Match {
+    No,
+    /// It depends on something that the gate does not evaluate, such as a `matchCondition` on the user.
+    Maybe,
+    Yes,
+}
+
+impl From<bool> for Match {
+    fn from(matches: bool) -> Self {
+        if matches { Self::Yes } else { Self::No }
+    }
+}
 
 /// How much of the object the gate knows.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Object {
+pub enum ObjectState {
     /// As it is sent, before defaulting.
     AsSent,
     /// As a dry run returned it.
@@ -15,27 +30,27 @@ pub enum Object {
 }
 
 /// The request has no `userInfo`, since the gate does not know what the API server calls it.
-pub fn truth(expression: &str, subject: &AdmissionRequest, operation: Operation) -> Truth {
-    let mut request = review::request(subject, operation, subject.object());
-    let (object, old_object) = (request["object"].take(), request["oldObject"].take());
+pub fn truth(expression: &str, request: &AdmissionRequest, operation: Operation) -> Truth {
+    let mut body = review::body(request, operation, request.object());
+    let (object, old_object) = (body["object"].take(), body["oldObject"].take());
     cel::evaluate(
         expression,
         &[
             ("object", &object),
             ("oldObject", &old_object),
-            ("request", &request),
+            ("request", &body),
         ],
     )
 }
 
 pub fn matches(
     conditions: &[String],
-    subject: &AdmissionRequest,
+    request: &AdmissionRequest,
     operation: Operation,
-    known: Object,
+    known: ObjectState,
 ) -> Match {
-    let each = |expression: &String| match truth(expression, subject, operation) {
-        _ if !is_decidable(expression, subject, operation, known) => Match::Maybe,
+    let each = |expression: &String| match truth(expression, request, operation) {
+        _ if !is_decidable(expression, request, operation, known) => Match::Maybe,
         Truth::True => Match::Yes,
         Truth::False => Match::No,
         Truth::NoSuchKey(_) | Truth::Unknown => Match::Maybe,
@@ -46,9 +61,9 @@ pub fn matches(
 /// Whether an expression reads only what is the same for the API server as it is here.
 fn is_decidable(
     expression: &str,
-    subject: &AdmissionRequest,
+    request: &AdmissionRequest,
     operation: Operation,
-    known: Object,
+    known: ObjectState,
 ) -> bool {
     let is_unchanged = |path: &Vec<&str>| {
         matches!(
@@ -63,17 +78,17 @@ fn is_decidable(
     };
     let reads = |variable| cel::paths(expression, variable);
     let is_whole =
-        subject.origin != Origin::Unseen && !matches!(subject.request, Some(Request::PatchAny(_)));
+        request.origin != Origin::Unseen && !matches!(request.trigger, Some(Trigger::PatchAny(_)));
     let knows_the_object = match known {
-        Object::AsStored => true,
-        Object::AsSent if is_whole => reads("object").iter().all(is_unchanged),
-        Object::AsSent => reads("object").is_empty(),
+        ObjectState::AsStored => true,
+        ObjectState::AsSent if is_whole => reads("object").iter().all(is_unchanged),
+        ObjectState::AsSent => reads("object").is_empty(),
     };
     let is_of_the_dry_run = |path: &Vec<&str>| match path[..] {
         // The user's own write will not be a dry run, nor have the gate's options.
-        [] | ["dryRun" | "options", ..] => subject.origin != Origin::Built,
+        [] | ["dryRun" | "options", ..] => request.origin != Origin::Built,
         ["name"] => !is_whole,
-        ["kind" | "requestKind", ..] => subject.resource.kind.is_empty(),
+        ["kind" | "requestKind", ..] => request.resource.kind.is_empty(),
         _ => false,
     };
     knows_the_object
@@ -85,11 +100,11 @@ fn is_decidable(
 /// error for this object, and the missing key. The API server then refuses the request.
 pub fn unguarded<'a>(
     conditions: &'a [String],
-    subject: &AdmissionRequest,
+    request: &AdmissionRequest,
 ) -> Option<(&'a str, String)> {
     let truths: Vec<Truth> = conditions
         .iter()
-        .map(|own| truth(own, subject, subject.operation))
+        .map(|condition| truth(condition, request, request.operation))
         .collect();
     // One that is false, or may be, skips the webhook whatever errors the others have.
     let is_sure = |(expression, truth): (&String, &Truth)| {
@@ -103,11 +118,11 @@ pub fn unguarded<'a>(
             }
             truth => {
                 *truth == Truth::True
-                    && is_decidable(expression, subject, subject.operation, Object::AsSent)
+                    && is_decidable(expression, request, request.operation, ObjectState::AsSent)
             }
         }
     };
-    if subject.operation != Operation::Create || !conditions.iter().zip(&truths).all(is_sure) {
+    if request.operation != Operation::Create || !conditions.iter().zip(&truths).all(is_sure) {
         return None;
     }
     conditions

@@ -1,42 +1,29 @@
 //! Whether the API server sends a request to a webhook.
 
-use super::conditions::{self, Object};
+pub use super::conditions::Match;
+use super::conditions::{self, ObjectState};
 use crate::k8s::objects::PartialObject;
-use crate::k8s::request::{AdmissionRequest, Operation, Origin, RawObject, Request, Resource};
+use crate::k8s::request::{AdmissionRequest, Operation, Origin, RawObject, Resource, Trigger};
 use crate::k8s::selector::Selector;
 use crate::k8s::webhook::{Coverage, Role, Rule, Webhook};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Match {
-    No,
-    /// It depends on something that the gate does not evaluate, such as a `matchCondition` on the user.
-    Maybe,
-    Yes,
+pub fn reaches(request: &AdmissionRequest, webhook: &Webhook) -> Match {
+    reaches_as(request, request.operation, webhook)
 }
 
-impl From<bool> for Match {
-    fn from(matches: bool) -> Self {
-        if matches { Self::Yes } else { Self::No }
-    }
-}
-
-pub fn reaches(subject: &AdmissionRequest, webhook: &Webhook) -> Match {
-    reaches_as(subject, subject.operation, webhook)
-}
-
-pub fn reaches_as(subject: &AdmissionRequest, operation: Operation, webhook: &Webhook) -> Match {
-    reaches_knowing(subject, operation, webhook, Object::AsSent)
+pub fn reaches_as(request: &AdmissionRequest, operation: Operation, webhook: &Webhook) -> Match {
+    reaches_knowing(request, operation, webhook, ObjectState::AsSent)
 }
 
 fn reaches_knowing(
-    subject: &AdmissionRequest,
+    request: &AdmissionRequest,
     operation: Operation,
     webhook: &Webhook,
-    known: Object,
+    known: ObjectState,
 ) -> Match {
-    let resource = &subject.resource;
-    match (&webhook.role, &subject.request) {
-        (Role::Aggregated { group, version, .. }, Some(Request::Discover)) => {
+    let resource = &request.resource;
+    match (&webhook.role, &request.trigger) {
+        (Role::Aggregated { group, version, .. }, Some(Trigger::Discover)) => {
             (resource.group == *group && resource.version == *version).into()
         }
         (
@@ -46,25 +33,25 @@ fn reaches_knowing(
                 storage,
                 ..
             },
-            request,
+            trigger,
         ) => {
-            let converts = resource.version != *storage || *request == Some(Request::List);
+            let converts = resource.version != *storage || *trigger == Some(Trigger::List);
             (resource.group == *group && resource.plural == *plural && converts).into()
         }
-        (Role::Aggregated { .. }, _) | (_, Some(Request::Discover | Request::List)) => Match::No,
+        (Role::Aggregated { .. }, _) | (_, Some(Trigger::Discover | Trigger::List)) => Match::No,
         (Role::Admission { coverage, .. }, _) => {
             let mut matched = by_rules(coverage, resource, operation);
             // The cheapest first, and no further than the first that says no.
             if matched != Match::No {
-                matched = matched.min(by_namespace(coverage, subject));
+                matched = matched.min(by_namespace(coverage, request));
             }
             if matched != Match::No {
-                matched = matched.min(by_labels(coverage, subject));
+                matched = matched.min(by_labels(coverage, request));
             }
             if matched != Match::No {
                 matched = matched.min(conditions::matches(
                     &coverage.conditions,
-                    subject,
+                    request,
                     operation,
                     known,
                 ));
@@ -75,17 +62,17 @@ fn reaches_knowing(
 }
 
 /// Whether a mutation of the object could change that.
-pub fn looks_at_the_object(webhook: &Webhook, subject: &AdmissionRequest) -> bool {
+pub fn looks_at_the_object(webhook: &Webhook, request: &AdmissionRequest) -> bool {
     // On an update, it is enough that the old object matches the selector.
-    let is_create = subject.operation == Operation::Create;
+    let is_create = request.operation == Operation::Create;
     webhook.coverage().is_some_and(|coverage| {
         !coverage.conditions.is_empty()
-            || (is_create && !own_selector(coverage, &subject.resource).is_empty())
+            || (is_create && !label_selector(coverage, &request.resource).is_empty())
     })
 }
 
 /// As `reaches`, for the object that a dry run came back with.
-pub fn reaches_stored(subject: &AdmissionRequest, stored: &RawObject, webhook: &Webhook) -> Match {
+pub fn reaches_stored(request: &AdmissionRequest, stored: &RawObject, webhook: &Webhook) -> Match {
     let Some(PartialObject { metadata }) = stored.decode() else {
         return Match::Maybe;
     };
@@ -93,9 +80,9 @@ pub fn reaches_stored(subject: &AdmissionRequest, stored: &RawObject, webhook: &
         name: metadata.name,
         labels: metadata.labels,
         raw: stored.clone(),
-        ..subject.clone()
+        ..request.clone()
     };
-    reaches_knowing(&stored, subject.operation, webhook, Object::AsStored)
+    reaches_knowing(&stored, request.operation, webhook, ObjectState::AsStored)
 }
 
 pub fn covers_new_pods(coverage: &Coverage) -> bool {
@@ -185,15 +172,15 @@ pub fn lists(patterns: &[String], value: &str) -> bool {
 }
 
 /// The selector that an object's own labels must match. A Namespace answers to `namespaceSelector` too.
-pub fn own_selector(coverage: &Coverage, resource: &Resource) -> Selector {
+pub fn label_selector(coverage: &Coverage, resource: &Resource) -> Selector {
     match resource.is_namespace() {
         true => coverage.object_selector.and(&coverage.namespace_selector),
         false => coverage.object_selector.clone(),
     }
 }
 
-fn by_namespace(coverage: &Coverage, subject: &AdmissionRequest) -> Match {
-    match (&subject.namespace, &subject.namespace_labels) {
+fn by_namespace(coverage: &Coverage, request: &AdmissionRequest) -> Match {
+    match (&request.namespace, &request.namespace_labels) {
         (None, _) => Match::Yes,
         (Some(_), Some(labels)) => coverage.namespace_selector.matches(labels).into(),
         (Some(name), None) => coverage
@@ -203,25 +190,25 @@ fn by_namespace(coverage: &Coverage, subject: &AdmissionRequest) -> Match {
     }
 }
 
-fn by_labels(coverage: &Coverage, subject: &AdmissionRequest) -> Match {
-    let is_namespace = subject.resource.is_namespace();
+fn by_labels(coverage: &Coverage, request: &AdmissionRequest) -> Match {
+    let is_namespace = request.resource.is_namespace();
     if coverage.object_selector.is_empty()
         && (!is_namespace || coverage.namespace_selector.is_empty())
     {
         return Match::Yes;
     }
-    let selector = || own_selector(coverage, &subject.resource);
-    match &subject.request {
+    let selector = || label_selector(coverage, &request.resource);
+    match &request.trigger {
         // All that is known of the patched object is the selector that found it, and a Scale has no labels.
-        Some(Request::PatchAny(found_by))
-            if *found_by == selector().to_string() && subject.resource.subresource != "scale" =>
+        Some(Trigger::PatchAny(found_by))
+            if *found_by == selector().to_string() && request.resource.subresource != "scale" =>
         {
             Match::Yes
         }
-        Some(Request::PatchAny(_)) => Match::Maybe,
-        _ if subject.origin == Origin::Unseen => Match::Maybe,
-        _ if is_namespace => selector().matches(&subject.effective_labels()).into(),
-        _ => coverage.object_selector.matches(&subject.labels).into(),
+        Some(Trigger::PatchAny(_)) => Match::Maybe,
+        _ if request.origin == Origin::Unseen => Match::Maybe,
+        _ if is_namespace => selector().matches(&request.effective_labels()).into(),
+        _ => coverage.object_selector.matches(&request.labels).into(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Writes the review that the API server would send for a subject.
+//! Writes the review that the API server would send for a request.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -8,28 +8,28 @@ use crate::k8s::request::{AdmissionRequest, Operation, api_version};
 use crate::k8s::webhook::{Kind, ReviewVersion, Role, Webhook};
 
 /// `uid` is a fresh UUID. It serves as the object's too, which some webhooks insist on.
-pub fn write(webhook: &Webhook, subject: &AdmissionRequest, uid: &str, now: Timestamp) -> Value {
+pub fn write(webhook: &Webhook, request: &AdmissionRequest, uid: &str, now: Timestamp) -> Value {
     let version = webhook.review_version.unwrap_or(ReviewVersion::V1).name();
-    let mut object = subject.object();
+    let mut object = request.object();
     defaults::fill_in(&mut object);
     // The API server fills these in between the mutating and the validating webhooks.
-    if webhook.kind != Kind::Mutating || subject.operation != Operation::Create {
+    if webhook.kind != Kind::Mutating || request.operation != Operation::Create {
         object["metadata"]["uid"] = json!(uid);
         object["metadata"]["creationTimestamp"] = json!(format!("{now:.0}"));
     }
     if let Role::Conversion { group, storage, .. } = &webhook.role {
-        let request = json!({"uid": uid, "desiredAPIVersion": api_version(group, storage), "objects": [object]});
-        return json!({"apiVersion": format!("apiextensions.k8s.io/{version}"), "kind": "ConversionReview", "request": request});
+        let body = json!({"uid": uid, "desiredAPIVersion": api_version(group, storage), "objects": [object]});
+        return json!({"apiVersion": format!("apiextensions.k8s.io/{version}"), "kind": "ConversionReview", "request": body});
     }
-    let mut request = request(subject, subject.operation, object);
-    request["uid"] = json!(uid);
-    request["userInfo"] = json!({"username": "webhook-await", "groups": ["system:authenticated"]});
-    json!({"apiVersion": format!("admission.k8s.io/{version}"), "kind": "AdmissionReview", "request": request})
+    let mut body = self::body(request, request.operation, object);
+    body["uid"] = json!(uid);
+    body["userInfo"] = json!({"username": "webhook-await", "groups": ["system:authenticated"]});
+    json!({"apiVersion": format!("admission.k8s.io/{version}"), "kind": "AdmissionReview", "request": body})
 }
 
 /// The AdmissionRequest, less its `uid` and `userInfo`.
-pub fn request(subject: &AdmissionRequest, operation: Operation, object: Value) -> Value {
-    let resource = &subject.resource;
+pub fn body(request: &AdmissionRequest, operation: Operation, object: Value) -> Value {
+    let resource = &request.resource;
     let (kind_group, kind_version) = resource.kind_group_version();
     let kind = json!({"group": kind_group, "version": kind_version, "kind": resource.kind});
     let names =
@@ -46,28 +46,28 @@ pub fn request(subject: &AdmissionRequest, operation: Operation, object: Value) 
             Value::Null,
         ),
     };
-    let mut request = json!({
+    let mut body = json!({
         "kind": kind,
         "resource": names,
         "requestKind": kind,
         "requestResource": names,
-        "name": subject.name,
+        "name": request.name,
         "operation": operation.name(),
         "object": new,
         "oldObject": old,
         "dryRun": true,
         "options": options,
     });
-    if let Some(namespace) = subject
+    if let Some(namespace) = request
         .namespace
         .as_ref()
-        .or(resource.is_namespace().then_some(&subject.name))
+        .or(resource.is_namespace().then_some(&request.name))
     {
-        request["namespace"] = json!(namespace);
+        body["namespace"] = json!(namespace);
     }
     if !resource.subresource.is_empty() {
-        request["subResource"] = json!(resource.subresource);
-        request["requestSubResource"] = json!(resource.subresource);
+        body["subResource"] = json!(resource.subresource);
+        body["requestSubResource"] = json!(resource.subresource);
     }
-    request
+    body
 }

@@ -5,25 +5,13 @@ use base64::engine::general_purpose::STANDARD;
 use rustls_pemfile::Item;
 
 use super::x509::Certificate;
+pub use super::x509::Trust;
 
 /// In bytes. An object in etcd is at most 1.5 MiB, and a copy of every public root is about 220 KiB.
 pub const LARGEST: usize = 1 << 20;
 
 const BEGIN: &[u8] = b"-----BEGIN CERTIFICATE-----";
 const END: &[u8] = b"-----END CERTIFICATE-----";
-
-/// What a served certificate is checked against.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Trust {
-    /// Nothing: the API server does not verify it either.
-    Anything,
-    /// The API server's own roots, which the gate cannot see.
-    SystemRoots,
-    /// More than the gate reads.
-    TooLarge,
-    /// These certificates, in DER.
-    Roots(Vec<Vec<u8>>),
-}
 
 /// Fails, with what the bundle holds instead, if the API server would find no certificate in it.
 pub fn read(base64: Option<&str>) -> Result<Trust, String> {

@@ -9,11 +9,23 @@ use jiff::Timestamp;
 use x509_parser::oid_registry::{self as oid, Oid};
 use x509_parser::prelude::*;
 
-use super::bundle::Trust;
 use super::names::{host_matches, in_domain, in_range, ip, is_constrainable, subtrees};
 use super::signature::{self, Failure, Scheme};
 use crate::k8s::observation::CertFault;
 use crate::k8s::text::quoted;
+
+/// What a served certificate is checked against.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Trust {
+    /// Nothing: the API server does not verify it either.
+    Anything,
+    /// The API server's own roots, which the gate cannot see.
+    SystemRoots,
+    /// More than the gate reads.
+    TooLarge,
+    /// These certificates, in DER.
+    Roots(Vec<Vec<u8>>),
+}
 
 /// Go gives up after as many.
 const SIGNATURE_CHECKS: usize = 100;

@@ -13,39 +13,39 @@ const MOST_PAIRS: usize = 12;
 
 /// One thing to set, taken from the words of an expression.
 #[derive(Clone)]
-enum Change<'a> {
+enum Edit<'a> {
     Name(String),
     Label(&'a str, &'a str),
     Field(Vec<&'a str>, Value),
 }
 
-/// The subject as it is, or with the few changes that make each false condition true. A condition
+/// The request as it is, or with the few changes that make each false condition true. A condition
 /// that ends in an error is left to do so, since real objects would meet that error too.
-pub fn satisfying(conditions: &[String], mut subject: AdmissionRequest) -> AdmissionRequest {
+pub fn satisfying(conditions: &[String], mut request: AdmissionRequest) -> AdmissionRequest {
     for expression in conditions {
-        let holds = |subject: &AdmissionRequest| {
-            truth(expression, subject, subject.operation) == Truth::True
+        let holds = |request: &AdmissionRequest| {
+            truth(expression, request, request.operation) == Truth::True
         };
-        if truth(expression, &subject, subject.operation) != Truth::False {
+        if truth(expression, &request, request.operation) != Truth::False {
             continue;
         }
-        let changes = changes(expression);
-        let singles = changes
+        let edits = edits(expression);
+        let singles = edits
             .iter()
             .take(MOST_CANDIDATES)
-            .map(|change| change.made_to(subject.clone()));
-        let few = changes.iter().take(MOST_PAIRS);
+            .map(|edit| edit.made_to(request.clone()));
+        let few = edits.iter().take(MOST_PAIRS);
         let pairs = few
             .clone()
-            .flat_map(|a| few.clone().map(|b| b.made_to(a.made_to(subject.clone()))));
+            .flat_map(|a| few.clone().map(|b| b.made_to(a.made_to(request.clone()))));
         if let Some(changed) = singles.chain(pairs).find(holds) {
-            subject = changed;
+            request = changed;
         }
     }
-    subject
+    request
 }
 
-fn changes(expression: &str) -> Vec<Change<'_>> {
+fn edits(expression: &str) -> Vec<Edit<'_>> {
     let mut strings = cel::strings(expression);
     strings.truncate(6);
     let values = || strings.iter().copied().chain(["true"]);
@@ -55,27 +55,27 @@ fn changes(expression: &str) -> Vec<Change<'_>> {
     }
     paths.sort();
     paths.dedup();
-    let mut changes = Vec::new();
+    let mut edits = Vec::new();
     for path in paths {
         match path[..] {
             ["metadata", "name"] => {
-                let names = strings.iter().flat_map(|own| {
+                let names = strings.iter().flat_map(|text| {
                     [
-                        own.to_string(),
-                        format!("{own}{PROBE_NAME}"),
-                        format!("{PROBE_NAME}{own}"),
+                        text.to_string(),
+                        format!("{text}{PROBE_NAME}"),
+                        format!("{PROBE_NAME}{text}"),
                     ]
                 });
-                changes.extend(names.filter(|name| is_dns_name(name)).map(Change::Name));
+                edits.extend(names.filter(|name| is_dns_name(name)).map(Edit::Name));
             }
             ["metadata", map @ ("labels" | "annotations"), ref key @ ..] => {
                 for key in if key.is_empty() { &strings[..] } else { key } {
-                    changes.extend(
+                    edits.extend(
                         values()
                             .filter(|value| value != key)
                             .map(|value| match map {
-                                "labels" => Change::Label(key, value),
-                                _ => Change::Field(vec!["metadata", map, key], json!(value)),
+                                "labels" => Edit::Label(key, value),
+                                _ => Edit::Field(vec!["metadata", map, key], json!(value)),
                             }),
                     );
                 }
@@ -88,30 +88,30 @@ fn changes(expression: &str) -> Vec<Change<'_>> {
                     .flat_map(|n| [json!(n), json!(i64::from(n) + 1)]);
                 let values = strings
                     .iter()
-                    .map(|own| json!(own))
+                    .map(|text| json!(text))
                     .chain(numbers)
                     .chain([json!(true), json!({})]);
-                changes.extend(values.map(|value| Change::Field(path.clone(), value)));
+                edits.extend(values.map(|value| Edit::Field(path.clone(), value)));
             }
         }
     }
-    changes
+    edits
 }
 
-impl Change<'_> {
-    fn made_to(&self, mut subject: AdmissionRequest) -> AdmissionRequest {
+impl Edit<'_> {
+    fn made_to(&self, mut request: AdmissionRequest) -> AdmissionRequest {
         match self {
-            Self::Name(name) => subject.name.clone_from(name),
+            Self::Name(name) => request.name.clone_from(name),
             Self::Label(key, value) => {
-                _ = subject.labels.insert(key.to_string(), value.to_string())
+                _ = request.labels.insert(key.to_string(), value.to_string())
             }
             Self::Field(path, value) => {
-                let mut object = subject.raw.value();
+                let mut object = request.raw.value();
                 set(&mut object, path, value.clone());
-                subject.raw = RawObject::new(object);
+                request.raw = RawObject::new(object);
             }
         }
-        subject
+        request
     }
 }
 

@@ -110,7 +110,7 @@ impl Builder {
         schema
             .validations
             .iter()
-            .map(|own| own.rule.as_str())
+            .map(|validation| validation.rule.as_str())
             .filter(is_broken)
             .collect()
     }
@@ -158,7 +158,7 @@ impl Builder {
                     object
                         .clone()
                         .into_iter()
-                        .filter(|(own, _)| own != name)
+                        .filter(|(property, _)| property != name)
                         .collect(),
                 );
             }

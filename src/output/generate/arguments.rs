@@ -21,8 +21,8 @@ pub fn arguments(options: &Options, namespace: &str, continues: bool) -> Vec<Str
     if continues {
         words.push("--on-timeout=continue".into());
     }
-    if options.policy.require != defaults.policy.require {
-        words.push(format!("--require={}", options.policy.require.name()));
+    if let Some(proof) = options.policy.require {
+        words.push(format!("--require={}", proof.name()));
     }
     if let Some((group, plural)) = &options.policy.probe_resource {
         let dot = if group.is_empty() { "" } else { "." };

@@ -4,15 +4,15 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Context;
+use super::BackendView;
+use super::call_result::{CallResult, Failure, Inconclusive};
 use super::direct::{DirectResults, DirectStatus};
-use super::outcome::{Failure, Inconclusive, Outcome};
 use crate::k8s::admission::call_error::{CallError, Reason};
 use crate::k8s::admission::matching::{Match, looks_at_the_object, reaches, reaches_stored};
 use crate::k8s::admission::reply::{self, Admission};
 use crate::k8s::observation::{Call, Counters};
 use crate::k8s::permission::Permission;
-use crate::k8s::request::{AdmissionRequest, Origin, Request};
+use crate::k8s::request::{AdmissionRequest, Origin, Trigger};
 use crate::k8s::snapshot::ApiError;
 use crate::k8s::text::quoted;
 use crate::k8s::webhook::{Kind, Role, Webhook};
@@ -21,9 +21,9 @@ use crate::readiness::resolve::{DryRun, could_not_read};
 
 /// One dry run, and the targeted webhooks that it may reach.
 pub struct Attempt<'a> {
-    context: &'a Context<'a>,
+    view: &'a BackendView<'a>,
     pub dry_run: &'a DryRun,
-    subject: &'a AdmissionRequest,
+    request: &'a AdmissionRequest,
     expect: Expect,
     reached: Vec<Reached<'a>>,
     /// Every replica's certificate verified against this backend's `caBundle`.
@@ -46,33 +46,33 @@ fn unsure(why: String) -> Inconclusive {
 
 impl<'a> Attempt<'a> {
     pub(super) fn new(
-        context: &'a Context<'a>,
+        view: &'a BackendView<'a>,
         dry_run: &'a DryRun,
         direct: &DirectResults,
     ) -> Self {
-        let (backend, subject) = (context.backend, &*dry_run.subject);
+        let (backend, request) = (view.backend, &*dry_run.request);
         let mut reached = Vec::new();
         for &(index, matched) in backend.reached_by(dry_run) {
-            if !matches!(direct.hooks[index], DirectStatus::Fault(_)) {
+            if !matches!(direct.webhooks[index], DirectStatus::Fault(_)) {
                 reached.push(Reached {
                     index,
-                    webhook: &backend.hooks[index].webhook,
+                    webhook: &backend.webhooks[index].webhook,
                     matched,
                 });
             }
         }
-        let mut reviewed = backend.reviews.iter().filter_map(|review| review.subject());
+        let mut reviewed = backend.reviews.iter().filter_map(|review| review.request());
         let is_the_probe =
-            subject.origin == Origin::Probe || reviewed.any(|(id, _)| id == dry_run.subject_id);
+            request.origin == Origin::Probe || reviewed.any(|(id, _)| id == dry_run.request_id);
         let expect = if is_the_probe {
-            context.options.expects(subject)
+            view.options.expects(request)
         } else {
             Expect::Answer
         };
         Self {
-            context,
+            view,
             dry_run,
-            subject,
+            request,
             expect,
             reached,
             verified: direct.verified,
@@ -80,7 +80,7 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    pub fn hooks(&self) -> impl Iterator<Item = usize> {
+    pub fn webhooks(&self) -> impl Iterator<Item = usize> {
         self.reached.iter().map(|reached| reached.index)
     }
 
@@ -93,14 +93,14 @@ impl<'a> Attempt<'a> {
         let sure = self
             .reached
             .iter()
-            .filter(|own| own.matched == Match::Yes && !own.webhook.fails_open());
+            .filter(|reached| reached.matched == Match::Yes && !reached.webhook.fails_open());
         sure.map(|reached| reached.index)
     }
 
-    /// Every webhook in the cluster with this name that may see the subject.
+    /// Every webhook in the cluster with this name that may see the request.
     pub fn namesakes(&self, name: &str) -> Option<Vec<&'a Webhook>> {
         let named = self
-            .context
+            .view
             .resolution
             .all_webhooks
             .as_ref()?
@@ -109,75 +109,75 @@ impl<'a> Attempt<'a> {
         Some(
             named
                 .map(Arc::as_ref)
-                .filter(|other| reaches(self.subject, other) != Match::No)
+                .filter(|other| reaches(self.request, other) != Match::No)
                 .collect(),
         )
     }
 
     /// `failed_before` says that this very request has failed at the backend. It is then known to
     /// reach a webhook that fails closed, so its admission is proof.
-    pub fn read(&self, call: &Call, started: Instant, failed_before: bool) -> Outcome {
-        let outcome = match self.subject.request {
-            Some(Request::Discover) => self.read_discovery(call),
-            Some(Request::List) => self.read_list(call),
+    pub fn read(&self, call: &Call, started: Instant, failed_before: bool) -> CallResult {
+        let result = match self.request.trigger {
+            Some(Trigger::Discover) => self.read_discovery(call),
+            Some(Trigger::List) => self.read_list(call),
             _ => self.read_dry_run(call, started),
         };
-        if !matches!(outcome, Outcome::MaybeCalled(_)) {
-            return outcome;
+        if !matches!(result, CallResult::MaybeCalled(_)) {
+            return result;
         }
         let metrics = Permission::url("/metrics");
         match &call.moved {
             Some(Ok(moved)) => self.read_counters(moved, call),
-            Some(Err(ApiError::Forbidden(_))) => Outcome::Forbidden(metrics),
+            Some(Err(ApiError::Forbidden(_))) => CallResult::Forbidden(metrics),
             // A managed control plane may not serve them, which is like a missing permission.
-            Some(Err(ApiError::NotFound | ApiError::Decode(_))) => outcome,
-            Some(Err(error)) => Outcome::Busy(could_not_read(error, &metrics)),
+            Some(Err(ApiError::NotFound | ApiError::Decode(_))) => result,
+            Some(Err(error)) => CallResult::Busy(could_not_read(error, &metrics)),
             None if failed_before
-                && self.context.resolution.all_webhooks.is_some()
+                && self.view.resolution.all_webhooks.is_some()
                 && reply::admission(&call.reply) == Admission::Admitted =>
             {
-                Outcome::Called(Vec::new())
+                CallResult::Called(Vec::new())
             }
-            None => outcome,
+            None => result,
         }
     }
 
     fn first(&self, wanted: impl Fn(&Webhook) -> bool) -> Option<usize> {
         self.reached
             .iter()
-            .find(|own| wanted(own.webhook))
-            .map(|own| own.index)
+            .find(|reached| wanted(reached.webhook))
+            .map(|reached| reached.index)
     }
 
     fn named(&self, name: &str) -> Option<usize> {
         self.first(|webhook| webhook.coverage().is_some() && webhook.name == name)
     }
 
-    fn read_dry_run(&self, call: &Call, started: Instant) -> Outcome {
-        let subject = self.subject;
+    fn read_dry_run(&self, call: &Call, started: Instant) -> CallResult {
+        let request = self.request;
         let mutating = self.first(|webhook| webhook.kind == Kind::Mutating);
         match reply::admission(&call.reply) {
             Admission::Admitted => match self.first(|webhook| webhook.coverage().is_some()) {
                 Some(index) if self.expect == Expect::Deny => {
-                    let message = format!("the API server admits {subject}, and --expect is deny");
-                    Outcome::Failed(Some(index), Failure::Unexpected(message))
+                    let message = format!("the API server admits {request}, and --expect is deny");
+                    CallResult::Failed(Some(index), Failure::Unexpected(message))
                 }
                 _ => {
                     let why = format!(
-                        "{subject} is admitted whether or not it is called, so it takes a denial"
+                        "{request} is admitted whether or not it is called, so it takes a denial"
                     );
-                    self.got_past(&Kind::ALL, call, Outcome::MaybeCalled(unsure(why)))
+                    self.got_past(&Kind::ALL, call, CallResult::MaybeCalled(unsure(why)))
                 }
             },
             Admission::Invalid(message) => {
                 let why = unsure(format!(
-                    "{subject} is refused as invalid: {}",
+                    "{request} is refused as invalid: {}",
                     quoted(message)
                 ));
                 let otherwise = if mutating.is_some() {
-                    Outcome::MaybeCalled(why)
+                    CallResult::MaybeCalled(why)
                 } else {
-                    Outcome::NotCalled(why)
+                    CallResult::NotCalled(why)
                 };
                 self.got_past(&[Kind::Mutating], call, otherwise)
             }
@@ -187,9 +187,9 @@ impl<'a> Attempt<'a> {
                 self.read_failed_conversion(group, kind, error)
             }
             Admission::PatchFailed(message) => match mutating {
-                Some(index) => Outcome::Failed(Some(index), Failure::Patch(message.into())),
-                None => Outcome::NotCalled(unsure(format!(
-                    "another webhook's patch fails on {subject}"
+                Some(index) => CallResult::Failed(Some(index), Failure::Patch(message.into())),
+                None => CallResult::NotCalled(unsure(format!(
+                    "another webhook's patch fails on {request}"
                 ))),
             },
             Admission::ConditionFailed(message) => {
@@ -197,64 +197,64 @@ impl<'a> Attempt<'a> {
                     let conditions = webhook
                         .coverage()
                         .map_or(&[][..], |coverage| &coverage.conditions);
-                    conditions.iter().any(|own| {
-                        message.contains(&format!("'{}'", own.trim()))
-                            || message.contains(&format!("'{own}'"))
+                    conditions.iter().any(|condition| {
+                        message.contains(&format!("'{}'", condition.trim()))
+                            || message.contains(&format!("'{condition}'"))
                     })
                 };
-                let all = self.context.resolution.all_webhooks.as_ref();
+                let all = self.view.resolution.all_webhooks.as_ref();
                 let other =
                     all.and_then(|all| all.in_order.iter().find(|webhook| is_quoted(webhook)));
                 match (self.first(is_quoted), other) {
-                    (None, Some(other)) => Outcome::NotCalled(
+                    (None, Some(other)) => CallResult::NotCalled(
                         self.hidden_by(&other.name, "has a matchCondition that fails on"),
                     ),
-                    (own, _) => Outcome::Failed(own, Failure::Condition(message.into())),
+                    (index, _) => CallResult::Failed(index, Failure::Condition(message.into())),
                 }
             }
-            Admission::TimedOut => Outcome::Failed(
+            Admission::TimedOut => CallResult::Failed(
                 None,
-                Failure::Hanging(started, Some(self.dry_run.subject.clone())),
+                Failure::Hanging(started, Some(self.dry_run.request.clone())),
             ),
             Admission::Failed(message) => {
-                Outcome::Failed(None, Failure::Unattributed(message.into()))
+                CallResult::Failed(None, Failure::Unattributed(message.into()))
             }
-            Admission::Forbidden => Outcome::Forbidden(subject.permission()),
+            Admission::Forbidden => CallResult::Forbidden(request.permission()),
             Admission::Refused(message) => {
-                Outcome::NotCalled(unsure(format!("{subject} is refused: {}", quoted(message))))
+                CallResult::NotCalled(unsure(format!("{request} is refused: {}", quoted(message))))
             }
             Admission::Busy(error) => self.busy(&error),
         }
     }
 
-    fn busy(&self, error: &ApiError) -> Outcome {
-        Outcome::Busy(could_not_read(error, &self.subject.permission()))
+    fn busy(&self, error: &ApiError) -> CallResult {
+        CallResult::Busy(could_not_read(error, &self.request.permission()))
     }
 
     /// A proof if the request got past a webhook of these kinds that cannot have been skipped.
-    fn got_past(&self, kinds: &[Kind], call: &Call, otherwise: Outcome) -> Outcome {
-        let is_proved = |own: &&Reached<'_>| {
-            kinds.contains(&own.webhook.kind)
-                && !own.webhook.fails_open()
-                && self.matched_at_its_turn(own, call)
+    fn got_past(&self, kinds: &[Kind], call: &Call, otherwise: CallResult) -> CallResult {
+        let is_proved = |reached: &&Reached<'_>| {
+            kinds.contains(&reached.webhook.kind)
+                && !reached.webhook.fails_open()
+                && self.matched_at_its_turn(reached, call)
         };
-        let hooks: Vec<usize> = self
+        let webhooks: Vec<usize> = self
             .reached
             .iter()
             .filter(is_proved)
-            .map(|own| own.index)
+            .map(|reached| reached.index)
             .collect();
-        if hooks.is_empty() || self.expect == Expect::Deny {
+        if webhooks.is_empty() || self.expect == Expect::Deny {
             otherwise
         } else {
-            Outcome::Called(hooks)
+            CallResult::Called(webhooks)
         }
     }
 
     /// An earlier mutation may have taken the object out of a webhook's selectors or conditions.
     fn matched_at_its_turn(&self, reached: &Reached<'_>, call: &Call) -> bool {
         let (webhook, as_sent) = (reached.webhook, reached.matched == Match::Yes);
-        if !looks_at_the_object(webhook, self.subject) {
+        if !looks_at_the_object(webhook, self.request) {
             return as_sent;
         }
         let stored = call
@@ -263,7 +263,7 @@ impl<'a> Attempt<'a> {
             .ok()
             .and_then(|response| response.object.as_ref());
         let as_stored =
-            stored.map(|stored| reaches_stored(self.subject, stored, webhook) == Match::Yes);
+            stored.map(|stored| reaches_stored(self.request, stored, webhook) == Match::Yes);
         match (webhook.kind, as_stored) {
             (Kind::Validating, Some(as_stored)) => as_stored,
             // A mutating webhook may itself have made the change that takes the object out.
@@ -272,7 +272,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn nothing_mutates_before(&self, webhook: &Webhook) -> bool {
-        let Some(all) = &self.context.resolution.all_webhooks else {
+        let Some(all) = &self.view.resolution.all_webhooks else {
             return false;
         };
         let first = self.first_mutator.get_or_init(|| {
@@ -281,7 +281,7 @@ impl<'a> Attempt<'a> {
                 .iter()
                 .filter(|other| other.kind == Kind::Mutating);
             mutators
-                .find(|other| reaches(self.subject, other) != Match::No)
+                .find(|other| reaches(self.request, other) != Match::No)
                 .map(Arc::as_ref)
         });
         first.is_none_or(|first| first == webhook)
@@ -291,7 +291,7 @@ impl<'a> Attempt<'a> {
         let why = format!(
             "another webhook, {}, {what} {} first",
             quoted(name),
-            self.subject
+            self.request
         );
         Inconclusive {
             why,
@@ -300,41 +300,41 @@ impl<'a> Attempt<'a> {
     }
 
     /// The outcome when one of `others` stopped the request.
-    fn stopped_by(&self, others: &[&Webhook], why: Inconclusive, call: &Call) -> Outcome {
+    fn stopped_by(&self, others: &[&Webhook], why: Inconclusive, call: &Call) -> CallResult {
         // Validating webhooks all run, side by side, once every mutating one has answered.
         if !others.is_empty() && others.iter().all(|other| other.kind == Kind::Validating) {
-            return self.got_past(&[Kind::Mutating], call, Outcome::MaybeCalled(why));
+            return self.got_past(&[Kind::Mutating], call, CallResult::MaybeCalled(why));
         }
-        Outcome::NotCalled(why)
+        CallResult::NotCalled(why)
     }
 
     /// A denial carries only a name. It points to this backend if every namesake is here, and to
     /// one webhook if there is no namesake.
-    fn read_denial(&self, name: &str, message: &str, call: &Call) -> Outcome {
+    fn read_denial(&self, name: &str, message: &str, call: &Call) -> CallResult {
         let namesakes = self.namesakes(name).unwrap_or_default();
         let is_here = !namesakes.is_empty()
             && namesakes
                 .iter()
-                .all(|other| self.context.backend.serves(other));
+                .all(|other| self.view.backend.serves(other));
         match self.named(name).filter(|_| is_here) {
             Some(index) if self.expect == Expect::Allow => {
                 let message = format!(
                     "it denies {}, and --expect is allow: {}",
-                    self.subject,
+                    self.request,
                     quoted(message)
                 );
-                Outcome::Failed(Some(index), Failure::Unexpected(message))
+                CallResult::Failed(Some(index), Failure::Unexpected(message))
             }
-            Some(index) if namesakes.len() == 1 => Outcome::Called(vec![index]),
-            Some(_) => Outcome::Called(Vec::new()),
+            Some(index) if namesakes.len() == 1 => CallResult::Called(vec![index]),
+            Some(_) => CallResult::Called(Vec::new()),
             None => self.stopped_by(&namesakes, self.hidden_by(name, "denied"), call),
         }
     }
 
     /// A failure is a fault unless it can be pinned on a webhook that is not targeted. cert-manager's
     /// two webhooks, for one, share a name and a Service, and differ in path and `caBundle`.
-    fn read_failed_call(&self, name: &str, error: CallError, call: &Call) -> Outcome {
-        let backend = self.context.backend;
+    fn read_failed_call(&self, name: &str, error: CallError, call: &Call) -> CallResult {
+        let backend = self.view.backend;
         let fits = |webhook: &Webhook| {
             webhook.name == name
                 && error
@@ -360,7 +360,7 @@ impl<'a> Attempt<'a> {
             && suspects.iter().all(|other| backend.serves(other))
         {
             // A sibling that is not targeted takes the same path.
-            return Outcome::Failed(None, Failure::Call(error));
+            return CallResult::Failed(None, Failure::Call(error));
         } else if let Some(index) = self
             .named(name)
             .filter(|_| suspects.is_empty() && self.namesakes(name).is_some())
@@ -371,13 +371,13 @@ impl<'a> Attempt<'a> {
         self.stopped_by(&suspects, self.hidden_by(name, "failed on"), call)
     }
 
-    fn read_failed_conversion(&self, group: &str, kind: &str, error: CallError) -> Outcome {
+    fn read_failed_conversion(&self, group: &str, kind: &str, error: CallError) -> CallResult {
         let converts = |webhook: &Webhook| match &webhook.role {
             Role::Conversion {
-                group: own_group,
-                kind: own_kind,
+                group: crd_group,
+                kind: crd_kind,
                 ..
-            } => own_group == group && own_kind == kind,
+            } => crd_group == group && crd_kind == kind,
             _ => false,
         };
         match self.first(converts) {
@@ -385,33 +385,33 @@ impl<'a> Attempt<'a> {
             // A real request would have to be converted for this webhook too.
             None => {
                 let message = format!("the conversion webhook for {kind} fails: {}", error.text);
-                Outcome::Failed(self.hooks().next(), Failure::Conversion(message))
+                CallResult::Failed(self.webhooks().next(), Failure::Conversion(message))
             }
         }
     }
 
     /// One stored object that cannot be converted fails every list and watch of its resource.
-    fn read_list(&self, call: &Call) -> Outcome {
+    fn read_list(&self, call: &Call) -> CallResult {
         match reply::admission(&call.reply) {
             Admission::ConversionFailed { group, kind, error } => {
                 self.read_failed_conversion(group, kind, error)
             }
-            Admission::Failed(message) | Admission::PatchFailed(message) => {
-                Outcome::Failed(self.hooks().next(), Failure::Unattributed(message.into()))
-            }
+            Admission::Failed(message) | Admission::PatchFailed(message) => CallResult::Failed(
+                self.webhooks().next(),
+                Failure::Unattributed(message.into()),
+            ),
             Admission::TimedOut => self.busy(&ApiError::TimedOut),
             Admission::Busy(error) => self.busy(&error),
-            _ => Outcome::Clear,
+            _ => CallResult::Clear,
         }
     }
 
     /// Counters are labelled by name and kind, and count everyone's requests.
-    fn read_counters(&self, moved: &Counters, call: &Call) -> Outcome {
+    fn read_counters(&self, moved: &Counters, call: &Call) -> CallResult {
         let (mut proved, mut any) = (Vec::new(), false);
         for Reached { index, webhook, .. } in &self.reached {
             let count = moved.get(&(webhook.kind, webhook.name.clone()));
-            let Some((count, all)) = count.zip(self.context.resolution.all_webhooks.as_ref())
-            else {
+            let Some((count, all)) = count.zip(self.view.resolution.all_webhooks.as_ref()) else {
                 continue;
             };
             let namesakes: Vec<_> = all
@@ -422,12 +422,12 @@ impl<'a> Attempt<'a> {
             if namesakes.is_empty()
                 || !namesakes
                     .iter()
-                    .all(|other| self.context.backend.serves(other))
+                    .all(|other| self.view.backend.serves(other))
             {
                 continue;
             }
             if count.failed > 0 {
-                return Outcome::Failed(
+                return CallResult::Failed(
                     Some(*index),
                     Failure::Counted {
                         timed_out: call.took >= webhook.timeout,
@@ -438,17 +438,17 @@ impl<'a> Attempt<'a> {
             proved.extend((namesakes.len() == 1).then_some(*index));
         }
         if any && self.expect != Expect::Deny {
-            return Outcome::Called(proved);
+            return CallResult::Called(proved);
         }
-        Outcome::NotCalled(unsure(format!(
+        CallResult::NotCalled(unsure(format!(
             "no counter that is only its own moved for {}",
-            self.subject
+            self.request
         )))
     }
 
-    fn read_discovery(&self, call: &Call) -> Outcome {
-        let Some(index) = self.hooks().next() else {
-            return Outcome::Clear;
+    fn read_discovery(&self, call: &Call) -> CallResult {
+        let Some(index) = self.webhooks().next() else {
+            return CallResult::Clear;
         };
         let response = match &call.reply {
             Ok(response) => response,
@@ -463,16 +463,16 @@ impl<'a> Attempt<'a> {
         }
         let failure = match (
             response.code,
-            &self.context.backend.hooks[index].registration.trouble,
+            &self.view.backend.webhooks[index].registration.trouble,
         ) {
-            (200..300, _) => return Outcome::Called(vec![index]),
+            (200..300, _) => return CallResult::Called(vec![index]),
             (429, _) => return self.busy(&reply::busy(response)),
             (_, Some(trouble)) if trouble.ends_with(": 401") || trouble.ends_with(": 403") => {
                 Failure::Unauthenticated(trouble.clone())
             }
             (_, Some(trouble)) => Failure::Unavailable(CallError::parse(trouble)),
             (403, _) if !message.contains("system:anonymous") => {
-                return Outcome::Forbidden(self.subject.permission());
+                return CallResult::Forbidden(self.request.permission());
             }
             (code @ (401 | 403), _) => Failure::Unauthenticated(format!("{code} {message}")),
             (code, _) => Failure::Call(CallError::new(
@@ -480,13 +480,13 @@ impl<'a> Attempt<'a> {
                 format!("{code} {message}"),
             )),
         };
-        Outcome::Failed(Some(index), failure)
+        CallResult::Failed(Some(index), failure)
     }
 }
 
 /// A bad answer is one webhook's fault. Anything on the way there is the fault of all that share the path.
-fn failed(index: usize, error: CallError) -> Outcome {
-    Outcome::Failed(
+fn failed(index: usize, error: CallError) -> CallResult {
+    CallResult::Failed(
         error.reason.is_in_the_answer().then_some(index),
         Failure::Call(error),
     )

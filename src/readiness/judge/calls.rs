@@ -5,13 +5,13 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::{Duration, Instant};
 
 use super::attempt::Attempt;
+use super::call_result::{CallResult, Failure};
 use super::direct::{DirectResults, DirectStatus, Waiver};
-use super::outcome::{Failure, Outcome};
-use super::{Context, Wanted, When};
+use super::{BackendView, Wanted, When};
 use crate::k8s::Id;
 use crate::k8s::observation::Call;
 use crate::k8s::permission::Permission;
-use crate::k8s::request::{Origin, Request};
+use crate::k8s::request::{Origin, Trigger};
 use crate::k8s::snapshot::Server;
 use crate::readiness::cause::Finding;
 use crate::readiness::evidence::{Probe, Queue, Record};
@@ -35,8 +35,8 @@ pub struct Calls {
     pub status: CallStatus,
     /// When the API server was proved to call the backend.
     pub called_at: Option<Instant>,
-    called_hooks: BTreeSet<usize>,
-    called_subjects: BTreeSet<Id>,
+    called_webhooks: BTreeSet<usize>,
+    called_requests: BTreeSet<Id>,
     /// By the index of the webhook, or `None` for all that share the path.
     failures: BTreeMap<Option<usize>, Failure>,
     /// Since when a request has been out, and the same as a failure once that is too long.
@@ -73,11 +73,11 @@ pub struct Shortfall {
 }
 
 impl Calls {
-    pub fn waives(&self, waiver: Waiver, hook: usize) -> bool {
+    pub fn waives(&self, waiver: Waiver, index: usize) -> bool {
         match waiver {
             Waiver::Backend => self.called_at.is_some(),
-            Waiver::Hook => self.called_hooks.contains(&hook),
-            Waiver::AdmissionRequest(subject) => self.called_subjects.contains(&subject),
+            Waiver::Webhook => self.called_webhooks.contains(&index),
+            Waiver::AdmissionRequest(request) => self.called_requests.contains(&request),
         }
     }
 
@@ -97,46 +97,46 @@ impl Calls {
     }
 
     /// The failure of one webhook, or with `None` that of the path.
-    pub fn failure(&self, hook: Option<usize>) -> Option<&Failure> {
-        self.failures.get(&hook).or(self.failures.get(&None))
+    pub fn failure(&self, index: Option<usize>) -> Option<&Failure> {
+        self.failures.get(&index).or(self.failures.get(&None))
     }
 }
 
 /// The history of one dry run.
 struct Tally {
-    last: Outcome,
+    last: CallResult,
     called_at: Option<Instant>,
     /// A failure stands until a proof outweighs it, even if another webhook's error hides the next outcome.
     failure: Option<(Option<usize>, Failure)>,
 }
 
 fn tally(search: &Search<'_>, attempt: &Attempt<'_>, record: &Record<Call>) -> Option<Tally> {
-    let is_known = search.context.is_known(search.via);
+    let is_known = search.view.is_known(search.via);
     let (mut streak, mut spent, mut needed) = (0, Duration::ZERO, SUCCESSES);
     let (mut called_at, mut failure, mut last) = (None, None, None);
     let (mut failed_before, mut has_relapsed) = (false, false);
     for observed in &record.history {
-        let outcome = attempt.read(&observed.seen, observed.started, failed_before);
+        let result = attempt.read(&observed.seen, observed.started, failed_before);
         // A failure that came back late enough was no mistake of a lagging cache.
-        let at = match outcome {
-            Outcome::Failed(..) => observed.finished,
+        let at = match result {
+            CallResult::Failed(..) => observed.finished,
             _ => observed.started,
         };
         if Some(at) < search.since {
             continue;
         }
-        match &outcome {
-            Outcome::Called(_) => (streak, spent) = (streak + 1, spent + observed.took()),
-            Outcome::Busy(_) => {}
-            Outcome::Failed(hook, how) => {
+        match &result {
+            CallResult::Called(_) => (streak, spent) = (streak + 1, spent + observed.took()),
+            CallResult::Busy(_) => {}
+            CallResult::Failed(index, how) => {
                 failed_before |= matches!(how, Failure::Call(_));
                 has_relapsed |= streak > 0;
                 if has_relapsed || search.via == Server::Any {
                     needed = SUCCESSES_AFTER_A_RELAPSE;
                 }
-                (streak, spent, failure) = (0, Duration::ZERO, Some((*hook, how.clone())));
+                (streak, spent, failure) = (0, Duration::ZERO, Some((*index, how.clone())));
             }
-            Outcome::Clear => failure = None,
+            CallResult::Clear => failure = None,
             _ => (streak, spent) = (0, Duration::ZERO),
         }
         // Where another webhook slows every request, a known API server is not asked for more.
@@ -146,7 +146,7 @@ fn tally(search: &Search<'_>, attempt: &Attempt<'_>, record: &Record<Call>) -> O
         } else {
             called_at = None;
         }
-        last = Some(outcome);
+        last = Some(result);
     }
     Some(Tally {
         last: last?,
@@ -157,7 +157,7 @@ fn tally(search: &Search<'_>, attempt: &Attempt<'_>, record: &Record<Call>) -> O
 
 /// The walk through the dry runs.
 struct Search<'a> {
-    context: &'a Context<'a>,
+    view: &'a BackendView<'a>,
     via: Server,
     direct: &'a DirectResults,
     /// What was sent before this may have met an earlier registration, or none.
@@ -176,13 +176,13 @@ struct Search<'a> {
 type Countable = bool;
 
 pub(super) fn judge(
-    context: &Context<'_>,
+    view: &BackendView<'_>,
     via: Server,
     direct: &DirectResults,
     since: Option<Instant>,
 ) -> Calls {
     let mut search = Search {
-        context,
+        view,
         via,
         direct,
         since,
@@ -202,25 +202,25 @@ pub(super) fn judge(
 impl Search<'_> {
     fn walk(&mut self) -> ControlFlow<()> {
         let (mut countable, mut maybe_called) = (Vec::new(), BTreeSet::new());
-        for dry_run in &self.context.backend.dry_runs {
-            let subject = &dry_run.subject;
-            let is_required = subject.origin == Origin::Probe
-                || matches!(subject.request, Some(Request::Discover | Request::List));
+        for dry_run in &self.view.backend.dry_runs {
+            let request = &dry_run.request;
+            let is_required = request.origin == Origin::Probe
+                || matches!(request.trigger, Some(Trigger::Discover | Trigger::List));
             let is_over = self.spent.len() >= MOST_INCONCLUSIVE
-                || !(0..self.direct.hooks.len()).any(|hook| self.needs_proof(hook));
-            if is_over && !is_required && self.context.options.expect == Expect::Answer {
+                || !(0..self.direct.webhooks.len()).any(|index| self.needs_proof(index));
+            if is_over && !is_required && self.view.options.expect == Expect::Answer {
                 continue;
             }
-            let attempt = Attempt::new(self.context, dry_run, self.direct);
+            let attempt = Attempt::new(self.view, dry_run, self.direct);
             let is_required =
-                (is_required || attempt.has_expectation()) && attempt.hooks().next().is_some();
+                (is_required || attempt.has_expectation()) && attempt.webhooks().next().is_some();
             // Once an object was admitted without proving a webhook, as with one that fails open,
             // another object helps only if its admission would be proof.
             let could_help = attempt
-                .hooks()
-                .any(|hook| self.needs_proof(hook) && !maybe_called.contains(&hook))
-                || attempt.fail_closed().any(|hook| self.needs_proof(hook));
-            let would_be_stopped = self.forbidden.contains(&subject.permission())
+                .webhooks()
+                .any(|index| self.needs_proof(index) && !maybe_called.contains(&index))
+                || attempt.fail_closed().any(|index| self.needs_proof(index));
+            let would_be_stopped = self.forbidden.contains(&request.permission())
                 || self
                     .in_the_way
                     .iter()
@@ -228,14 +228,14 @@ impl Search<'_> {
             if (is_required || (could_help && !would_be_stopped && !is_over))
                 && self.weigh(&attempt, false)?
             {
-                maybe_called.extend(attempt.hooks());
+                maybe_called.extend(attempt.webhooks());
                 countable.push(attempt);
             }
         }
         for attempt in countable.iter().take(MOST_COUNTED) {
-            if attempt.hooks().any(|hook| self.needs_proof(hook))
+            if attempt.webhooks().any(|index| self.needs_proof(index))
                 && !self.forbidden.contains(&Permission::url("/metrics"))
-                && self.context.resolution.all_webhooks.is_some()
+                && self.view.resolution.all_webhooks.is_some()
             {
                 self.weigh(attempt, true)?;
             }
@@ -244,27 +244,27 @@ impl Search<'_> {
     }
 
     /// A call to any webhook proves the backend. One that failed the gate's own checks needs its own.
-    fn needs_proof(&self, hook: usize) -> bool {
+    fn needs_proof(&self, index: usize) -> bool {
         let calls = &self.calls;
         let is_decided =
-            calls.called_hooks.contains(&hook) || calls.failures.contains_key(&Some(hook));
+            calls.called_webhooks.contains(&index) || calls.failures.contains_key(&Some(index));
         let is_doubted = matches!(
-            self.direct.hooks[hook],
-            DirectStatus::Doubt(_, Waiver::Hook)
-        ) || self.context.backend.hooks[hook].choice.unguarded.is_some();
-        !is_decided && (calls.called_at.is_none() || is_doubted || self.may_be_unloaded(hook))
+            self.direct.webhooks[index],
+            DirectStatus::Doubt(_, Waiver::Webhook)
+        ) || self.view.backend.webhooks[index].choice.unguarded.is_some();
+        !is_decided && (calls.called_at.is_none() || is_doubted || self.may_be_unloaded(index))
     }
 
     /// Only a call to one of its own webhooks shows that a new registration is loaded.
-    fn may_be_unloaded(&self, hook: usize) -> bool {
-        let hooks = &self.context.backend.hooks;
-        let uid = |hook: usize| &hooks[hook].registration.metadata.uid;
-        hooks[hook].is_unsettled(self.context.now)
+    fn may_be_unloaded(&self, index: usize) -> bool {
+        let webhooks = &self.view.backend.webhooks;
+        let uid = |index: usize| &webhooks[index].registration.metadata.uid;
+        webhooks[index].is_unsettled(self.view.now)
             && !self
                 .calls
-                .called_hooks
+                .called_webhooks
                 .iter()
-                .any(|other| uid(*other) == uid(hook))
+                .any(|other| uid(*other) == uid(index))
     }
 
     /// Takes in what one dry run has shown. It breaks where the next would be sent in vain.
@@ -272,11 +272,11 @@ impl Search<'_> {
         let (dry_run, via) = (attempt.dry_run, self.via);
         let probe = Probe::Call {
             id: dry_run.id,
-            subject: dry_run.subject.clone(),
+            request: dry_run.request.clone(),
             counted,
             via,
         };
-        let record = self.context.ledger.calls(dry_run.id, counted, via);
+        let record = self.view.ledger.calls(dry_run.id, counted, via);
         let Some((record, tally)) =
             record.and_then(|record| Some((record, tally(self, attempt, record)?)))
         else {
@@ -286,10 +286,10 @@ impl Search<'_> {
         match (&tally.last, tally.failure) {
             (_, None) => {}
             (
-                Outcome::MaybeCalled(_) | Outcome::NotCalled(_) | Outcome::Forbidden(_),
+                CallResult::MaybeCalled(_) | CallResult::NotCalled(_) | CallResult::Forbidden(_),
                 Some(failure),
             ) => self.unresolved.push(failure),
-            (_, Some((hook, failure))) => _ = self.calls.failures.insert(hook, failure),
+            (_, Some((index, failure))) => _ = self.calls.failures.insert(index, failure),
         }
         let mut want = |when| {
             self.calls.wanted.push(Wanted {
@@ -298,7 +298,7 @@ impl Search<'_> {
             })
         };
         match tally.last {
-            Outcome::Called(hooks) => {
+            CallResult::Called(webhooks) => {
                 if tally.called_at.is_some() {
                     want(When::Refresh);
                 }
@@ -313,21 +313,21 @@ impl Search<'_> {
                     return self.ask(probe);
                 }
                 self.calls.called_at = self.calls.called_at.or(tally.called_at);
-                self.calls.called_hooks.extend(hooks);
-                self.calls.called_subjects.insert(dry_run.subject_id);
+                self.calls.called_webhooks.extend(webhooks);
+                self.calls.called_requests.insert(dry_run.request_id);
             }
-            Outcome::Clear => {}
-            Outcome::Failed(hook, _) => {
+            CallResult::Clear => {}
+            CallResult::Failed(index, _) => {
                 want(if self.direct.all_passed() && !counted {
                     When::RetrySoon
                 } else {
                     When::Retry
                 });
-                if hook.is_none() {
+                if index.is_none() {
                     return Break(());
                 }
             }
-            Outcome::Busy(finding) => {
+            CallResult::Busy(finding) => {
                 want(When::RetrySoon);
                 self.calls.status = CallStatus::Busy {
                     finding,
@@ -335,7 +335,7 @@ impl Search<'_> {
                 };
                 return Break(());
             }
-            Outcome::Forbidden(permission) => {
+            CallResult::Forbidden(permission) => {
                 // The counters come last, but are then the one thing missing.
                 if counted || self.calls.shortfall.forbidden.is_none() {
                     self.calls.shortfall.forbidden = Some(permission.clone());
@@ -343,7 +343,7 @@ impl Search<'_> {
                 self.forbidden.insert(permission);
                 self.spent.push(probe);
             }
-            Outcome::MaybeCalled(ref unsure) | Outcome::NotCalled(ref unsure) => {
+            CallResult::MaybeCalled(ref unsure) | CallResult::NotCalled(ref unsure) => {
                 let shortfall = &mut self.calls.shortfall;
                 if let Some(name) = &unsure.hidden_by {
                     self.in_the_way.insert(name.clone());
@@ -353,7 +353,7 @@ impl Search<'_> {
                     .inconclusive
                     .get_or_insert_with(|| unsure.why.clone());
                 self.spent.push(probe);
-                return Continue(matches!(tally.last, Outcome::MaybeCalled(_)));
+                return Continue(matches!(tally.last, CallResult::MaybeCalled(_)));
             }
         }
         Continue(false)
@@ -372,37 +372,37 @@ impl Search<'_> {
         if let Some((
             Probe::Call {
                 id,
-                subject,
+                request,
                 counted,
                 via,
             },
             since,
-        )) = self.context.ledger.out(Queue::Calls)
+        )) = self.view.ledger.out(Queue::Calls)
             && (*id, *counted, *via) == (attempt.dry_run.id, is_counted, self.via)
         {
             let since = since + usual;
             self.calls.out_since = Some(since);
             // A slow handler is not a blocked path, and neither is a slow scrape or a long list.
             let is_hanging = !counted
-                && subject.request != Some(Request::List)
-                && self.context.now >= since + HANG + self.direct.slowest;
-            self.calls.hanging = is_hanging.then(|| Failure::Hanging(since, Some(subject.clone())));
+                && request.trigger != Some(Trigger::List)
+                && self.view.now >= since + HANG + self.direct.slowest;
+            self.calls.hanging = is_hanging.then(|| Failure::Hanging(since, Some(request.clone())));
         }
     }
 
     fn finish(mut self) -> Calls {
-        for (hook, failure) in std::mem::take(&mut self.unresolved) {
-            let is_outweighed = match hook {
-                Some(hook) => self.calls.called_hooks.contains(&hook),
+        for (index, failure) in std::mem::take(&mut self.unresolved) {
+            let is_outweighed = match index {
+                Some(index) => self.calls.called_webhooks.contains(&index),
                 None => self.calls.called_at.is_some(),
             };
             if !is_outweighed {
-                self.calls.failures.insert(hook, failure);
+                self.calls.failures.insert(index, failure);
             }
         }
         let in_doubt = self
             .direct
-            .hooks
+            .webhooks
             .iter()
             .any(|status| matches!(status, DirectStatus::Doubt(..)));
         if (self.calls.called_at.is_none() || in_doubt) && !self.calls.is_asking() {
@@ -417,7 +417,7 @@ impl Search<'_> {
         let runs = self
             .spent
             .iter()
-            .filter_map(|probe| Some((probe, self.context.ledger.last_run(probe)?)));
+            .filter_map(|probe| Some((probe, self.view.ledger.last_run(probe)?)));
         let earlier: u32 = runs.clone().map(|(_, last)| last.earlier).sum();
         let after = runs.clone().map(|(_, last)| last.finished).max()?;
         let probe = match earlier % 2 {

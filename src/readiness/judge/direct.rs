@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::{Context, Wanted, When, explain};
+use super::{BackendView, Wanted, When, replica_findings};
 use crate::k8s::Id;
-use crate::k8s::observation::{Answer, CertFault, Direct, Link, Observed, Skip};
+use crate::k8s::observation::{CertFault, Direct, Link, Observed, ReviewResponse, Skip};
 use crate::readiness::cause::{Finding, Stage};
 use crate::readiness::evidence::{Evidence, Probe, Queue};
 use crate::readiness::options::{Expect, Options};
-use crate::readiness::resolve::{Hook, Resolution, Review};
+use crate::readiness::resolve::{Resolution, Review, Targeted};
 use crate::readiness::timing::HANG;
 
 /// How one webhook fared at all of the replicas.
@@ -44,15 +44,15 @@ impl DirectStatus {
 pub enum Waiver {
     Backend,
     /// To this very webhook.
-    Hook,
-    /// With this very subject, answered as expected.
+    Webhook,
+    /// With this very request, answered as expected.
     AdmissionRequest(Id),
 }
 
 #[derive(Default)]
 pub struct DirectResults {
     /// One for each webhook.
-    pub hooks: Vec<DirectStatus>,
+    pub webhooks: Vec<DirectStatus>,
     replicas: Vec<ReplicaStatus>,
     /// By review.
     reviews: BTreeMap<Id, ReviewResult>,
@@ -79,7 +79,7 @@ enum ReplicaStatus {
     Verified,
 }
 
-/// For `--expect deny`: for each subject, the backends and reviews in which a replica denied it.
+/// For `--expect deny`: for each request, the backends and reviews in which a replica denied it.
 #[derive(Default)]
 pub struct Denials(BTreeMap<Id, BTreeSet<(Id, Id)>>);
 
@@ -95,12 +95,12 @@ impl Denials {
             for review in &backend.reviews {
                 let mut answers = (0..backend.serving.replicas.len())
                     .filter_map(|replica| ledger.direct(replica, review)?.seen.answer());
-                if let Some((subject, _)) = review.subject()
-                    && answers.any(|answer| matches!(answer, Ok(Answer::Denied { .. })))
+                if let Some((request, _)) = review.request()
+                    && answers.any(|answer| matches!(answer, Ok(ReviewResponse::Denied { .. })))
                 {
                     denials
                         .0
-                        .entry(subject)
+                        .entry(request)
                         .or_default()
                         .insert((backend.id, review.id));
                 }
@@ -110,34 +110,36 @@ impl Denials {
     }
 
     /// One webhook's denial is enough: a policy engine's mutating webhook lets the probe through.
-    fn must_deny(&self, subject: Id, backend: Id, review: Id) -> bool {
+    fn must_deny(&self, request: Id, backend: Id, review: Id) -> bool {
         self.0
-            .get(&subject)
+            .get(&request)
             .is_none_or(|deniers| deniers.contains(&(backend, review)))
     }
 }
 
-pub(super) fn results(context: &Context<'_>, denials: &Denials) -> DirectResults {
-    let backend = context.backend;
+pub(super) fn results(view: &BackendView<'_>, denials: &Denials) -> DirectResults {
+    let backend = view.backend;
     let indices = 0..backend.serving.replicas.len();
     let replicas: Vec<ReplicaStatus> = indices
         .clone()
-        .map(|replica| replica_status(context, replica))
+        .map(|replica| replica_status(view, replica))
         .collect();
-    let connections = connections(context, &replicas);
+    let connections = connections(view, &replicas);
     let reviews = backend
         .reviews
         .iter()
-        .map(|review| (review.id, answers(context, review, &replicas, denials)));
+        .map(|review| (review.id, answers(view, review, &replicas, denials)));
     let reviews: BTreeMap<Id, ReviewResult> = reviews.collect();
-    let of_hook = |hook: &Hook| {
+    let of_webhook = |targeted: &Targeted| {
         let mut worst = &connections;
         if matches!(
             connections,
             DirectStatus::Passed | DirectStatus::Undialled(_)
         ) {
-            for ReviewResult { status, .. } in
-                hook.reviews.iter().filter_map(|own| reviews.get(&own.id))
+            for ReviewResult { status, .. } in targeted
+                .reviews
+                .iter()
+                .filter_map(|review| reviews.get(&review.id))
             {
                 if status.severity() > worst.severity() {
                     worst = status;
@@ -146,21 +148,21 @@ pub(super) fn results(context: &Context<'_>, denials: &Denials) -> DirectResults
         }
         worst.clone()
     };
-    let hooks: Vec<DirectStatus> = backend.hooks.iter().map(of_hook).collect();
+    let webhooks: Vec<DirectStatus> = backend.webhooks.iter().map(of_webhook).collect();
     let mut results = DirectResults {
         verified: matches!(connections, DirectStatus::Passed),
-        complete: !hooks
+        complete: !webhooks
             .iter()
             .any(|status| matches!(status, DirectStatus::Pending(_)))
             && !replicas
                 .iter()
                 .any(|status| matches!(status, ReplicaStatus::Pending)),
-        hooks,
+        webhooks,
         replicas,
         reviews,
         ..DirectResults::default()
     };
-    for observed in indices.flat_map(|replica| context.ledger.of_replica(replica)) {
+    for observed in indices.flat_map(|replica| view.ledger.of_replica(replica)) {
         if let Direct::Verified { expires, .. } = observed.seen {
             results.slowest = results.slowest.max(observed.took());
             results.expires = results.expires.into_iter().chain(expires).min();
@@ -169,14 +171,10 @@ pub(super) fn results(context: &Context<'_>, denials: &Denials) -> DirectResults
     results
 }
 
-fn replica_status(context: &Context<'_>, replica: usize) -> ReplicaStatus {
+fn replica_status(view: &BackendView<'_>, replica: usize) -> ReplicaStatus {
     let mut status = ReplicaStatus::Pending;
-    for review in &context.backend.reviews {
-        match context
-            .ledger
-            .direct(replica, review)
-            .map(|last| &last.seen)
-        {
+    for review in &view.backend.reviews {
+        match view.ledger.direct(replica, review).map(|last| &last.seen) {
             Some(Direct::Failed(link)) => {
                 return ReplicaStatus::Failed(link.clone(), review.clone());
             }
@@ -191,10 +189,10 @@ fn replica_status(context: &Context<'_>, replica: usize) -> ReplicaStatus {
 }
 
 /// The review whose first attempt at a replica has been out for too long.
-fn hanging<'a>(context: &Context<'a>, replica: usize) -> Option<&'a Review> {
-    match context.ledger.out(Queue::Replica(replica))? {
+fn hanging<'a>(view: &BackendView<'a>, replica: usize) -> Option<&'a Review> {
+    match view.ledger.out(Queue::Replica(replica))? {
         (Probe::Direct { review, .. }, since)
-            if context.now >= since + HANG && context.ledger.direct(replica, review).is_none() =>
+            if view.now >= since + HANG && view.ledger.direct(replica, review).is_none() =>
         {
             Some(review)
         }
@@ -224,7 +222,7 @@ fn excuse(link: &Link) -> Option<Excuse> {
     }
 }
 
-fn connections(context: &Context<'_>, replicas: &[ReplicaStatus]) -> DirectStatus {
+fn connections(view: &BackendView<'_>, replicas: &[ReplicaStatus]) -> DirectStatus {
     let (mut failed, mut pending, mut skipped, mut any_verified) =
         (Vec::new(), Vec::new(), None, false);
     for (index, status) in replicas.iter().enumerate() {
@@ -238,9 +236,9 @@ fn connections(context: &Context<'_>, replicas: &[ReplicaStatus]) -> DirectStatu
     if let Some((_, worst)) = failed.iter().min_by_key(|(_, link)| excuse(link)) {
         let alike = failed
             .iter()
-            .filter(|(_, link)| explain::alike(link, worst));
-        let finding = explain::link(
-            context,
+            .filter(|(_, link)| replica_findings::alike(link, worst));
+        let finding = replica_findings::link(
+            view,
             worst,
             &alike.map(|(index, _)| *index).collect::<Vec<_>>(),
         );
@@ -255,11 +253,8 @@ fn connections(context: &Context<'_>, replicas: &[ReplicaStatus]) -> DirectStatu
     }
     if !pending.is_empty() {
         return DirectStatus::Pending(
-            match pending
-                .iter()
-                .find_map(|replica| hanging(context, *replica))
-            {
-                Some(review) => explain::silence(review),
+            match pending.iter().find_map(|replica| hanging(view, *replica)) {
+                Some(review) => replica_findings::silence(review),
                 None => Finding::pending(Stage::Tls, "connecting to the replicas"),
             },
         );
@@ -267,11 +262,7 @@ fn connections(context: &Context<'_>, replicas: &[ReplicaStatus]) -> DirectStatu
     match skipped {
         Some(skip) => DirectStatus::Undialled(skip.clone()),
         None if replicas.is_empty() => {
-            let why = context
-                .backend
-                .serving
-                .undialable
-                .unwrap_or("--dial is none");
+            let why = view.backend.serving.undialable.unwrap_or("--dial is none");
             DirectStatus::Undialled(Skip::Because(why.into()))
         }
         None => DirectStatus::Passed,
@@ -280,74 +271,76 @@ fn connections(context: &Context<'_>, replicas: &[ReplicaStatus]) -> DirectStatu
 
 /// How the verified replicas answered one review.
 fn answers(
-    context: &Context<'_>,
+    view: &BackendView<'_>,
     review: &Review,
     replicas: &[ReplicaStatus],
     denials: &Denials,
 ) -> ReviewResult {
-    let Some((subject_id, subject)) = review.subject() else {
+    let Some((request_id, request)) = review.request() else {
         return ReviewResult {
             status: DirectStatus::Passed,
             warning: None,
         };
     };
-    let expect = context.options.expects(subject);
+    let expect = view.options.expects(request);
     let must_deny = expect == Expect::Deny
         && review.webhook.coverage().is_some()
-        && denials.must_deny(subject_id, context.backend.id, review.id);
+        && denials.must_deny(request_id, view.backend.id, review.id);
     let (mut bad, mut unexpected, mut pending) = (Vec::new(), Vec::new(), Vec::new());
     let (mut any_good, mut warning) = (false, None);
     for replica in (0..replicas.len()).filter(|at| matches!(replicas[*at], ReplicaStatus::Verified))
     {
-        let answer = context
+        let answer = view
             .ledger
             .direct(replica, review)
             .and_then(|last| last.seen.answer());
         match answer {
             None => pending.push(replica),
             Some(Err(how)) => bad.push((replica, how)),
-            Some(Ok(answer @ Answer::Allowed(_))) if must_deny => {
+            Some(Ok(answer @ ReviewResponse::Allowed(_))) if must_deny => {
                 unexpected.push((replica, answer))
             }
-            Some(Ok(answer @ Answer::Denied { .. })) if expect == Expect::Allow => {
+            Some(Ok(answer @ ReviewResponse::Denied { .. })) if expect == Expect::Allow => {
                 unexpected.push((replica, answer))
             }
             Some(Ok(_)) => any_good = true,
         }
-        if let Some(Ok(Answer::Denied {
+        if let Some(Ok(ReviewResponse::Denied {
             code: 500..,
             message,
         })) = answer
         {
             warning = Some(format!(
-                "it denies {subject} with an internal error (500): {message}"
+                "it denies {request} with an internal error (500): {message}"
             ));
         }
     }
     let failure = if let Some((_, how)) = bad.first() {
         let replicas: Vec<usize> = bad.iter().map(|(replica, _)| *replica).collect();
         Some((
-            explain::bad_answer(context, review, how, &replicas),
-            Waiver::Hook,
+            replica_findings::bad_answer(view, review, how, &replicas),
+            Waiver::Webhook,
         ))
     } else if let Some((_, answer)) = unexpected.first() {
         let replicas: Vec<usize> = unexpected.iter().map(|(replica, _)| *replica).collect();
         Some((
-            explain::unexpected(context, subject, answer, &replicas),
-            Waiver::AdmissionRequest(subject_id),
+            replica_findings::unexpected(view, request, answer, &replicas),
+            Waiver::AdmissionRequest(request_id),
         ))
     } else {
         None
     };
     let uneven = any_good || (!bad.is_empty() && !unexpected.is_empty());
     let is_hanging =
-        |replica: &usize| hanging(context, *replica).is_some_and(|own| own.id == review.id);
+        |replica: &usize| hanging(view, *replica).is_some_and(|silent| silent.id == review.id);
     let status = match failure {
         Some((finding, _)) if uneven => DirectStatus::Fault(finding),
         Some((finding, _)) if !pending.is_empty() => DirectStatus::Pending(finding),
         // Real objects are defaulted, mutated and validated before a webhook sees them.
         Some((finding, waiver)) => DirectStatus::Doubt(finding, waiver),
-        None if pending.iter().any(is_hanging) => DirectStatus::Pending(explain::silence(review)),
+        None if pending.iter().any(is_hanging) => {
+            DirectStatus::Pending(replica_findings::silence(review))
+        }
         None if pending.is_empty() => DirectStatus::Passed,
         None => DirectStatus::Pending(Finding::pending(
             Stage::Review,
@@ -360,55 +353,51 @@ fn answers(
 impl DirectResults {
     /// Dry runs land in audit logs, so they wait for the direct probes, and are not sent in vain.
     pub fn allows_calls(&self) -> bool {
-        let mut hooks = self.hooks.iter();
-        self.complete && hooks.any(|status| !matches!(status, DirectStatus::Fault(_)))
+        let mut webhooks = self.webhooks.iter();
+        self.complete && webhooks.any(|status| !matches!(status, DirectStatus::Fault(_)))
     }
 
     pub fn all_passed(&self) -> bool {
-        self.hooks
+        self.webhooks
             .iter()
             .all(|status| matches!(status, DirectStatus::Passed))
     }
 
-    pub fn warnings<'a>(&'a self, hook: &'a Hook) -> impl Iterator<Item = String> + 'a {
-        hook.reviews
+    pub fn warnings<'a>(&'a self, targeted: &'a Targeted) -> impl Iterator<Item = String> + 'a {
+        targeted
+            .reviews
             .iter()
             .filter_map(|review| self.reviews.get(&review.id)?.warning.clone())
     }
 
     /// The replicas that were last tried before the API server's call went through, if no replica
     /// accepts the gate's connections.
-    fn outdated(&self, context: &Context<'_>, called_at: Option<Instant>) -> Vec<usize> {
+    fn outdated(&self, view: &BackendView<'_>, called_at: Option<Instant>) -> Vec<usize> {
         let mut outdated = Vec::new();
         for (replica, status) in self.replicas.iter().enumerate() {
             let ReplicaStatus::Failed(Link::Refused | Link::Unreachable(_), review) = status else {
                 return Vec::new();
             };
-            if context
-                .ledger
-                .direct(replica, review)
-                .map(|last| last.started)
-                < called_at
-            {
+            if view.ledger.direct(replica, review).map(|last| last.started) < called_at {
                 outdated.push(replica);
             }
         }
         outdated
     }
 
-    pub(super) fn is_rechecked(&self, context: &Context<'_>, called_at: Option<Instant>) -> bool {
-        self.outdated(context, called_at).is_empty()
+    pub(super) fn is_rechecked(&self, view: &BackendView<'_>, called_at: Option<Instant>) -> bool {
+        self.outdated(view, called_at).is_empty()
     }
 
     /// A replica that passed is asked again after each call that has failed, in case it is the one
     /// that changed.
     pub(super) fn wanted(
         &self,
-        context: &Context<'_>,
+        view: &BackendView<'_>,
         called_at: Option<Instant>,
         failed_at: Option<Instant>,
     ) -> Vec<Wanted> {
-        let outdated = self.outdated(context, called_at);
+        let outdated = self.outdated(view, called_at);
         let mut wanted = Vec::new();
         for (replica, status) in self.replicas.iter().enumerate() {
             let mut want = |review: &Arc<Review>, when| {
@@ -432,14 +421,14 @@ impl DirectResults {
                 );
                 continue;
             }
-            for (index, review) in context.backend.reviews.iter().enumerate() {
+            for (index, review) in view.backend.reviews.iter().enumerate() {
                 let status = self.reviews.get(&review.id).map(|result| &result.status);
-                let is_unexpected = context.options.expect != Expect::Answer
+                let is_unexpected = view.options.expect != Expect::Answer
                     && matches!(
                         status,
                         Some(DirectStatus::Doubt(..) | DirectStatus::Fault(_))
                     );
-                let when = match context.ledger.direct(replica, review) {
+                let when = match view.ledger.direct(replica, review) {
                     None => When::Now,
                     Some(Observed { seen, .. }) if !seen.is_healthy() || is_unexpected => {
                         When::Retry

@@ -1,23 +1,27 @@
 //! Weighs the evidence: what it shows about each webhook, and which probes would show more.
 
 mod attempt;
+mod call_result;
 mod calls;
 mod diagnose;
 mod direct;
 mod explain;
+mod known;
 mod loading;
-mod outcome;
 mod permissions;
 mod readiness;
+mod replica_findings;
 mod service_proxy;
+mod verdict;
 
 use std::time::Instant;
 
 use calls::{CallStatus, Calls};
 use direct::{Denials, DirectResults};
 use loading::Loading;
-pub use readiness::{Opening, Verdict, verdicts};
+pub use readiness::{Opening, verdicts};
 use service_proxy::ServiceProxy;
+pub use verdict::Verdict;
 
 use crate::k8s::snapshot::{ApiError, Server};
 use crate::readiness::evidence::{Evidence, Get, Ledger, Probe, Queue};
@@ -76,7 +80,7 @@ pub enum When {
 
 /// Everything that the judgement of one backend reads.
 #[derive(Clone, Copy)]
-struct Context<'a> {
+struct BackendView<'a> {
     question: &'a Question,
     options: &'a Options,
     resolution: &'a Resolution,
@@ -94,7 +98,7 @@ pub fn assess(
 ) -> Vec<Assessment> {
     let denials = Denials::gather(&question.options, resolution, evidence);
     let each = |backend: &Backend| {
-        Context::new(question, resolution, backend, evidence, now).assess(&denials)
+        BackendView::new(question, resolution, backend, evidence, now).assess(&denials)
     };
     resolution
         .backends
@@ -103,7 +107,7 @@ pub fn assess(
         .collect()
 }
 
-impl<'a> Context<'a> {
+impl<'a> BackendView<'a> {
     fn new(
         question: &'a Question,
         resolution: &'a Resolution,
@@ -127,7 +131,7 @@ impl<'a> Context<'a> {
     }
 
     fn assess(&self, denials: &Denials) -> Assessment {
-        if self.backend.serving.finding.is_some() || self.backend.hooks.is_empty() {
+        if self.backend.serving.finding.is_some() || self.backend.webhooks.is_empty() {
             return Assessment::default();
         }
         let direct = direct::results(self, denials);
@@ -142,7 +146,7 @@ impl<'a> Context<'a> {
             // In case it comes back.
             self.path(*via, &direct, &mut wanted);
         }
-        wanted.retain(|own: &Wanted| own.when != When::Refresh);
+        wanted.retain(|wanted: &Wanted| wanted.when != When::Refresh);
         if answering.is_empty() {
             answering.push(Server::Any);
         }

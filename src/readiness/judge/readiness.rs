@@ -4,41 +4,25 @@ use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::call_result::Failure;
 use super::calls::CallStatus;
 use super::diagnose::Diagnoser;
 use super::direct::{DirectStatus, Waiver};
-use super::outcome::Failure;
 use super::service_proxy::ProxyStatus;
-use super::{Assessment, Context, Path, explain, permissions};
+use super::{Assessment, BackendView, Path, Verdict, explain, permissions};
 use crate::k8s::duration::spoken;
 use crate::k8s::request::Origin;
 use crate::k8s::snapshot::{Server, Snapshot};
 use crate::k8s::text::listed;
-use crate::k8s::webhook::Endpoint;
+
 use crate::readiness::cause::{Cause, Finding, FindingStatus, Stage};
 use crate::readiness::evidence::Evidence;
 use crate::readiness::options::Expect;
 use crate::readiness::report::Proof;
-use crate::readiness::resolve::{Entry, Lookup, Queries, Question, Resolution};
+use crate::readiness::resolve::{Lookup, Queries, Question, Resolution};
 use crate::readiness::timing::{REROUTE, SETTLE};
 
 const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
-
-/// The state of one entry of the report.
-#[derive(Clone)]
-pub struct Verdict {
-    pub entry: Entry,
-    /// `None` if it is ready.
-    pub finding: Option<Finding>,
-    pub proof: Proof,
-    /// The last stage that direct probes passed.
-    pub passed: Stage,
-    /// The stage that only the API server's call vouches for.
-    pub waived: Option<Stage>,
-    pub hint: Option<String>,
-    pub warnings: Vec<String>,
-    pub endpoints: Vec<Endpoint>,
-}
 
 pub struct Verdicts {
     pub all: Vec<Verdict>,
@@ -48,25 +32,6 @@ pub struct Verdicts {
     pub diagnosing: bool,
     /// When one of the fixed waits ends.
     pub next_change: Option<Instant>,
-}
-
-impl Verdict {
-    pub fn new(entry: Entry) -> Self {
-        Self {
-            finding: entry.finding.clone(),
-            proof: Proof::None,
-            passed: Stage::Config,
-            waived: None,
-            hint: None,
-            warnings: entry.warnings.clone(),
-            endpoints: Vec::new(),
-            entry,
-        }
-    }
-
-    pub fn status(&self) -> Option<FindingStatus> {
-        self.finding.as_ref().map(|finding| finding.status)
-    }
 }
 
 pub fn verdicts(
@@ -86,8 +51,8 @@ pub fn verdicts(
     let mut all = Vec::new();
     for entry in &resolution.entries {
         let mut verdict = Verdict::new(entry.clone());
-        if let Some(index) = entry.hook {
-            let context = Context::new(
+        if let Some(index) = entry.position {
+            let view = BackendView::new(
                 question,
                 resolution,
                 &resolution.backends[index.backend],
@@ -95,9 +60,9 @@ pub fn verdicts(
                 now,
             );
             Judge {
-                context,
+                view,
                 assessment: &assessments[index.backend],
-                hook: index.hook,
+                index: index.webhook,
             }
             .decide(&mut verdict, wall_clock);
         } else if entry.finding.is_none() && entry.changed_at.is_some_and(|at| now < at + SETTLE) {
@@ -154,23 +119,23 @@ fn unsettled() -> Finding {
 
 /// The judgement of one webhook.
 struct Judge<'a> {
-    context: Context<'a>,
+    view: BackendView<'a>,
     assessment: &'a Assessment,
-    hook: usize,
+    index: usize,
 }
 
 impl Judge<'_> {
     fn decide(&self, verdict: &mut Verdict, wall_clock: Timestamp) {
-        let serving = &self.context.backend.serving;
+        let serving = &self.view.backend.serving;
         verdict.endpoints.clone_from(&serving.endpoints);
         verdict.finding.clone_from(&serving.finding);
-        if let Some(status) = self.assessment.direct.hooks.get(self.hook) {
+        if let Some(status) = self.assessment.direct.webhooks.get(self.index) {
             self.decide_by_probes(status, verdict);
         }
         // Nobody asked for this one, and its cloud provider may never let it be proved.
         let is_excused = serving.undialable.is_some()
             && !verdict.entry.is_named
-            && self.context.options.policy.require <= Proof::Direct;
+            && self.view.options.policy.require <= Some(Proof::Direct);
         let is_unprovable = |finding: &mut Finding| {
             finding.cause == Cause::Unproven && finding.status == FindingStatus::Unknown
         };
@@ -187,15 +152,17 @@ impl Judge<'_> {
                 "a certificate in its chain expires within a week, at {at}"
             ));
         }
-        let warnings = explain::warnings(&self.context, self.assessment, self.hook, verdict);
+        let warnings = explain::warnings(&self.view, self.assessment, self.index, verdict);
         verdict.warnings.extend(warnings);
     }
 
     fn decide_by_probes(&self, status: &DirectStatus, verdict: &mut Verdict) {
         let Assessment { direct, paths, .. } = self.assessment;
-        let backend = self.context.backend;
+        let backend = self.view.backend;
         verdict.passed = match status {
-            DirectStatus::Passed if !backend.hooks[self.hook].reviews.is_empty() => Stage::Review,
+            DirectStatus::Passed if !backend.webhooks[self.index].reviews.is_empty() => {
+                Stage::Review
+            }
             _ if direct.verified => Stage::Tls,
             _ => Stage::Endpoints,
         };
@@ -221,7 +188,7 @@ impl Judge<'_> {
             }
             (None, _) => {
                 if let Some(path) = weakest.filter(|_| verdict.proof < Proof::Called) {
-                    verdict.hint = Some(explain::stronger_proof(&self.context, path));
+                    verdict.hint = Some(explain::stronger_proof(&self.view, path));
                     verdict.warnings.extend(explain::path_warnings(path));
                 }
             }
@@ -241,7 +208,7 @@ impl Judge<'_> {
             .clone();
         let alike = findings
             .iter()
-            .filter(|(_, own)| own.cause == worst.cause && own.status == worst.status);
+            .filter(|(_, finding)| finding.cause == worst.cause && finding.status == worst.status);
         let failing: Vec<String> = alike
             .filter_map(|(via, _)| match via {
                 Server::At(address) => Some(address.to_string()),
@@ -261,25 +228,25 @@ impl Judge<'_> {
     }
 
     fn finding(&self, status: &DirectStatus, path: &Path) -> Option<Finding> {
-        let (context, Path { calls, proxy, .. }) = (&self.context, path);
+        let (view, Path { calls, proxy, .. }) = (&self.view, path);
         match status {
             DirectStatus::Pending(finding) | DirectStatus::Fault(finding) => {
                 return Some(finding.clone());
             }
             DirectStatus::Doubt(finding, waiver)
-                if !(calls.waives(*waiver, self.hook) && self.assessment.rechecked) =>
+                if !(calls.waives(*waiver, self.index) && self.assessment.rechecked) =>
             {
                 return Some(finding.clone());
             }
             _ => {}
         }
         if let Some(failure) = calls
-            .failure(Some(self.hook))
+            .failure(Some(self.index))
             .or(proxy.failure())
             .or(calls.hanging.as_ref())
         {
             return Some(explain::failure(
-                context,
+                view,
                 failure,
                 &self.assessment.direct,
                 path,
@@ -299,13 +266,13 @@ impl Judge<'_> {
             _ => {}
         }
         // Only a real call could show that a mutation adds the missing key first.
-        let hook = &context.backend.hooks[self.hook];
-        if let Some(error) = &hook.choice.unguarded
-            && !hook.webhook.fails_open()
-            && !calls.waives(Waiver::Hook, self.hook)
+        let targeted = &view.backend.webhooks[self.index];
+        if let Some(error) = &targeted.choice.unguarded
+            && !targeted.webhook.fails_open()
+            && !calls.waives(Waiver::Webhook, self.index)
         {
             return Some(explain::failure(
-                context,
+                view,
                 &Failure::Condition(error.clone()),
                 &self.assessment.direct,
                 path,
@@ -313,42 +280,36 @@ impl Judge<'_> {
         }
         let proof = proof(status, Some(path));
         let is_unanswered = self.is_expectation_unanswered(status, path);
-        if proof < context.options.policy.require.max(Proof::Direct) || is_unanswered {
-            return Some(explain::unproven(
-                context,
-                status,
-                path,
-                proof,
-                is_unanswered,
-            ));
+        if proof < view.options.policy.require.unwrap_or(Proof::Direct) || is_unanswered {
+            return Some(explain::unproven(view, status, path, proof, is_unanswered));
         }
         // Only a real call goes through the ClusterIP.
-        let may_lag = context
+        let may_lag = view
             .backend
             .serving
             .changed_at
-            .is_some_and(|at| context.now < at + REROUTE);
+            .is_some_and(|at| view.now < at + REROUTE);
         let lagging = "its endpoints have only just changed, and kube-proxy may lag";
         (proof < Proof::Called && may_lag).then(|| Finding::pending(Stage::ApiServer, lagging))
     }
 
     /// Whether `--expect` is about an object that neither the replicas nor the API server have answered.
     fn is_expectation_unanswered(&self, status: &DirectStatus, path: &Path) -> bool {
-        let choice = &self.context.backend.hooks[self.hook].choice;
+        let choice = &self.view.backend.webhooks[self.index].choice;
         let probes = choice
             .given
             .iter()
-            .filter(|subject| subject.origin == Origin::Probe);
+            .filter(|request| request.origin == Origin::Probe);
         let mut expected = choice
             .reviewed
             .iter()
             .chain(probes)
-            .filter(|subject| self.context.options.expects(subject) != Expect::Answer);
-        expected.any(|subject| {
-            let id = subject.id();
+            .filter(|request| self.view.options.expects(request) != Expect::Answer);
+        expected.any(|request| {
+            let id = request.id();
             let is_reviewed = matches!(status, DirectStatus::Passed)
-                && choice.reviewed.iter().any(|own| own.id() == id);
-            !is_reviewed && !path.calls.waives(Waiver::AdmissionRequest(id), self.hook)
+                && choice.reviewed.iter().any(|reviewed| reviewed.id() == id);
+            !is_reviewed && !path.calls.waives(Waiver::AdmissionRequest(id), self.index)
         })
     }
 }

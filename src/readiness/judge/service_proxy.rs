@@ -1,9 +1,9 @@
 //! The Service proxy: the proof `routed` where no call can be had, and a second opinion where a call fails.
 
+use super::call_result::Failure;
 use super::calls::{CallStatus, Calls, SUCCESSES};
 use super::direct::{DirectResults, DirectStatus};
-use super::outcome::Failure;
-use super::{Context, Wanted, When};
+use super::{BackendView, Wanted, When};
 use crate::k8s::admission::call_error::{CallError, Reason};
 use crate::k8s::admission::reply::{self, Proxied};
 use crate::k8s::observation::{Observed, Reply};
@@ -75,18 +75,18 @@ fn may_be_a_timeout(failure: &Failure) -> bool {
 }
 
 pub(super) fn judge(
-    context: &Context<'_>,
+    view: &BackendView<'_>,
     via: Server,
     direct: &DirectResults,
     calls: &Calls,
 ) -> ServiceProxy {
     let mut proxy = ServiceProxy::default();
-    let (ledger, serving) = (context.ledger, &context.backend.serving);
+    let (ledger, serving) = (view.ledger, &view.backend.serving);
     let Destination::Service {
         namespace,
         name,
         port,
-    } = &context.backend.destination
+    } = &view.backend.destination
     else {
         return proxy;
     };
@@ -100,12 +100,12 @@ pub(super) fn judge(
     let as_second_opinion = calls.failures().any(may_be_a_timeout)
         || calls
             .out_since
-            .is_some_and(|since| context.now >= since + SLOW)
+            .is_some_and(|since| view.now >= since + SLOW)
         || (calls.is_asking() && (record.is_some() || out_since.is_some()));
     let could_work = direct
-        .hooks
+        .webhooks
         .iter()
-        .any(|own| matches!(own, DirectStatus::Passed | DirectStatus::Undialled(_)));
+        .any(|status| matches!(status, DirectStatus::Passed | DirectStatus::Undialled(_)));
     if calls.called_at.is_some()
         || !could_work
         || serving.undialable.is_some()
@@ -119,7 +119,7 @@ pub(super) fn judge(
         .flat_map(|record| record.history.iter().rev());
     let streak = history
         .clone()
-        .take_while(|own| reply::proxied(&own.seen) == Proxied::Answered)
+        .take_while(|get| reply::proxied(&get.seen) == Proxied::Answered)
         .count();
     let needed = match serving.replicas.len() {
         _ if !as_proof => 1,
@@ -127,11 +127,11 @@ pub(super) fn judge(
     };
     let permission = Permission::proxy(namespace, name, *port);
     proxy.status = match history.clone().next() {
-        _ if let Some(since) = out_since.filter(|since| context.now >= *since + HANG) => {
+        _ if let Some(since) = out_since.filter(|since| view.now >= *since + HANG) => {
             ProxyStatus::Failed(Failure::Hanging(since, None))
         }
         Some(_) if streak >= needed => ProxyStatus::Answered,
-        Some(last) if streak == 0 => read(context, last, permission, &mut proxy),
+        Some(last) if streak == 0 => read(view, last, permission, &mut proxy),
         _ => ProxyStatus::Asking,
     };
     proxy.reaches_a_pod = streak > 0 && proxy.failure().is_none();
@@ -146,7 +146,7 @@ pub(super) fn judge(
         proxy.status = ProxyStatus::NotNeeded;
     }
 
-    if proxy.times_out() || out_since.is_some_and(|since| context.now >= since + SLOW) {
+    if proxy.times_out() || out_since.is_some_and(|since| view.now >= since + SLOW) {
         proxy.want(Probe::Get(Get::PlainServiceProxy, via), When::Retry);
         let quick = ledger
             .last_get(Get::PlainServiceProxy, via)
@@ -168,12 +168,12 @@ pub(super) fn judge(
 
 /// A GET that drew no answer from a pod is a fault, but for the few kinds that are listed as harmless.
 fn read(
-    context: &Context<'_>,
+    view: &BackendView<'_>,
     last: &Observed<Reply>,
     permission: Permission,
     proxy: &mut ServiceProxy,
 ) -> ProxyStatus {
-    let backend = context.backend;
+    let backend = view.backend;
     match reply::proxied(&last.seen) {
         Proxied::Answered => ProxyStatus::Answered,
         Proxied::Forbidden => ProxyStatus::Forbidden(permission),
@@ -185,7 +185,7 @@ fn read(
             // HTTPS_PROXY is applied to the pod's address here, and to the Service's name in a real
             // call. An alert shows that the pod was reached, by a client with other TLS settings.
             Reason::Proxy | Reason::TlsAlert => ProxyStatus::Harmless(quoted(&error.text)),
-            Reason::Closed => match pod_drops_gets(context, proxy) {
+            Reason::Closed => match pod_drops_gets(view, proxy) {
                 None => ProxyStatus::Asking,
                 Some(true) => ProxyStatus::Harmless(format!(
                     "{}, as the pod drops any GET",
@@ -196,7 +196,10 @@ fn read(
             _ => ProxyStatus::Failed(Failure::Call(error)),
         },
         Proxied::NotAdmitted(Some(name), message)
-            if backend.hooks.iter().any(|hook| hook.webhook.name == name) =>
+            if backend
+                .webhooks
+                .iter()
+                .any(|targeted| targeted.webhook.name == name) =>
         {
             ProxyStatus::Failed(Failure::Unattributed(message.into()))
         }
@@ -208,7 +211,7 @@ fn read(
                 .serving
                 .service
                 .as_ref()
-                .is_some_and(|own| own.spec.selector.is_empty()) =>
+                .is_some_and(|service| service.spec.selector.is_empty()) =>
         {
             ProxyStatus::Harmless(quoted(message))
         }
@@ -218,17 +221,17 @@ fn read(
 
 /// Whether a replica closes the connection on the gate's own GET too, as a handler that panics on
 /// an empty body does. `None` until that is known.
-fn pod_drops_gets(context: &Context<'_>, proxy: &mut ServiceProxy) -> Option<bool> {
-    let backend = context.backend;
-    let Some(hook) = backend
-        .hooks
+fn pod_drops_gets(view: &BackendView<'_>, proxy: &mut ServiceProxy) -> Option<bool> {
+    let backend = view.backend;
+    let Some(targeted) = backend
+        .webhooks
         .first()
         .filter(|_| !backend.serving.replicas.is_empty())
     else {
         return Some(false);
     };
-    let review = Review::new(&hook.webhook, Exchange::Get);
-    match context.ledger.direct(0, &review) {
+    let review = Review::new(&targeted.webhook, Exchange::Get);
+    match view.ledger.direct(0, &review) {
         Some(last) => Some(matches!(last.seen.answer(), Some(Err(_)))),
         None => {
             proxy.want(Probe::Direct { replica: 0, review }, When::Now);

@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::serving::Serving;
-use super::subjects::Choice;
+use url::Url;
+
+use super::choice::Choice;
+use super::serving::{Replica, Serving};
 use crate::k8s::Id;
 use crate::k8s::admission::matching::{Match, reaches};
 use crate::k8s::pki::bundle::Trust;
 use crate::k8s::registration::Registration;
 use crate::k8s::request::AdmissionRequest;
+use crate::k8s::text::listed;
 use crate::k8s::webhook::{Destination, Webhook};
 use crate::readiness::options::Options;
 use crate::readiness::timing::SETTLE;
@@ -24,14 +27,14 @@ pub struct Backend {
     pub destination: Destination,
     pub trust: Arc<Trust>,
     pub serving: Serving,
-    pub hooks: Vec<Hook>,
+    pub webhooks: Vec<Targeted>,
     /// The distinct exchanges that each replica must pass. There is always one, if only a handshake.
     pub reviews: Vec<Arc<Review>>,
     /// What to send through the API server, in order.
     pub dry_runs: Vec<DryRun>,
 }
 
-pub struct Hook {
+pub struct Targeted {
     pub webhook: Arc<Webhook>,
     pub registration: Arc<Registration>,
     /// When the registration appeared, or changed what it matches or where it sends.
@@ -59,13 +62,13 @@ pub enum Exchange {
 pub struct DryRun {
     /// Covers the backend's revision, since a reply says nothing of a webhook that came later.
     pub id: Id,
-    pub subject_id: Id,
-    pub subject: Arc<AdmissionRequest>,
+    pub request_id: Id,
+    pub request: Arc<AdmissionRequest>,
     /// Most dry runs are never sent, so this is worked out on first use.
     reached: OnceLock<Vec<(usize, Match)>>,
 }
 
-impl Hook {
+impl Targeted {
     pub(super) fn new(
         webhook: Arc<Webhook>,
         registration: Arc<Registration>,
@@ -100,7 +103,7 @@ impl Review {
         let id = match &exchange {
             Exchange::Handshake => Id::of("handshake"),
             Exchange::Get => Id::of("get"),
-            Exchange::Review(subject, _) => Id::of((kind, path, review_version, timeout, subject)),
+            Exchange::Review(request, _) => Id::of((kind, path, review_version, timeout, request)),
         };
         Arc::new(Self {
             id,
@@ -109,9 +112,9 @@ impl Review {
         })
     }
 
-    pub fn subject(&self) -> Option<(Id, &Arc<AdmissionRequest>)> {
+    pub fn request(&self) -> Option<(Id, &Arc<AdmissionRequest>)> {
         match &self.exchange {
-            Exchange::Review(id, subject) => Some((*id, subject)),
+            Exchange::Review(id, request) => Some((*id, request)),
             Exchange::Handshake | Exchange::Get => None,
         }
     }
@@ -135,25 +138,60 @@ impl Backend {
             destination: webhook.destination.clone(),
             trust: trust.into(),
             serving,
-            hooks: Vec::new(),
+            webhooks: Vec::new(),
             reviews: Vec::new(),
             dry_runs: Vec::new(),
         }
     }
 
     pub fn serves(&self, webhook: &Webhook) -> bool {
-        self.hooks
+        self.webhooks
             .first()
-            .is_some_and(|hook| hook.webhook.shares_backend(webhook))
+            .is_some_and(|targeted| targeted.webhook.shares_backend(webhook))
     }
 
-    /// The indices of the hooks that a dry run may reach.
+    /// Names the replicas with these indices.
+    pub fn who(&self, indices: &[usize]) -> String {
+        let replicas = &self.serving.replicas;
+        let names = listed(
+            indices
+                .iter()
+                .filter_map(|index| replicas.get(*index))
+                .map(Replica::name),
+        );
+        match (indices.len(), replicas.len()) {
+            (1, 1) => names,
+            (some, all) if some == all => format!("all {all} replicas"),
+            (some, all) => format!("{names} ({some} of {all} replicas)"),
+        }
+    }
+
+    /// The port that packets really go to. The API server's errors show the Service's port instead.
+    pub fn ports(&self) -> String {
+        let mut ports: BTreeSet<u16> = self
+            .serving
+            .ready()
+            .map(|endpoint| endpoint.address.port())
+            .collect();
+        match &self.destination {
+            Destination::Url(url) => ports.extend(
+                Url::parse(url)
+                    .ok()
+                    .and_then(|url| url.port_or_known_default()),
+            ),
+            Destination::Service { port, .. } if ports.is_empty() => _ = ports.insert(*port),
+            Destination::Service { .. } => {}
+        }
+        listed(ports.iter().map(u16::to_string))
+    }
+
+    /// The indices of the webhooks that a dry run may reach.
     pub fn reached_by<'a>(&self, dry_run: &'a DryRun) -> &'a [(usize, Match)] {
         dry_run.reached.get_or_init(|| {
             let matches = self
-                .hooks
+                .webhooks
                 .iter()
-                .map(|hook| reaches(&dry_run.subject, &hook.webhook));
+                .map(|targeted| reaches(&dry_run.request, &targeted.webhook));
             matches
                 .enumerate()
                 .filter(|(_, matched)| *matched != Match::No)
@@ -163,29 +201,29 @@ impl Backend {
 
     /// Merges what its webhooks have in common, so that fifty alike cost one probe.
     pub(super) fn arrange(&mut self, options: &Options) {
-        let registrations = self.hooks.iter().map(|hook| {
-            let metadata = &hook.registration.metadata;
-            (&metadata.uid, metadata.generation, &hook.webhook.role)
+        let registrations = self.webhooks.iter().map(|targeted| {
+            let metadata = &targeted.registration.metadata;
+            (&metadata.uid, metadata.generation, &targeted.webhook.role)
         });
         self.revision = Id::of(registrations.collect::<Vec<_>>());
 
         let mut known = BTreeMap::new();
-        for hook in &mut self.hooks {
-            for subject in &hook.choice.reviewed {
+        for targeted in &mut self.webhooks {
+            for request in &targeted.choice.reviewed {
                 let review = Review::new(
-                    &hook.webhook,
-                    Exchange::Review(subject.id(), subject.clone()),
+                    &targeted.webhook,
+                    Exchange::Review(request.id(), request.clone()),
                 );
                 let shared = known.entry(review.id).or_insert_with(|| {
                     self.reviews.push(review.clone());
                     review
                 });
-                hook.reviews.push(shared.clone());
+                targeted.reviews.push(shared.clone());
             }
         }
-        if let ([hook, ..], []) = (self.hooks.as_slice(), self.reviews.as_slice()) {
+        if let ([targeted, ..], []) = (self.webhooks.as_slice(), self.reviews.as_slice()) {
             self.reviews
-                .push(Review::new(&hook.webhook, Exchange::Handshake));
+                .push(Review::new(&targeted.webhook, Exchange::Handshake));
         }
         self.dry_runs = self.ranked_dry_runs(options);
     }
@@ -193,41 +231,41 @@ impl Backend {
     fn ranked_dry_runs(&self, options: &Options) -> Vec<DryRun> {
         let mut ranked = Vec::new();
         let mut shared_lists = BTreeSet::new();
-        for Hook {
+        for Targeted {
             webhook, choice, ..
-        } in &self.hooks
+        } in &self.webhooks
         {
-            let rank = |is_made_up: bool, position: usize, subject: &AdmissionRequest| Rank {
+            let rank = |is_made_up: bool, position: usize, request: &AdmissionRequest| Rank {
                 is_made_up,
-                is_not_the_probe_resource: !options.prefers(&subject.resource),
+                is_not_the_probe_resource: !options.prefers(&request.resource),
                 admission_proves_nothing: webhook.fails_open()
-                    || reaches(subject, webhook) != Match::Yes,
+                    || reaches(request, webhook) != Match::Yes,
                 position,
             };
             ranked.extend(
                 choice
                     .given
                     .iter()
-                    .map(|subject| (rank(false, 0, subject), subject)),
+                    .map(|request| (rank(false, 0, request), request)),
             );
             if shared_lists.insert((webhook.fails_open(), choice.built.as_ptr())) {
                 let built = choice.built.iter().enumerate();
                 ranked.extend(
-                    built.map(|(position, subject)| (rank(true, position, subject), subject)),
+                    built.map(|(position, request)| (rank(true, position, request), request)),
                 );
             }
         }
         ranked.sort_by(|(a, _), (b, _)| a.cmp(b));
         let mut seen = BTreeSet::new();
         let mut dry_runs = Vec::new();
-        for (_, subject) in ranked {
-            let subject_id = subject.id();
-            if subject.request.is_some() && seen.insert(subject_id) {
-                let id = Id::of((subject_id, self.revision));
+        for (_, request) in ranked {
+            let request_id = request.id();
+            if request.trigger.is_some() && seen.insert(request_id) {
+                let id = Id::of((request_id, self.revision));
                 dry_runs.push(DryRun {
                     id,
-                    subject_id,
-                    subject: subject.clone(),
+                    request_id,
+                    request: request.clone(),
                     reached: OnceLock::new(),
                 });
             }

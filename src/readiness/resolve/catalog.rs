@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{Lookup, Question};
 use crate::k8s::admission::matching::lists;
+use crate::k8s::kinds::is_built_in_group;
 use crate::k8s::objects::{Crd, CrdSpec, GroupList, ResourceList, ServedResource};
 use crate::k8s::request::{Operation, Resource};
 use crate::k8s::sample::builtin::BUILTINS;
@@ -69,7 +70,7 @@ fn resource(group: &str, version: &str, served: &ServedResource) -> Resource {
         "exec" | "attach" | "portforward" | "proxy" => vec![Operation::Connect],
         _ => by_verb
             .iter()
-            .filter(|(verb, _)| served.verbs.iter().any(|own| own == verb))
+            .filter(|(verb, _)| served.verbs.iter().any(|allowed| allowed == verb))
             .map(|(_, op)| *op)
             .collect(),
     };
@@ -78,7 +79,7 @@ fn resource(group: &str, version: &str, served: &ServedResource) -> Resource {
         foreign_kind: served
             .version
             .clone()
-            .map(|own| (served.group.clone().unwrap_or_default(), own)),
+            .map(|version| (served.group.clone().unwrap_or_default(), version)),
         operations,
         ..Resource::new(group, version, plural, &served.kind, served.namespaced)
     }
@@ -104,20 +105,10 @@ pub fn by_kind(
     Ok(found.map(Arc::new))
 }
 
-/// Whether kube-apiserver has this API group compiled in.
-pub fn is_built_in(group: &str) -> bool {
-    const BUILT_IN: &str = "admissionregistration apiextensions apiregistration authentication \
-        authorization certificates coordination discovery events flowcontrol.apiserver networking \
-        node rbac.authorization resource scheduling storage";
-    let name = group.strip_suffix(".k8s.io");
-    matches!(group, "" | "apps" | "autoscaling" | "batch" | "policy")
-        || BUILT_IN.split(' ').any(|own| Some(own) == name)
-}
-
 /// Whether kube-apiserver itself is known to serve a resource. An aggregated API may ignore `dryRun`
 /// and store the object, and its admission says nothing of kube-apiserver's path.
 pub fn is_local(resource: &Resource, lookup: &mut Lookup<'_>) -> bool {
-    is_built_in(&resource.group) || samples(&crd_name(resource), lookup).is_some()
+    is_built_in_group(&resource.group) || samples(&crd_name(resource), lookup).is_some()
 }
 
 pub fn crd_name(resource: &Resource) -> String {
@@ -138,7 +129,10 @@ pub fn defined_by(crd: &Crd, version: &str) -> Resource {
         ..
     } = &crd.spec;
     Resource {
-        listed_versions: versions.iter().map(|own| own.name.clone()).collect(),
+        listed_versions: versions
+            .iter()
+            .map(|version| version.name.clone())
+            .collect(),
         ..Resource::new(
             group,
             version,

@@ -53,14 +53,15 @@ impl<'a> Lookup<'a> {
         let loading = || Finding::pending(Stage::Config, "reading the cluster");
         let listing = self.snapshot.get(query);
         let (items, error) = (
-            listing.and_then(|own| own.items.as_ref()),
+            listing.and_then(|listing| listing.items.as_ref()),
             self.error(query),
         );
         let failure = error.map(|error| could_not_read(error, &query.permission()));
         if error.is_some_and(|error| !is_an_answer(query, error)) {
             self.awaited += usize::from(items.is_none());
             self.gap.clone_from(&failure);
-        } else if listing.is_some_and(|own| own.is_behind()) || (items.is_none() && error.is_none())
+        } else if listing.is_some_and(|listing| listing.is_behind())
+            || (items.is_none() && error.is_none())
         {
             self.awaited += 1;
             self.gap.get_or_insert_with(loading);
@@ -95,15 +96,15 @@ impl<'a> Lookup<'a> {
             let items = self.items(&shared);
             if !matches!(self.error(&shared), Some(ApiError::Forbidden(_))) {
                 let from = items?.range((namespace.to_owned(), String::new())..);
-                let own = from
-                    .take_while(|((own, _), _)| own == namespace)
+                let within = from
+                    .take_while(|((found_in, _), _)| found_in == namespace)
                     .map(|(_, item)| item);
                 let admitted = |item: &&Item| {
                     item.object
                         .metadata()
                         .is_some_and(|meta| filter.admits(meta))
                 };
-                return Ok(own.filter(admitted).filter_map(dated).collect());
+                return Ok(within.filter(admitted).filter_map(dated).collect());
             }
         }
         self.dated(&Query::within(namespace, what, filter))
@@ -125,8 +126,10 @@ impl<'a> Lookup<'a> {
         let key = (String::new(), name.to_owned());
         let filters = [Filter::All, Filter::Converting, Filter::Name(name.into())];
         let queries =
-            filters.map(|own| Query::cluster(Watched::Registrations(registration.kind), own));
-        let read = queries.iter().filter(|own| self.queries.contains_key(own));
+            filters.map(|filter| Query::cluster(Watched::Registrations(registration.kind), filter));
+        let read = queries
+            .iter()
+            .filter(|query| self.queries.contains_key(query));
         let items = read.filter_map(|query| self.snapshot.get(query)?.items.as_ref()?.get(&key));
         items.map(|item| item.is_new).min().unwrap_or(false)
     }
@@ -169,13 +172,7 @@ pub fn could_not_read(error: &ApiError, permission: &Permission) -> Finding {
             return finding.fix(format!("add {permission}")).unknown();
         }
         ApiError::NotFound => format!("the API server does not serve {what}"),
-        ApiError::Throttled(_) => "the API server answers 429: too many requests".into(),
-        ApiError::Status(401, _) => "the API server does not accept the credentials (401)".into(),
-        ApiError::Status(code, message) => format!("the API server answers {code}: {message}"),
-        ApiError::Credentials(why) => format!("there are no credentials for the API server: {why}"),
-        ApiError::Connect(why) => format!("cannot reach the API server: {why}"),
-        ApiError::Decode(why) => format!("the API server's answer cannot be read: {why}"),
-        ApiError::TimedOut => "the API server does not answer".into(),
+        error => error.to_string(),
     };
     Finding::new(Cause::ClusterUnreachable, message).unknown()
 }

@@ -1,4 +1,4 @@
-//! Turns the user's objects, from `-f`, a write or `--probe`, into subjects.
+//! Turns the user's objects, from `-f`, a write or `--probe`, into requests.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::catalog::{self, InNamespace, Undiscovered};
 use super::{Entry, Lookup, Question, could_not_read};
 use crate::k8s::admission::matching::{Match, covers, equivalent_groups, may_cover, reaches_as};
+use crate::k8s::kinds::is_built_in_group;
 use crate::k8s::request::{
-    AdmissionRequest, Manifest, Operation, Origin, PROBE_NAME, RawObject, Request, Resource,
+    AdmissionRequest, Manifest, Operation, Origin, PROBE_NAME, RawObject, Resource, Trigger,
     api_version,
 };
 use crate::k8s::selector::{Labels, NAMESPACE_NAME, Selector};
@@ -20,7 +21,7 @@ use crate::readiness::cause::{Cause, Finding};
 #[derive(Default)]
 pub struct Needs {
     /// By resource, so that a webhook's rules are looked at once for each.
-    subjects: Vec<(Arc<Resource>, Vec<Arc<AdmissionRequest>>)>,
+    requests: Vec<(Arc<Resource>, Vec<Arc<AdmissionRequest>>)>,
     /// The CRDs and APIServices that may serve their kinds.
     pub providers: BTreeSet<(Kind, String)>,
     pub unserved: Vec<Finding>,
@@ -51,8 +52,8 @@ impl Needs {
             } = manifest;
             let index = kinds.entry((group, version, kind)).or_insert_with(|| {
                 let resource = needs.resource(manifest, question, lookup)?;
-                needs.subjects.push((resource, Vec::new()));
-                Some(needs.subjects.len() - 1)
+                needs.requests.push((resource, Vec::new()));
+                Some(needs.requests.len() - 1)
             });
             let Some(index) = index else { continue };
             let name = manifest
@@ -62,8 +63,8 @@ impl Needs {
             let namespace = namespaces.entry(name).or_insert_with(|| {
                 in_namespace(name, brought.remove(name).unwrap_or_default(), lookup)
             });
-            let (resource, subjects) = &mut needs.subjects[*index];
-            subjects.push(subject(manifest, Origin::Manifest, resource, namespace).into());
+            let (resource, requests) = &mut needs.requests[*index];
+            requests.push(request(manifest, Origin::Manifest, resource, namespace).into());
         }
         if let Some(Write::Request {
             resource,
@@ -73,7 +74,7 @@ impl Needs {
         }) = &question.options.write
         {
             let labels = |name: &String| in_namespace(name, Labels::new(), lookup).labels;
-            let subject = AdmissionRequest {
+            let request = AdmissionRequest {
                 origin: Origin::Unseen,
                 resource: resource.clone().into(),
                 operation: *operation,
@@ -82,12 +83,12 @@ impl Needs {
                 namespace: namespace.clone(),
                 namespace_labels: namespace.as_ref().and_then(labels),
                 raw: RawObject::new(serde_json::json!({})),
-                request: None,
+                trigger: None,
             };
             needs.add_provider(resource);
             needs
-                .subjects
-                .push((subject.resource.clone(), vec![subject.into()]));
+                .requests
+                .push((request.resource.clone(), vec![request.into()]));
         }
         needs
     }
@@ -98,13 +99,13 @@ impl Needs {
         webhook: &'a Webhook,
     ) -> impl Iterator<Item = Arc<AdmissionRequest>> + 'a {
         let covered = self
-            .subjects
+            .requests
             .iter()
             .filter(|(resource, _)| may_cover(webhook, resource));
-        covered.filter_map(|(_, subjects)| {
-            subjects
+        covered.filter_map(|(_, requests)| {
+            requests
                 .iter()
-                .find_map(|subject| as_seen_by(subject, webhook))
+                .find_map(|request| as_seen_by(request, webhook))
         })
     }
 
@@ -113,20 +114,20 @@ impl Needs {
         let rules = webhook
             .coverage()
             .map_or(&[][..], |coverage| &coverage.rules);
-        self.seen_by(webhook).any(|subject| {
+        self.seen_by(webhook).any(|request| {
             let covered = |resource: &Resource| {
                 rules
                     .iter()
-                    .any(|rule| covers(rule, resource, subject.operation))
+                    .any(|rule| covers(rule, resource, request.operation))
             };
-            covered(&subject.resource)
-                || equivalents(&subject.resource, lookup)
+            covered(&request.resource)
+                || equivalents(&request.resource, lookup)
                     .map_or(true, |all| all.iter().any(covered))
         })
     }
 
     fn add_provider(&mut self, resource: &Resource) {
-        if !catalog::is_built_in(&resource.group) {
+        if !is_built_in_group(&resource.group) {
             self.providers
                 .insert((Kind::Conversion, catalog::crd_name(resource)));
         }
@@ -179,7 +180,7 @@ fn equivalents(
         version,
         ..resource.clone()
     };
-    if !catalog::is_built_in(&resource.group) {
+    if !is_built_in_group(&resource.group) {
         let listed = catalog::with_listed_versions(resource.clone(), lookup).listed_versions;
         if listed.is_empty() {
             return Err(Undiscovered);
@@ -200,7 +201,7 @@ fn equivalents(
     let mut found = Vec::new();
     for (group, version) in catalog::versions(&any_version, lookup)? {
         let served = catalog::resources(&group, &version, lookup)?;
-        if served.iter().any(|own| own.plural == resource.plural) {
+        if served.iter().any(|served| served.plural == resource.plural) {
             found.push(in_version((group, version)));
         }
     }
@@ -236,7 +237,7 @@ fn in_namespace(name: &str, added: Labels, lookup: &mut Lookup<'_>) -> InNamespa
     }
 }
 
-fn subject(
+fn request(
     manifest: &Manifest,
     origin: Origin,
     resource: &Arc<Resource>,
@@ -251,32 +252,32 @@ fn subject(
         namespace: resource.namespaced.then(|| namespace.name.clone()),
         namespace_labels: namespace.labels.clone().filter(|_| resource.namespaced),
         raw: manifest.raw.clone(),
-        request: Some(Request::Create),
+        trigger: Some(Trigger::Create),
     }
 }
 
 /// The object as a webhook would meet it on `kubectl apply`: as a create, or failing that as an update.
 pub fn as_seen_by(
-    subject: &Arc<AdmissionRequest>,
+    request: &Arc<AdmissionRequest>,
     webhook: &Webhook,
 ) -> Option<Arc<AdmissionRequest>> {
-    if reaches_as(subject, subject.operation, webhook) != Match::No {
-        return Some(subject.clone());
+    if reaches_as(request, request.operation, webhook) != Match::No {
+        return Some(request.clone());
     }
-    let as_update = subject.origin != Origin::Unseen
-        && reaches_as(subject, Operation::Update, webhook) != Match::No;
+    let as_update = request.origin != Origin::Unseen
+        && reaches_as(request, Operation::Update, webhook) != Match::No;
     as_update.then(|| {
         Arc::new(AdmissionRequest {
             operation: Operation::Update,
-            request: None,
-            ..AdmissionRequest::clone(subject)
+            trigger: None,
+            ..AdmissionRequest::clone(request)
         })
     })
 }
 
 #[derive(Default)]
 pub struct Probes {
-    pub subjects: Vec<Arc<AdmissionRequest>>,
+    pub requests: Vec<Arc<AdmissionRequest>>,
     /// A probe that no targeted webhook would see keeps the gate shut: it was given to prove something.
     pub unmatched: Vec<Entry>,
 }
@@ -285,7 +286,7 @@ pub fn probes(question: &Question, targeted: &[Arc<Webhook>], lookup: &mut Looku
     let mut probes = Probes::default();
     for manifest in &question.options.probes {
         match probe(manifest, question, targeted, lookup) {
-            Ok(subject) => probes.subjects.push(subject),
+            Ok(request) => probes.requests.push(request),
             Err(finding) => probes.unmatched.push(Entry {
                 target: format!("--probe {}", manifest.place),
                 finding: Some(lookup.gap.clone().unwrap_or(finding)),
@@ -323,9 +324,9 @@ fn probe(
             (None, None) => catalog::admitted(&Selector::default(), question, lookup),
         };
         for namespace in &namespaces {
-            let subject = Arc::new(subject(manifest, Origin::Probe, &resource, namespace));
-            if as_seen_by(&subject, webhook).is_some() {
-                return Ok(subject);
+            let request = Arc::new(request(manifest, Origin::Probe, &resource, namespace));
+            if as_seen_by(&request, webhook).is_some() {
+                return Ok(request);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod backend;
 mod catalog;
+mod choice;
 mod lookup;
 mod manifests;
 mod question;
@@ -10,13 +11,12 @@ mod rollouts;
 mod select;
 mod servers;
 mod serving;
-mod subjects;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use backend::{Backend, DryRun, Exchange, Hook, Review};
+pub use backend::{Backend, DryRun, Exchange, Review, Targeted};
 pub use catalog::namespace_labels;
 use jiff::Timestamp;
 pub use lookup::{Lookup, Queries, Refetch, could_not_read};
@@ -93,7 +93,7 @@ pub struct Entry {
     pub finding: Option<Finding>,
     pub warnings: Vec<String>,
     /// `None` if there is nothing to call.
-    pub hook: Option<HookIndex>,
+    pub position: Option<WebhookIndex>,
 }
 
 impl Entry {
@@ -105,9 +105,9 @@ impl Entry {
 
 /// Where an entry's webhook is in `Resolution::backends`.
 #[derive(Clone, Copy, Debug)]
-pub struct HookIndex {
+pub struct WebhookIndex {
     pub backend: usize,
-    pub hook: usize,
+    pub webhook: usize,
 }
 
 pub fn resolve(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Resolution {
@@ -117,7 +117,7 @@ pub fn resolve(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Reso
     let targeted: Vec<Arc<Webhook>> = selection
         .webhooks
         .iter()
-        .map(|own| own.webhook.clone())
+        .map(|selected| selected.webhook.clone())
         .collect();
     let destinations: HashSet<_> = targeted
         .iter()
@@ -133,10 +133,8 @@ pub fn resolve(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Reso
         resolution.all_webhooks = select::all_webhooks(&mut lookup).map(AllWebhooks::new);
     }
     let probes = manifests::probes(question, &targeted, &mut lookup);
-    let mut chooser = subjects::Chooser::new(question, probes.subjects, selection.needs);
-    let has_no_rules =
-        |webhook: &Webhook| webhook.coverage().is_some_and(|own| own.rules.is_empty());
-    let any_rules = !targeted.iter().all(|webhook| has_no_rules(webhook));
+    let mut chooser = choice::Chooser::new(question, probes.requests, selection.needs);
+    let any_rules = !targeted.iter().all(|webhook| webhook.has_no_rules());
 
     let (mut backends, mut by_address) = (Vec::new(), HashMap::new());
     for Selected {
@@ -155,7 +153,7 @@ pub fn resolve(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Reso
         let choice = chooser.choose(&webhook, &mut lookup);
         entry.finding = match backend {
             // Knative writes its rules and its caBundle together.
-            _ if has_no_rules(&webhook) && (webhook.lacks_ca_bundle() || !any_rules) => {
+            _ if webhook.has_no_rules() && (webhook.lacks_ca_bundle() || !any_rules) => {
                 Some(Finding::new(
                     Cause::NoRules,
                     "it has no rules yet, so the API server never calls it",
@@ -167,14 +165,14 @@ pub fn resolve(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Reso
             )),
             Ok(_) if choice.finding.is_some() => choice.finding,
             Ok(backend) => {
-                let hooks = &mut backends[*backend].hooks;
-                entry.hook = Some(HookIndex {
+                let webhooks = &mut backends[*backend].webhooks;
+                entry.position = Some(WebhookIndex {
                     backend: *backend,
-                    hook: hooks.len(),
+                    webhook: webhooks.len(),
                 });
                 entry.warnings.extend(choice.warning.clone());
                 let is_new = lookup.is_new(&registration);
-                hooks.push(Hook::new(
+                webhooks.push(Targeted::new(
                     webhook,
                     registration,
                     entry.changed_at,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Lookup;
 use super::catalog::{self, Undiscovered};
 use crate::k8s::admission::matching::{covers, lists};
+use crate::k8s::kinds::is_built_in_group;
 use crate::k8s::registration::Registration;
 use crate::k8s::request::{Resource, is_sensitive};
 use crate::k8s::sample::builtin::BUILTINS;
@@ -107,11 +108,11 @@ pub fn covered(coverage: &Coverage, options: &Options, lookup: &mut Lookup<'_>) 
         // Its CRDs may be on their way.
         asked.into_iter().for_each(|query| lookup.refetch(query));
     }
-    discovered.sort_by_key(|own| {
+    discovered.sort_by_key(|resource| {
         (
-            !options.prefers(own),
-            !own.subresource.is_empty(),
-            is_sensitive(&own.group, &own.kind),
+            !options.prefers(resource),
+            !resource.subresource.is_empty(),
+            is_sensitive(&resource.group, &resource.kind),
         )
     });
     // A webhook that names custom resources is mostly about them, and they are the less powerful to create.
@@ -123,7 +124,7 @@ pub fn covered(coverage: &Coverage, options: &Options, lookup: &mut Lookup<'_>) 
         .collect();
     covered
         .resources
-        .sort_by_key(|own| (!options.prefers(own), !own.subresource.is_empty()));
+        .sort_by_key(|resource| (!options.prefers(resource), !resource.subresource.is_empty()));
     covered
 }
 
@@ -146,9 +147,9 @@ impl Covered {
                 .spec
                 .versions
                 .iter()
-                .map(|own| (catalog::defined_by(crd, &own.name), own.served));
+                .map(|version| (catalog::defined_by(crd, &version.name), version.served));
             let (named, others): (Vec<_>, Vec<_>) =
-                versions.partition(|(own, _)| covers_any_operation(rule, own));
+                versions.partition(|(resource, _)| covers_any_operation(rule, resource));
             let Some((resource, is_served)) = named.into_iter().max_by_key(|(_, served)| *served)
             else {
                 continue;
@@ -177,7 +178,7 @@ fn undiscovered_crds(rule: &Rule, lookup: &mut Lookup<'_>) -> Result<Vec<String>
     for group in rule
         .api_groups
         .iter()
-        .filter(|group| group.contains('.') && !catalog::is_built_in(group))
+        .filter(|group| !is_built_in_group(group))
     {
         let in_group = Rule {
             api_groups: vec![group.clone()],
@@ -192,8 +193,10 @@ fn undiscovered_crds(rule: &Rule, lookup: &mut Lookup<'_>) -> Result<Vec<String>
                 "*" if served.is_empty() => {
                     let all = Query::cluster(Watched::Registrations(Kind::Conversion), Filter::All);
                     let all = lookup.dated::<Registration>(&all).unwrap_or_default();
-                    let is_in_group =
-                        |name: &&str| name.split_once('.').is_some_and(|(_, own)| own == group);
+                    let is_in_group = |name: &&str| {
+                        name.split_once('.')
+                            .is_some_and(|(_, suffix)| suffix == group)
+                    };
                     names.extend(
                         all.iter()
                             .map(|(crd, _)| crd.name())
@@ -201,7 +204,9 @@ fn undiscovered_crds(rule: &Rule, lookup: &mut Lookup<'_>) -> Result<Vec<String>
                             .map(String::from),
                     );
                 }
-                plural if plural == "*" || served.iter().any(|own| own.plural == plural) => {}
+                plural
+                    if plural == "*" || served.iter().any(|resource| resource.plural == plural) => {
+                }
                 plural => names.push(format!("{plural}.{group}")),
             }
         }

@@ -47,17 +47,20 @@ fn registrations<'a>(
 fn converting_crds<'a>(lookup: &mut Lookup<'a>) -> Result<Vec<Dated<'a, Registration>>, Finding> {
     let sees_crds = |rule: &Rule| {
         let has = |list: &[String], name: &str| {
-            list.iter().any(|own| own == name || own.starts_with('*'))
+            list.iter()
+                .any(|pattern| pattern == name || pattern.starts_with('*'))
         };
         let (group, plural) = Watched::Registrations(Kind::Conversion).names();
         has(&rule.api_groups, group) && has(&rule.resources, plural)
     };
     let filter = match registrations(Kind::Mutating, Filter::All, lookup) {
         Ok(all) => {
-            let webhooks = all.iter().flat_map(|(own, _)| &own.webhooks);
+            let webhooks = all
+                .iter()
+                .flat_map(|(configuration, _)| &configuration.webhooks);
             let mut rules = webhooks
-                .filter_map(|own| own.coverage())
-                .flat_map(|own| &own.rules);
+                .filter_map(|webhook| webhook.coverage())
+                .flat_map(|coverage| &coverage.rules);
             if rules.any(sees_crds) {
                 Filter::All
             } else {
@@ -170,7 +173,7 @@ impl Selection {
             !self
                 .taken
                 .union(&self.left_out)
-                .any(|(.., own)| own == *name)
+                .any(|(.., found)| found == *name)
         };
         let missing = listed(names.iter().filter(is_missing));
         // A target that is missing altogether is the better explanation.
@@ -186,7 +189,7 @@ impl Selection {
 }
 
 fn calls(webhook: &Webhook, namespace: &str, service: &str) -> bool {
-    matches!(&webhook.destination, Destination::Service { namespace: own, name, .. } if own == namespace && name == service)
+    matches!(&webhook.destination, Destination::Service { namespace: called_in, name, .. } if called_in == namespace && name == service)
 }
 
 /// The search for one target.

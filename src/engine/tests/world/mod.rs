@@ -97,7 +97,7 @@ impl World {
             held_back: None,
             read_error: Box::new(|_| None),
             direct: Box::new(|_, _| allowed()),
-            call: Box::new(|subject, _| admitted(subject.object())),
+            call: Box::new(|request, _| admitted(request.object())),
             counters: Err(ApiError::Forbidden("gate".into())),
             get: Box::new(|_, _| {
                 Ok(Response {
@@ -116,7 +116,7 @@ impl World {
             json!({"metadata": {"labels": {"kubernetes.io/metadata.name": "ns"}}}),
         );
         world.api_servers(&["192.0.2.101"]);
-        world.backend("a").hook(json!({}));
+        world.backend("a").webhook(json!({}));
         world
     }
 
@@ -202,7 +202,7 @@ impl World {
     }
 
     /// Makes `vwc/a` hold the one entry, with these changes.
-    pub fn hook(&self, changes: Value) -> &Self {
+    pub fn webhook(&self, changes: Value) -> &Self {
         self.put(VWC, "a", json!({"webhooks": [entry("a", changes)]}));
         self
     }
@@ -262,7 +262,7 @@ fn delivered(query: &Query, kind: Watched, line: &str) -> Option<Update> {
     let metadata = object.metadata()?;
     (namespace
         .as_ref()
-        .is_none_or(|own| *own == metadata.namespace)
+        .is_none_or(|namespace| *namespace == metadata.namespace)
         && filter.admits(metadata))
     .then_some(update)
 }
@@ -272,7 +272,7 @@ impl State {
         let index = self
             .objects
             .iter()
-            .position(|(own, object)| *own == what && object["metadata"]["name"] == name)?;
+            .position(|(kind, object)| *kind == what && object["metadata"]["name"] == name)?;
         Some(self.objects.remove(index).1)
     }
 
@@ -336,21 +336,23 @@ impl State {
                 self.latency,
             ),
             Probe::Call {
-                subject,
+                request,
                 counted,
                 via,
                 ..
             } => {
-                let reply = (self.call)(subject, *via);
+                let reply = (self.call)(request, *via);
                 let (took, moved) = (took(&reply, 40), counted.then(|| self.counters.clone()));
                 (Observation::Call(Call { reply, took, moved }), took)
             }
             Probe::Scrape(_) => {
                 // Each dry run so far has moved them.
-                let is_call = |own: &&(Probe, _)| matches!(own.0, Probe::Call { .. });
+                let is_call = |sent: &&(Probe, _)| matches!(sent.0, Probe::Call { .. });
                 let calls = self.probes.iter().filter(is_call).count() as u64;
                 let scrape = self.counters.clone().map(|mut counters| {
-                    counters.values_mut().for_each(|own| own.answered *= calls);
+                    counters
+                        .values_mut()
+                        .for_each(|count| count.answered *= calls);
                     Scrape {
                         counters,
                         ..Scrape::default()

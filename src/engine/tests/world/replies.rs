@@ -6,7 +6,7 @@ use crate::k8s::objects::Status;
 use crate::k8s::observation::*;
 use crate::k8s::request::RawObject;
 
-pub fn answered(answer: Result<Answer, BadAnswer>) -> Direct {
+pub fn answered(answer: Result<ReviewResponse, BadAnswer>) -> Direct {
     Direct::Verified {
         expires: None,
         answer: Some(answer),
@@ -14,7 +14,7 @@ pub fn answered(answer: Result<Answer, BadAnswer>) -> Direct {
 }
 
 pub fn allowed() -> Direct {
-    answered(Ok(Answer::Allowed(Traces::new())))
+    answered(Ok(ReviewResponse::Allowed(Traces::new())))
 }
 
 pub fn status(code: u16, message: &str) -> Reply {

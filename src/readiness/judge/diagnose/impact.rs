@@ -23,8 +23,8 @@ impl Diagnoser<'_> {
         if let Some(owner) = owner(&registration.metadata) {
             finding.details.push(format!("{name} belongs to {owner}"));
         }
-        let is_idle = entry.hook.is_some_and(|at| {
-            self.resolution.backends[at.backend].hooks[at.hook]
+        let is_idle = entry.position.is_some_and(|at| {
+            self.resolution.backends[at.backend].webhooks[at.webhook]
                 .choice
                 .idle
                 .is_some()

@@ -62,7 +62,7 @@ impl<'a> Diagnoser<'a> {
             return finding;
         }
         let backend = entry
-            .hook
+            .position
             .map(|index| &*self.resolution.backends[index.backend]);
         let mut finding = match (finding.cause, backend) {
             (Cause::NotRegistered, _) => self.did_you_mean(finding, entry),

@@ -183,7 +183,7 @@ impl<'a> Diagnoser<'a> {
                 })
         };
         let named = refusal.and_then(failing_webhook);
-        let mut own = backend.hooks.iter().map(|hook| &hook.webhook);
+        let mut own = backend.webhooks.iter().map(|targeted| &targeted.webhook);
         let own = own.find(|webhook| Some(webhook.name.as_str()) == named || must_admit(webhook));
         own.or_else(|| self.resolution.all_webhooks.as_ref()?.named(named?).first())
             .cloned()

@@ -1,7 +1,5 @@
 //! Failures on the API server's own path, and proofs that fall short.
 
-use super::known::{slow_neighbours, with_cluster_dns, with_kubelet, with_mesh};
-use super::{ports, who};
 use crate::k8s::admission::call_error::{CallError, Reason};
 use crate::k8s::observation::Skip;
 use crate::k8s::permission::Permission;
@@ -9,29 +7,46 @@ use crate::k8s::snapshot::ApiError;
 use crate::k8s::text::quoted;
 use crate::k8s::webhook::Destination;
 use crate::readiness::cause::{Cause, Finding, Stage};
+use crate::readiness::judge::call_result::Failure;
 use crate::readiness::judge::direct::{DirectResults, DirectStatus};
-use crate::readiness::judge::outcome::Failure;
+use crate::readiness::judge::known::{slow_neighbours, with_cluster_dns, with_kubelet, with_mesh};
 use crate::readiness::judge::service_proxy::ProxyStatus;
-use crate::readiness::judge::{Context, Path};
+use crate::readiness::judge::{BackendView, Path};
 use crate::readiness::report::Proof;
 use crate::readiness::resolve::{Replica, could_not_read};
 
 pub fn failure(
-    context: &Context<'_>,
+    view: &BackendView<'_>,
     failure: &Failure,
     direct: &DirectResults,
     path: &Path,
 ) -> Finding {
-    Explainer {
-        context,
-        direct,
-        path,
+    Explainer { view, direct, path }.failure(failure)
+}
+
+/// What the error of a failed call says by itself. The gate's own probes may know better.
+fn cause_of(reason: Reason) -> Cause {
+    match reason {
+        Reason::HttpStatus => Cause::HttpStatus,
+        Reason::BadResponse => Cause::BadResponse,
+        Reason::AddressRefused => Cause::ApiServerAddressRefused,
+        Reason::TunnelDown => Cause::ApiServerTunnel,
+        Reason::Proxy => Cause::ApiServerProxy,
+        Reason::BadBundle => Cause::CaBundleInvalid,
+        Reason::UnknownAuthority => Cause::CaMismatch,
+        Reason::Expired => Cause::CertExpired,
+        Reason::WrongName => Cause::CertName,
+        Reason::NotTls => Cause::NotTls,
+        Reason::TlsAlert | Reason::BadCertificate => Cause::CertInvalid,
+        Reason::Timeout | Reason::TunnelDial => Cause::ApiServerBlocked,
+        Reason::ConnectionRefused => Cause::ConnectionRefused,
+        Reason::NoRoute => Cause::Unreachable,
+        Reason::NoSuchHost | Reason::Closed | Reason::Other => Cause::ApiServerError,
     }
-    .failure(failure)
 }
 
 struct Explainer<'a> {
-    context: &'a Context<'a>,
+    view: &'a BackendView<'a>,
     direct: &'a DirectResults,
     path: &'a Path,
 }
@@ -45,8 +60,8 @@ impl Explainer<'_> {
             (Failure::Hanging(since, _), _) if self.path.answered_at < Some(*since) => {
                 could_not_read(&ApiError::TimedOut, &Permission::url("/version")).at(Stage::ApiServer)
             }
-            (Failure::Hanging(_, Some(subject)), _) if self.path.proxy.reaches_a_pod => {
-                slow_neighbours(self.context, subject).unwrap_or_else(|| self.timeout())
+            (Failure::Hanging(_, Some(request)), _) if self.path.proxy.reaches_a_pod => {
+                slow_neighbours(self.view, request).unwrap_or_else(|| self.timeout())
             }
             (Failure::Hanging(_, None), _) => self.timeout_of_the_proxy_alone(),
             // A webhook that fails open hides why; the proxy meets the same obstacle and does not.
@@ -85,8 +100,8 @@ impl Explainer<'_> {
             self.contrast(),
             quoted(&error.text)
         );
-        let serving = &self.context.backend.serving;
-        let plain = Finding::new(error.reason.cause(), &gets);
+        let serving = &self.view.backend.serving;
+        let plain = Finding::new(cause_of(error.reason), &gets);
         let blocked = || Finding::new(Cause::ApiServerBlocked, &gets).fix(self.open_the_port());
         match error.reason {
             Reason::Timeout => self.timeout(),
@@ -99,9 +114,9 @@ impl Explainer<'_> {
             }
             Reason::TunnelDown => plain.and("its tunnel to the nodes is down"),
             Reason::HttpStatus | Reason::BadResponse => plain,
-            Reason::NoSuchHost => with_cluster_dns(self.context, plain),
-            Reason::Closed => with_mesh(self.context, plain),
-            Reason::WrongName if self.direct.verified => with_kubelet(self.context, plain),
+            Reason::NoSuchHost => with_cluster_dns(self.view, plain),
+            Reason::Closed => with_mesh(self.view, plain),
+            Reason::WrongName if self.direct.verified => with_kubelet(self.view, plain),
             _ if !self.direct.verified => plain,
             Reason::NoRoute => blocked(),
             Reason::ConnectionRefused => {
@@ -127,14 +142,14 @@ impl Explainer<'_> {
 
     /// The start of a message, where the replicas do answer the gate.
     fn contrast(&self) -> String {
-        let replicas = &self.context.backend.serving.replicas;
+        let replicas = &self.view.backend.serving.replicas;
         let us = match replicas.first() {
             _ if !self.direct.verified => return String::new(),
             Some(Replica::Forwarded(_)) => "by port-forward",
-            _ if self.context.question.location.in_pod => "this pod",
+            _ if self.view.question.location.in_pod => "this pod",
             _ => "the gate",
         };
-        let all = who(self.context, &Vec::from_iter(0..replicas.len()));
+        let all = self.view.backend.who(&Vec::from_iter(0..replicas.len()));
         format!(
             "{all} {} {us}, but ",
             if replicas.len() == 1 {
@@ -146,14 +161,14 @@ impl Explainer<'_> {
     }
 
     fn open_the_port(&self) -> String {
-        let whom = if self.context.backend.serving.endpoints.is_empty() {
+        let whom = if self.view.backend.serving.endpoints.is_empty() {
             "its host"
         } else {
             "the pods"
         };
         format!(
             "allow the control plane to reach {whom} on TCP {} (firewall, security group, NetworkPolicy)",
-            ports(self.context)
+            self.view.backend.ports()
         )
     }
 
@@ -171,7 +186,7 @@ impl Explainer<'_> {
     }
 
     fn timeout(&self) -> Finding {
-        let port = if self.context.backend.serving.endpoints.is_empty() {
+        let port = if self.view.backend.serving.endpoints.is_empty() {
             "port"
         } else {
             "pod port"
@@ -179,7 +194,7 @@ impl Explainer<'_> {
         let message = format!(
             "{}the API server times out on {port} {}",
             self.contrast(),
-            ports(self.context)
+            self.view.backend.ports()
         );
         let finding = Finding::new(Cause::ApiServerBlocked, message).fix(self.open_the_port());
         if self.path.proxy.small_packets_pass {
@@ -198,7 +213,7 @@ impl Explainer<'_> {
 }
 
 pub fn unproven(
-    context: &Context<'_>,
+    view: &BackendView<'_>,
     status: &DirectStatus,
     path: &Path,
     proof: Proof,
@@ -212,14 +227,14 @@ pub fn unproven(
         _ => format!(
             "its proof is {}, and --require asks for {}",
             proof.name(),
-            context.options.policy.require.name()
+            view.options.policy.require.unwrap_or(Proof::Called).name()
         ),
     };
-    let mut fix = stronger_proof(context, path);
+    let mut fix = stronger_proof(view, path);
     if let (
         DirectStatus::Undialled(Skip::PortForwardForbidden),
         Destination::Service { namespace, .. },
-    ) = (status, &context.backend.destination)
+    ) = (status, &view.backend.destination)
     {
         fix = format!(
             "add {}; or, {fix}",
@@ -238,7 +253,7 @@ pub fn unproven(
 }
 
 /// What would earn the next proof up.
-pub fn stronger_proof(context: &Context<'_>, path: &Path) -> String {
+pub fn stronger_proof(view: &BackendView<'_>, path: &Path) -> String {
     let shortfall = &path.calls.shortfall;
     match (
         &path.proxy.status,
@@ -246,7 +261,7 @@ pub fn stronger_proof(context: &Context<'_>, path: &Path) -> String {
         &shortfall.inconclusive,
     ) {
         (ProxyStatus::Forbidden(permission), ..)
-            if context.options.policy.require < Proof::Called =>
+            if view.options.policy.require < Some(Proof::Called) =>
         {
             format!("for the proof routed, add {permission}")
         }

@@ -3,16 +3,16 @@
 use crate::k8s::snapshot::Server;
 use crate::k8s::text::listed;
 use crate::readiness::judge::service_proxy::ProxyStatus;
-use crate::readiness::judge::{Assessment, Context, Path, Verdict, diagnose};
+use crate::readiness::judge::{Assessment, BackendView, Path, Verdict, diagnose};
 use crate::readiness::report::Proof;
 
 pub fn warnings(
-    context: &Context<'_>,
+    view: &BackendView<'_>,
     assessment: &Assessment,
-    hook: usize,
+    index: usize,
     verdict: &Verdict,
 ) -> Vec<String> {
-    let (serving, hook) = (&context.backend.serving, &context.backend.hooks[hook]);
+    let (serving, targeted) = (&view.backend.serving, &view.backend.webhooks[index]);
     let mut warnings = serving.warnings.clone();
     if serving.finding.is_none() {
         warnings.extend(
@@ -23,11 +23,11 @@ pub fn warnings(
                 .take(3),
         );
     }
-    warnings.extend(assessment.direct.warnings(hook));
-    warnings.extend(hook.choice.idle.map(|why| format!("it is idle: {why}")));
+    warnings.extend(assessment.direct.warnings(targeted));
+    warnings.extend(targeted.choice.idle.map(|why| format!("it is idle: {why}")));
     if verdict.proof < Proof::Called
         && verdict.finding.is_none()
-        && context.backend.destination.needs_cluster_dns()
+        && view.backend.destination.needs_cluster_dns()
     {
         warnings.push("its URL needs the cluster's DNS, which most API servers do not use; prefer clientConfig.service".into());
     }
@@ -38,7 +38,7 @@ pub fn warnings(
     if is_headless && verdict.proof < Proof::Called {
         warnings.push("its Service is headless, which the API server can call only with --enable-aggregator-routing".into());
     }
-    let servers = &context.resolution.servers;
+    let servers = &view.resolution.servers;
     let is_lost = |address: &&_| assessment.lost.contains(&Server::At(**address));
     let left_out = listed(
         servers

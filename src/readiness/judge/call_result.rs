@@ -9,7 +9,7 @@ use crate::k8s::request::AdmissionRequest;
 use crate::readiness::cause::Finding;
 
 #[derive(Clone, Debug)]
-pub enum Outcome {
+pub enum CallResult {
     /// The API server called the backend, and for certain the webhooks with these indices.
     Called(Vec<usize>),
     /// A call failed: for one webhook, or for all that share the path.
@@ -50,7 +50,7 @@ pub enum Failure {
     Counted {
         timed_out: bool,
     },
-    /// No reply to a request sent at this time, with this subject if it was a dry run.
+    /// No reply to a request sent at this time, with this request if it was a dry run.
     Hanging(Instant, Option<Arc<AdmissionRequest>>),
     Unexpected(String),
 }

@@ -8,7 +8,7 @@ use crate::k8s::request::AdmissionRequest;
 use crate::k8s::text::listed;
 use crate::k8s::webhook::{Kind, Webhook};
 use crate::readiness::cause::{Cause, Finding};
-use crate::readiness::judge::Context;
+use crate::readiness::judge::BackendView;
 use crate::readiness::timing::REQUEST_TIMEOUT;
 
 const KUBELET_PORT: u16 = 10250;
@@ -21,8 +21,8 @@ const MESH_SIDECARS: [&str; 5] = [
 ];
 
 /// For a connection that is closed during the handshake.
-pub fn with_mesh(context: &Context<'_>, finding: Finding) -> Finding {
-    let pods = context.backend.serving.pods.iter();
+pub fn with_mesh(view: &BackendView<'_>, finding: Finding) -> Finding {
+    let pods = view.backend.serving.pods.iter();
     let mut containers =
         pods.flat_map(|pod| pod.spec.containers.iter().chain(&pod.spec.init_containers));
     let Some(sidecar) =
@@ -34,7 +34,7 @@ pub fn with_mesh(context: &Context<'_>, finding: Finding) -> Finding {
         );
         return finding.fix(fix);
     };
-    let port = super::ports(context);
+    let port = view.backend.ports();
     finding.and(format_args!("its pods have the sidecar {}, and a mesh that demands mTLS drops a caller from outside it", sidecar.name)).fix(format!(
         "exempt port {port} from mTLS: a PERMISSIVE portLevelMtls or traffic.sidecar.istio.io/excludeInboundPorts in Istio, \
          config.linkerd.io/skip-inbound-ports in Linkerd"
@@ -42,8 +42,8 @@ pub fn with_mesh(context: &Context<'_>, finding: Finding) -> Finding {
 }
 
 /// For a certificate that is a node's.
-pub fn with_kubelet(context: &Context<'_>, finding: Finding) -> Finding {
-    if !context
+pub fn with_kubelet(view: &BackendView<'_>, finding: Finding) -> Finding {
+    if !view
         .backend
         .serving
         .ready()
@@ -57,8 +57,8 @@ pub fn with_kubelet(context: &Context<'_>, finding: Finding) -> Finding {
 }
 
 /// For a URL that cannot be resolved or reached.
-pub fn with_cluster_dns(context: &Context<'_>, finding: Finding) -> Finding {
-    if !context.backend.destination.needs_cluster_dns() {
+pub fn with_cluster_dns(view: &BackendView<'_>, finding: Finding) -> Finding {
+    if !view.backend.destination.needs_cluster_dns() {
         return finding;
     }
     finding
@@ -68,26 +68,26 @@ pub fn with_cluster_dns(context: &Context<'_>, finding: Finding) -> Finding {
 
 /// For a dry run that hangs though the pods can be reached: webhooks that fail open and come first
 /// may each take their whole timeout.
-pub fn slow_neighbours(context: &Context<'_>, subject: &AdmissionRequest) -> Option<Finding> {
-    let all = &context.resolution.all_webhooks.as_ref()?.in_order;
+pub fn slow_neighbours(view: &BackendView<'_>, request: &AdmissionRequest) -> Option<Finding> {
+    let all = &view.resolution.all_webhooks.as_ref()?.in_order;
     let is_earlier = |other: &&Arc<Webhook>| {
         other.kind == Kind::Mutating
             && other.fails_open()
-            && other.destination != context.backend.destination
-            && reaches(subject, other) != Match::No
+            && other.destination != view.backend.destination
+            && reaches(request, other) != Match::No
     };
     let others: Vec<_> = all.iter().filter(is_earlier).collect();
     let total = others.iter().map(|other| other.timeout).sum();
-    let own = context
+    let shortest = view
         .backend
-        .hooks
+        .webhooks
         .iter()
-        .map(|hook| hook.webhook.timeout)
+        .map(|targeted| targeted.webhook.timeout)
         .min()?;
     let names = listed(others.iter().map(|other| &other.name));
-    (total + own >= REQUEST_TIMEOUT && !others.is_empty()).then(|| {
+    (total + shortest >= REQUEST_TIMEOUT && !others.is_empty()).then(|| {
         let message = format!(
-            "the API server reaches its pods, but {subject} hangs; the timeouts of other webhooks that fail open \
+            "the API server reaches its pods, but {request} hangs; the timeouts of other webhooks that fail open \
              add up to {} of a request's {}: {names}",
             spoken(total),
             spoken(REQUEST_TIMEOUT)

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::mem::discriminant;
 
 use super::known::{with_cluster_dns, with_kubelet, with_mesh};
-use super::{ports, who};
 use crate::k8s::duration::spoken;
-use crate::k8s::observation::{Answer, BadAnswer, CertFault, Link};
+use crate::k8s::observation::{BadAnswer, CertFault, Link, ReviewResponse};
 use crate::k8s::request::AdmissionRequest;
 use crate::k8s::text::listed;
 use crate::readiness::cause::{Cause, Finding};
-use crate::readiness::judge::Context;
+use crate::readiness::judge::BackendView;
 use crate::readiness::resolve::Review;
 use crate::readiness::timing::HANG;
 
@@ -23,8 +22,8 @@ pub fn alike(a: &Link, b: &Link) -> bool {
     }
 }
 
-pub fn link(context: &Context<'_>, link: &Link, replicas: &[usize]) -> Finding {
-    let (who, port) = (who(context, replicas), ports(context));
+pub fn link(view: &BackendView<'_>, link: &Link, replicas: &[usize]) -> Finding {
+    let (who, port) = (view.backend.who(replicas), view.backend.ports());
     let finding = match link {
         Link::Refused => Finding::new(Cause::ConnectionRefused, format!("nothing listens on port {port} of {who} yet")),
         Link::Unreachable(why) => {
@@ -39,23 +38,23 @@ pub fn link(context: &Context<'_>, link: &Link, replicas: &[usize]) -> Finding {
                 .and("a server sends that while it has no certificate")
                 .fix("check that the serving certificate has been issued and is mounted, and read the server's logs")
         }
-        Link::Certificate(fault) | Link::Untrusted(fault, _) => certificate(context, fault, &who),
+        Link::Certificate(fault) | Link::Untrusted(fault, _) => certificate(view, fault, &who),
     };
     let finding = match link {
-        Link::Refused if serves_only_as_leader(context, replicas) => finding
+        Link::Refused if serves_only_as_leader(view, replicas) => finding
             .and("one replica of the same workload listens, as when a server starts only after leader election")
             .fix("start the webhook server on every replica, outside leader election, or make the readiness probe check its port"),
-        Link::Unreachable(_) => with_cluster_dns(context, finding),
-        Link::Abandoned(_) => with_mesh(context, finding),
+        Link::Unreachable(_) => with_cluster_dns(view, finding),
+        Link::Abandoned(_) => with_mesh(view, finding),
         Link::Certificate(CertFault::WrongName { common_name, .. }) if common_name.starts_with("system:node:") || common_name.contains('@') => {
-            with_kubelet(context, finding)
+            with_kubelet(view, finding)
         }
         _ => finding,
     };
-    with_strangers(context, finding, replicas)
+    with_strangers(view, finding, replicas)
 }
 
-fn certificate(context: &Context<'_>, fault: &CertFault, who: &str) -> Finding {
+fn certificate(view: &BackendView<'_>, fault: &CertFault, who: &str) -> Finding {
     match fault {
         CertFault::NoBundle => Finding::new(Cause::CaBundleMissing, "it has no caBundle yet"),
 CertFault::Unsupported(what) => Finding::new(
@@ -84,7 +83,7 @@ CertFault::Unsupported(what) => Finding::new(
             Finding::new(Cause::CertExpired, format!("{which} {state}: it runs from {not_before} to {not_after}"))
         }
         CertFault::WrongName { served, common_name } => {
-            let wanted = context.backend.destination.host();
+            let wanted = view.backend.destination.host();
             let has = match served.as_slice() {
                 [] => format!("has only the Common Name \"{common_name}\", which Go ignores,"),
                 names => format!("is for {},", listed(names)),
@@ -97,15 +96,15 @@ CertFault::Unsupported(what) => Finding::new(
 }
 
 pub fn bad_answer(
-    context: &Context<'_>,
+    view: &BackendView<'_>,
     review: &Review,
     how: &BadAnswer,
     replicas: &[usize],
 ) -> Finding {
-    let who = who(context, replicas);
-    let subject = review
-        .subject()
-        .map(|(_, subject)| subject.to_string())
+    let who = view.backend.who(replicas);
+    let request = review
+        .request()
+        .map(|(_, request)| request.to_string())
         .unwrap_or_default();
     let path = review.webhook.url_path();
     let finding = match how {
@@ -127,7 +126,7 @@ pub fn bad_answer(
         }
         BadAnswer::Malformed(why) => Finding::new(
             Cause::BadResponse,
-            format!("the answer of {who} to {subject} is unusable: {why}"),
+            format!("the answer of {who} to {request} is unusable: {why}"),
         ),
         BadAnswer::TimedOut => {
             let timeout = spoken(review.webhook.timeout);
@@ -137,7 +136,7 @@ pub fn bad_answer(
             )
         }
     };
-    with_strangers(context, finding, replicas)
+    with_strangers(view, finding, replicas)
 }
 
 pub fn silence(review: &Review) -> Finding {
@@ -152,24 +151,26 @@ pub fn silence(review: &Review) -> Finding {
 }
 
 pub fn unexpected(
-    context: &Context<'_>,
-    subject: &AdmissionRequest,
-    answer: &Answer,
+    view: &BackendView<'_>,
+    request: &AdmissionRequest,
+    answer: &ReviewResponse,
     replicas: &[usize],
 ) -> Finding {
-    let who = who(context, replicas);
+    let who = view.backend.who(replicas);
     let message = match answer {
-        Answer::Allowed(_) => format!("{subject} is allowed by {who}, and --expect is deny"),
-        Answer::Denied { message, .. } => {
-            format!("{subject} is denied by {who}, and --expect is allow: {message}")
+        ReviewResponse::Allowed(_) => {
+            format!("{request} is allowed by {who}, and --expect is deny")
+        }
+        ReviewResponse::Denied { message, .. } => {
+            format!("{request} is denied by {who}, and --expect is allow: {message}")
         }
     };
     Finding::new(Cause::UnexpectedAnswer, message)
 }
 
 /// The workloads of the replicas that fail, or of those that do not.
-fn workloads(context: &Context<'_>, failing: &[usize], fails: bool) -> BTreeSet<String> {
-    let serving = &context.backend.serving;
+fn workloads(view: &BackendView<'_>, failing: &[usize], fails: bool) -> BTreeSet<String> {
+    let serving = &view.backend.serving;
     let replicas = serving
         .replicas
         .iter()
@@ -181,19 +182,19 @@ fn workloads(context: &Context<'_>, failing: &[usize], fails: bool) -> BTreeSet<
         .collect()
 }
 
-fn serves_only_as_leader(context: &Context<'_>, failing: &[usize]) -> bool {
+fn serves_only_as_leader(view: &BackendView<'_>, failing: &[usize]) -> bool {
     let (bad, good) = (
-        workloads(context, failing, true),
-        workloads(context, failing, false),
+        workloads(view, failing, true),
+        workloads(view, failing, false),
     );
-    context.backend.serving.replicas.len() == failing.len() + 1 && bad.len() == 1 && bad == good
+    view.backend.serving.replicas.len() == failing.len() + 1 && bad.len() == 1 && bad == good
 }
 
 /// Where just the pods of one workload fail, the Service's selector may catch pods that it should not.
-fn with_strangers(context: &Context<'_>, finding: Finding, failing: &[usize]) -> Finding {
+fn with_strangers(view: &BackendView<'_>, finding: Finding, failing: &[usize]) -> Finding {
     let (bad, good) = (
-        workloads(context, failing, true),
-        workloads(context, failing, false),
+        workloads(view, failing, true),
+        workloads(view, failing, false),
     );
     if bad.is_empty() || good.is_empty() || !bad.is_disjoint(&good) {
         return finding;

@@ -12,8 +12,9 @@ use super::{Lookup, Question};
 use crate::k8s::Id;
 use crate::k8s::admission::matching::{self, covers, may_cover_as};
 use crate::k8s::admission::{cel, conditions};
+use crate::k8s::kinds::is_built_in_group;
 use crate::k8s::request::{
-    AdmissionRequest, Operation, Origin, PROBE_NAME, RawObject, Request, Resource, is_sensitive,
+    AdmissionRequest, Operation, Origin, PROBE_NAME, RawObject, Resource, Trigger, is_sensitive,
 };
 use crate::k8s::sample::builtin::BUILTINS;
 use crate::k8s::sample::conditions::satisfying;
@@ -58,12 +59,12 @@ impl<'a> Chooser<'a> {
         match &webhook.role {
             Role::Aggregated { group, version, .. } => {
                 let resource = Resource::new(group, version, "", "", false).into();
-                let subject = AdmissionRequest {
-                    request: Some(Request::Discover),
+                let request = AdmissionRequest {
+                    trigger: Some(Trigger::Discover),
                     ..made_up(&resource, &skeleton(), None)
                 };
                 Choice {
-                    built: [subject.into()].into(),
+                    built: [request.into()].into(),
                     ..Choice::default()
                 }
             }
@@ -85,7 +86,7 @@ impl<'a> Chooser<'a> {
                         templates(&resource, lookup).unwrap_or_else(|| vec![skeleton()]);
                     templates
                         .iter()
-                        .map(|own| made_up(&resource, own, namespaces.first()))
+                        .map(|template| made_up(&resource, template, namespaces.first()))
                         .collect()
                 };
                 // Only a create in a version that is not stored makes the API server convert.
@@ -96,9 +97,9 @@ impl<'a> Chooser<'a> {
                     .flat_map(&mut objects)
                     .collect();
                 let old = stored.iter().take(1).map(in_version).flat_map(objects);
-                built.extend(old.take(1).map(|subject| AdmissionRequest {
-                    request: None,
-                    ..subject
+                built.extend(old.take(1).map(|request| AdmissionRequest {
+                    trigger: None,
+                    ..request
                 }));
                 let warning = built
                     .is_empty()
@@ -111,7 +112,7 @@ impl<'a> Chooser<'a> {
                 if warning.is_none() {
                     let listed = in_version(others.first().unwrap_or(storage));
                     built.push(AdmissionRequest {
-                        request: Some(Request::List),
+                        trigger: Some(Trigger::List),
                         ..made_up(&listed, &skeleton(), None)
                     });
                 }
@@ -152,9 +153,9 @@ impl<'a> Chooser<'a> {
 
     /// Every probe that it would see, and a manifest of each of a few kinds.
     fn given(&self, webhook: &Webhook) -> Vec<Arc<AdmissionRequest>> {
-        let is_usable = |subject: &Arc<AdmissionRequest>| {
-            subject.origin == Origin::Manifest
-                && !is_sensitive(&subject.resource.group, &subject.resource.kind)
+        let is_usable = |request: &Arc<AdmissionRequest>| {
+            request.origin == Origin::Manifest
+                && !is_sensitive(&request.resource.group, &request.resource.kind)
         };
         let mut given: Vec<_> = self
             .probes
@@ -174,7 +175,7 @@ impl<'a> Chooser<'a> {
             coverage
                 .conditions
                 .iter()
-                .filter(|own| own.contains(".namespace"))
+                .filter(|condition| condition.contains(".namespace"))
         };
         for name in on_namespace().flat_map(|expression| cel::strings(expression)) {
             let labels = catalog::namespace_labels(name, lookup).flatten();
@@ -189,9 +190,10 @@ impl<'a> Chooser<'a> {
         }
         let any_object = Arc::new(Resource::new("", "v1", "configmaps", "ConfigMap", true));
         namespaces.sort_by_cached_key(|namespace| {
-            let subject = made_up(&any_object, &skeleton(), Some(namespace));
-            on_namespace()
-                .any(|own| conditions::truth(own, &subject, Operation::Create) == cel::Truth::False)
+            let request = made_up(&any_object, &skeleton(), Some(namespace));
+            on_namespace().any(|condition| {
+                conditions::truth(condition, &request, Operation::Create) == cel::Truth::False
+            })
         });
         namespaces
     }
@@ -206,17 +208,17 @@ impl<'a> Chooser<'a> {
         } = resources::covered(coverage, &self.question.options, lookup);
         let built = build(&resources, coverage, &namespaces, lookup);
         let mut given = self.given(webhook);
-        for subject in &mut given {
-            if !catalog::is_local(&subject.resource, lookup) {
-                Arc::make_mut(subject).request = None;
+        for request in &mut given {
+            if !catalog::is_local(&request.resource, lookup) {
+                Arc::make_mut(request).trigger = None;
             }
         }
         // An object in another version than the rules name would have to be converted first.
-        let is_exact = |subject: &&Arc<AdmissionRequest>| {
+        let is_exact = |request: &&Arc<AdmissionRequest>| {
             coverage
                 .rules
                 .iter()
-                .any(|rule| covers(rule, &subject.resource, subject.operation))
+                .any(|rule| covers(rule, &request.resource, request.operation))
         };
         let mut reviewed: Vec<_> = given.iter().filter(is_exact).cloned().collect();
         if reviewed.is_empty() {
@@ -225,7 +227,7 @@ impl<'a> Chooser<'a> {
         }
         let unguarded = reviewed
             .first()
-            .and_then(|subject| conditions::unguarded(&coverage.conditions, subject));
+            .and_then(|request| conditions::unguarded(&coverage.conditions, request));
         let unguarded = unguarded.map(|(expression, key)| {
             format!("expression '{expression}' results in error: no such key: {key}")
         });
@@ -271,9 +273,9 @@ fn build(
     let (mut creates, mut rest) = (Vec::new(), Vec::new());
     for resource in resources
         .iter()
-        .filter(|own| !own.namespaced || !namespaces.is_empty())
+        .filter(|resource| !resource.namespaced || !namespaces.is_empty())
     {
-        let selector = matching::own_selector(coverage, resource);
+        let selector = matching::label_selector(coverage, resource);
         let templates = templates(resource, lookup).unwrap_or_else(|| vec![skeleton()]);
         let harmless =
             !is_sensitive(&resource.group, &resource.kind) && catalog::is_local(resource, lookup);
@@ -291,15 +293,15 @@ fn build(
         for operation in resource
             .operations
             .iter()
-            .filter(|own| may_cover_as(coverage, resource, **own))
+            .filter(|operation| may_cover_as(coverage, resource, **operation))
         {
-            let request = match (operation, resource.subresource.as_str()) {
+            let trigger = match (operation, resource.subresource.as_str()) {
                 (Operation::Create, "") if harmless => {
                     let is_first = creates.is_empty();
                     creates.extend(
                         templates
                             .iter()
-                            .filter_map(|own| matching(own, namespaces.first())),
+                            .filter_map(|template| matching(template, namespaces.first())),
                     );
                     // A second namespace, in case the first is one where the gate may not create.
                     if is_first && resource.namespaced && namespaces.len() > 1 {
@@ -308,18 +310,20 @@ fn build(
                     continue;
                 }
                 (Operation::Update, "" | "status" | "scale") if harmless => {
-                    Some(Request::PatchAny(selector.to_string()))
+                    Some(Trigger::PatchAny(selector.to_string()))
                 }
                 _ => None,
             };
-            rest.extend(first_in(namespaces.first()).map(|own| AdmissionRequest {
-                operation: *operation,
-                request,
-                ..own
-            }));
+            rest.extend(
+                first_in(namespaces.first()).map(|created| AdmissionRequest {
+                    operation: *operation,
+                    trigger,
+                    ..created
+                }),
+            );
         }
     }
-    rest.sort_by_key(|subject| subject.request.is_none());
+    rest.sort_by_key(|request| request.trigger.is_none());
     rest.truncate(FEW);
     creates.into_iter().chain(rest).map(Arc::new).collect()
 }
@@ -333,16 +337,15 @@ fn templates(resource: &Resource, lookup: &mut Lookup<'_>) -> Option<Vec<RawObje
         ..
     } = resource;
     let is_same_kind =
-        |own: &Resource| (&own.group, &own.version, &own.kind) == (group, version, kind);
+        |known: &Resource| (&known.group, &known.version, &known.kind) == (group, version, kind);
     if let Some(builtin) = BUILTINS
         .iter()
         .find(|builtin| is_same_kind(&builtin.resource))
     {
         return Some(vec![builtin.raw.clone()]);
     }
-    let is_custom = !catalog::is_built_in(group)
-        && resource.foreign_kind.is_none()
-        && !is_sensitive(group, kind);
+    let is_custom =
+        !is_built_in_group(group) && resource.foreign_kind.is_none() && !is_sensitive(group, kind);
     if is_custom
         && let Some(samples) = catalog::samples(&catalog::crd_name(resource), lookup)
         && let Some(samples) = samples.by_version.get(version)
@@ -374,21 +377,21 @@ fn made_up(
             _ => PROBE_NAME.into(),
         },
         labels: Labels::new(),
-        namespace: namespace.map(|own| own.name.clone()),
-        namespace_labels: namespace.and_then(|own| own.labels.clone()),
-        request: Some(Request::Create),
+        namespace: namespace.map(|namespace| namespace.name.clone()),
+        namespace_labels: namespace.and_then(|namespace| namespace.labels.clone()),
+        trigger: Some(Trigger::Create),
         resource: resource.clone(),
         raw: template.clone(),
     }
 }
 
-/// Gives a subject labels that the selector matches. A selector on a Namespace may dictate its name.
-fn labelled(mut subject: AdmissionRequest, selector: &Selector) -> Option<AdmissionRequest> {
-    subject.labels = selector.satisfied(subject.effective_labels())?;
-    if subject.resource.is_namespace()
-        && let Some(name) = subject.labels.get(NAMESPACE_NAME)
+/// Gives a request labels that the selector matches. A selector on a Namespace may dictate its name.
+fn labelled(mut request: AdmissionRequest, selector: &Selector) -> Option<AdmissionRequest> {
+    request.labels = selector.satisfied(request.effective_labels())?;
+    if request.resource.is_namespace()
+        && let Some(name) = request.labels.get(NAMESPACE_NAME)
     {
-        subject.name.clone_from(name);
+        request.name.clone_from(name);
     }
-    Some(subject)
+    Some(request)
 }
