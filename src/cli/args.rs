@@ -1,13 +1,15 @@
 //! The options that several subcommands share, and their variables.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 
 use super::files;
 use crate::gate::{Builder, Gate};
+use crate::k8s::request::Manifest;
 use crate::k8s::{Error, duration};
 use crate::readiness::options::{Dial, Expect};
 use crate::readiness::report::Proof;
@@ -61,7 +63,22 @@ pub struct Common {
     pub output: Output,
 }
 
+/// `-f` and `-R`, as kubectl takes them.
 #[derive(Args)]
+pub struct Files {
+    /// The manifests: files, folders or glob patterns, or - for standard input
+    #[arg(short, long, value_name = "FILE", env = "WEBHOOK_AWAIT_FILENAME")]
+    pub filename: Vec<OsString>,
+    /// Read folders recursively
+    #[arg(short = 'R', long, env = "WEBHOOK_AWAIT_RECURSIVE")]
+    pub recursive: bool,
+}
+
+#[derive(Args)]
+#[command(
+    mut_arg("filename", |flag| flag.help_heading("More targets").help("What these manifests need: files, folders or glob patterns, or - for standard input")),
+    mut_arg("recursive", |flag| flag.help_heading("More targets").help("Read the folders of -f and --probe recursively"))
+)]
 pub struct Targets {
     /// What to look at: KIND/NAME, KIND NAME, or a webhook's name
     #[arg(value_name = "TARGET")]
@@ -76,20 +93,10 @@ pub struct Targets {
     )]
     pub selector: Option<String>,
     /// Every webhook in the cluster
-    #[arg(long, env = "WEBHOOK_AWAIT_ALL", value_parser = BoolishValueParser::new(), help_heading = "More targets")]
+    #[arg(long, env = "WEBHOOK_AWAIT_ALL", help_heading = "More targets")]
     pub all: bool,
-    /// What these manifests need: a file, a folder, or - for standard input
-    #[arg(
-        short,
-        long,
-        value_name = "FILE",
-        env = "WEBHOOK_AWAIT_FILENAME",
-        help_heading = "More targets"
-    )]
-    pub filename: Vec<PathBuf>,
-    /// Read the folders of -f and --probe recursively
-    #[arg(short = 'R', long, env = "WEBHOOK_AWAIT_RECURSIVE", value_parser = BoolishValueParser::new(), help_heading = "More targets")]
-    pub recursive: bool,
+    #[command(flatten)]
+    pub files: Files,
     /// The webhooks that an error names: a file, or - for standard input
     #[arg(long, value_name = "FILE", help_heading = "More targets")]
     pub error: Option<PathBuf>,
@@ -112,7 +119,11 @@ pub struct Targets {
     )]
     pub exclude: Vec<String>,
     /// Leave out the webhooks with failurePolicy: Ignore
-    #[arg(long, env = "WEBHOOK_AWAIT_SKIP_FAIL_OPEN", value_parser = BoolishValueParser::new(), help_heading = "Fewer targets")]
+    #[arg(
+        long,
+        env = "WEBHOOK_AWAIT_SKIP_FAIL_OPEN",
+        help_heading = "Fewer targets"
+    )]
     pub skip_fail_open: bool,
 }
 
@@ -167,7 +178,7 @@ pub struct Readiness {
     )]
     pub min_ready: usize,
     /// Open even while a rollout is replacing the pods
-    #[arg(long, env = "WEBHOOK_AWAIT_IGNORE_ROLLOUT", value_parser = BoolishValueParser::new(), help_heading = "Readiness")]
+    #[arg(long, env = "WEBHOOK_AWAIT_IGNORE_ROLLOUT", help_heading = "Readiness")]
     pub ignore_rollout: bool,
     /// The weakest proof that opens the gate [default: direct]
     #[arg(long, value_name = "PROOF", env = "WEBHOOK_AWAIT_REQUIRE", help_heading = "Readiness",
@@ -184,19 +195,20 @@ pub struct Probes {
         env = "WEBHOOK_AWAIT_PROBE",
         help_heading = "Probes"
     )]
-    pub probe: Vec<PathBuf>,
+    pub probe: Vec<OsString>,
     /// The answer that the probe must draw
     #[arg(long, value_name = "ANSWER", default_value = "answer", env = "WEBHOOK_AWAIT_EXPECT", help_heading = "Probes",
           value_parser = one_of(&[("answer", Expect::Answer), ("allow", Expect::Allow), ("deny", Expect::Deny)]))]
     pub expect: Expect,
-    /// The resource to try first in dry runs; rbac grants create on it
+    /// The resources to try first in dry runs; rbac grants create on them
     #[arg(
         long,
+        value_delimiter = ',',
         value_name = "PLURAL[.GROUP]",
         env = "WEBHOOK_AWAIT_PROBE_RESOURCE",
         help_heading = "Probes"
     )]
-    pub probe_resource: Option<String>,
+    pub probe_resource: Vec<String>,
     /// The namespace to try first in dry runs; rbac grants create only there
     #[arg(
         long,
@@ -220,10 +232,10 @@ pub struct Output {
     )]
     pub output: Format,
     /// Print no progress, and no text report if ready
-    #[arg(short, long, env = "WEBHOOK_AWAIT_QUIET", value_parser = BoolishValueParser::new(), help_heading = "Output")]
+    #[arg(short, long, env = "WEBHOOK_AWAIT_QUIET", help_heading = "Output")]
     pub quiet: bool,
     /// Print each step, and the table of stages
-    #[arg(short, long, env = "WEBHOOK_AWAIT_VERBOSE", value_parser = BoolishValueParser::new(), help_heading = "Output")]
+    #[arg(short, long, env = "WEBHOOK_AWAIT_VERBOSE", help_heading = "Output")]
     pub verbose: bool,
     /// Write the cause to this file too [default in a pod: /dev/termination-log]
     #[arg(
@@ -244,8 +256,7 @@ impl Common {
             targets,
             selector,
             all,
-            filename,
-            recursive,
+            files,
             error,
             webhook,
             exclude,
@@ -257,10 +268,8 @@ impl Common {
             probe_resource,
             probe_namespace,
         } = &self.probes;
-        let paths = filename.iter().chain(probe).chain(error);
-        if paths.filter(|path| path.as_os_str() == "-").count() > 1 {
-            return Err(Error::option("-", "standard input can be read only once"));
-        }
+        let (manifests, probes) = (files::paths(&files.filename), files::paths(probe));
+        files::read_stdin_once(manifests.iter().chain(&probes).chain(error))?;
         let mut builder = self.cluster.configure(Gate::builder().expect(*expect));
         builder = self.readiness.configure(builder);
         for target in targets {
@@ -282,16 +291,31 @@ impl Common {
         if let Some(path) = error {
             builder = builder.parsed_targets(files::named_in_error(path)?);
         }
-        if let Some(resource) = probe_resource {
+        for resource in probe_resource {
             builder = builder.probe_resource(resource);
         }
         if let Some(namespace) = probe_namespace {
             builder = builder.probe_namespace(namespace);
         }
-        if !filename.is_empty() {
-            builder = builder.parsed_manifests(files::manifests(filename, *recursive)?);
+        if !files.filename.is_empty() {
+            builder = builder.parsed_manifests(files.manifests()?);
         }
-        Ok(builder.parsed_probes(files::manifests(probe, *recursive)?))
+        Ok(builder.parsed_probes(files::manifests(&probes, files.recursive)?))
+    }
+}
+
+impl Files {
+    /// Reads the files, so it can block. There must be at least one.
+    pub fn manifests(&self) -> Result<Vec<Manifest>, Error> {
+        let paths = files::paths(&self.filename);
+        if paths.is_empty() {
+            return Err(Error::option(
+                "-f",
+                "name a file, a folder, or - for standard input",
+            ));
+        }
+        files::read_stdin_once(&paths)?;
+        files::manifests(&paths, self.recursive)
     }
 }
 
@@ -299,7 +323,7 @@ impl Targets {
     pub fn is_empty(&self) -> bool {
         self.targets.is_empty()
             && self.selector.is_none()
-            && self.filename.is_empty()
+            && self.files.filename.is_empty()
             && self.error.is_none()
             && !self.all
     }

@@ -1,8 +1,13 @@
 //! The subcommands, and the parser for them.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use clap::{Command, CommandFactory, Parser, Subcommand};
+use clap::builder::BoolishValueParser;
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, Parser, Subcommand};
+use serde_json::{Value, json};
 
 use super::apply::Apply;
 use super::explain::Explain;
@@ -11,9 +16,10 @@ use super::plan::Plan;
 use super::rbac::Rbac;
 use super::session::{Finished, Session};
 use super::wait::Wait;
-use super::{apply, completions, explain, job, plan, rbac, wait};
+use super::{apply, explain, job, plan, rbac, wait};
 use crate::gate::Mode;
 use crate::k8s::Error;
+use crate::readiness::report::Report;
 
 const OVERVIEW: &str = "\
 Examples:
@@ -53,9 +59,8 @@ Examples:
 
 Exit status: 0 all applied, 1 not all applied, 2 bad usage or input, 3 no cluster.";
 
-/// kubectl takes these before the subcommand too. Each has a value.
-const LEADING: [&str; 6] = [
-    "-n",
+/// The flags that kubectl takes before the subcommand too, and takes as unset if their value is empty.
+const KUBECTL_FLAGS: [&str; 5] = [
     "--namespace",
     "--context",
     "--kubeconfig",
@@ -110,57 +115,108 @@ impl Action {
             Self::Run(flags) => super::run::run(flags, session).await,
             Self::Plan(flags) => plan::run(flags, session).await,
             Self::Job(flags) => job::run(flags, session).await,
-            Self::Rbac(flags) => rbac::run(&flags),
-            Self::Completions { shell } => Ok(completions::run(shell)),
+            Self::Rbac(flags) => rbac::run(flags, session).await,
+            Self::Completions { shell } => Ok(completions(shell)),
             Self::Version => Ok(Finished::document(Cli::command().render_version())),
         }
     }
 }
 
-/// The parser, under the name that the program was started by.
-pub fn command(program: &str) -> Command {
-    // A template that renders an empty variable means to leave it unset.
-    let is_empty = |arg: &clap::Arg| {
-        arg.get_env()
-            .and_then(std::env::var_os)
-            .is_some_and(|value| value.is_empty())
-    };
-    let command = Cli::command().mut_subcommands(|action| {
-        action.mut_args(|arg| {
-            if is_empty(&arg) {
-                arg.env(None)
-            } else {
-                arg.hide_env(true)
-            }
-        })
+fn completions(shell: clap_complete::Shell) -> Finished {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "webhook-await", &mut script);
+    // clap_complete spells a hyphen in the program's name in two ways for Bash, so no subcommand
+    // would match.
+    let script = String::from_utf8_lossy(&script);
+    Finished::document(script.replace("webhook__subcmd__await", "webhook__await"))
+}
+
+/// With `-o json`, the report of a subcommand that ends before it has one of its own.
+pub fn empty_report(matches: &ArgMatches) -> Option<Value> {
+    let (name, flags) = matches.subcommand()?;
+    let format = flags.try_get_raw("output").ok()??.next()?;
+    (format == "json").then(|| match name {
+        "wait" | "check" => json!(Report::empty()),
+        "apply" => {
+            json!({"applied": false, "objects": [], "webhooks": [], "waits": [], "warnings": []})
+        }
+        _ => json!({}),
+    })
+}
+
+/// Parses the command line, or exits with the help or a usage error.
+pub fn parse(words: Vec<OsString>) -> ArgMatches {
+    let mut command = with_each_flag(Cli::command(), |flag| {
+        // A template that renders an empty variable means to leave it unset.
+        match flag.get_env().and_then(std::env::var_os) {
+            Some(value) if value.is_empty() => flag.env(None),
+            _ => flag.hide_env(true),
+        }
     });
-    if program.starts_with("kubectl-") {
-        command.bin_name("kubectl webhook-await")
-    } else {
-        command
+    let program = words.first().and_then(|path| Path::new(path).file_name());
+    if program.is_some_and(|name| name.as_bytes().starts_with(b"kubectl-")) {
+        command = command.bin_name("kubectl webhook-await");
+    }
+    // Every switch takes `=true` or `=false`, as in kubectl. The help is spared that.
+    let parser = with_each_flag(command.clone(), |flag| match flag.get_action() {
+        ArgAction::SetTrue => flag
+            .num_args(0..=1)
+            .require_equals(true)
+            .value_parser(BoolishValueParser::new()),
+        _ => flag,
+    });
+    let words = with_kubectl_flags_in_place(words);
+    match parser.try_get_matches_from(&words) {
+        Ok(matches) => matches,
+        Err(error) if error.kind() == ErrorKind::DisplayHelp => command.get_matches_from(words),
+        Err(error) => error.exit(),
     }
 }
 
-/// Moves the subcommand in front of any of kubectl's flags that come before it.
-pub fn arguments(mut words: Vec<OsString>) -> Vec<OsString> {
-    let mut at = 1;
-    while let Some(word) = words.get(at).map(|word| word.to_string_lossy()) {
-        let flag = word.split('=').next().unwrap_or_default();
-        if LEADING.contains(&&*word) {
-            at += 2;
-        } else if LEADING.contains(&flag) || word.starts_with("-n") {
-            at += 1;
-        } else {
-            break;
+fn with_each_flag(command: Command, change: impl Fn(Arg) -> Arg) -> Command {
+    command.mut_subcommands(|subcommand| subcommand.mut_args(&change))
+}
+
+/// Puts kubectl's flags right after the subcommand, and drops those whose value is empty.
+fn with_kubectl_flags_in_place(words: Vec<OsString>) -> Vec<OsString> {
+    let (mut flags, mut others) = (Vec::new(), Vec::new());
+    let mut words = words.into_iter();
+    while let Some(word) = words.next() {
+        let flag = kubectl_flag(&word);
+        match flag.and_then(|(name, value)| Some((name, value.or_else(|| words.next())?))) {
+            Some((name, value)) if value.is_empty() => flags.retain(|(other, _)| *other != name),
+            Some(flag) => flags.push(flag),
+            None if word == "--" => others.extend([word].into_iter().chain(&mut words)),
+            None => others.push(word),
         }
     }
-    match words.get(at).and_then(|word| word.to_str()) {
+    match others.get(1).and_then(|word| word.to_str()) {
         // An alias that always gives a context must not break the commands that need no cluster.
-        Some("explain" | "version" | "completions" | "help" | "-h" | "--help" | "--version") => {
-            words.drain(1..at);
+        None
+        | Some("explain" | "version" | "completions" | "help" | "-h" | "--help" | "--version") => {}
+        Some(_) => {
+            let word = |(name, value): (&str, OsString)| [name.into(), value].join("=".as_ref());
+            others.splice(2..2, flags.into_iter().map(word));
         }
-        Some(_) => words[1..=at].rotate_right(1),
-        None => {}
     }
-    words
+    others
+}
+
+/// The long name of one of `KUBECTL_FLAGS`, and its value if that is in the same word.
+fn kubectl_flag(word: &OsStr) -> Option<(&'static str, Option<OsString>)> {
+    let word = word.as_bytes();
+    let value = |bytes: &[u8]| Some(OsStr::from_bytes(bytes).into());
+    match word.strip_prefix(b"-n") {
+        Some([]) => Some(("--namespace", None)),
+        Some([b'=', rest @ ..] | rest) => Some(("--namespace", value(rest))),
+        None => {
+            KUBECTL_FLAGS
+                .into_iter()
+                .find_map(|name| match word.strip_prefix(name.as_bytes())? {
+                    [] => Some((name, None)),
+                    [b'=', rest @ ..] => Some((name, value(rest))),
+                    _ => None,
+                })
+        }
+    }
 }

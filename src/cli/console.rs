@@ -15,13 +15,15 @@ use crate::readiness::report::Report;
 
 pub struct Stream {
     pub style: Style,
-    /// The terminal's rows, if it is one that can redraw.
+    /// The number of rows, if the stream is a terminal that can redraw.
     height: Option<usize>,
-    queue: SyncSender<Output>,
+    queue: SyncSender<Chunk>,
+    /// The text that follows the queue, and so is never dropped.
+    last: oneshot::Sender<String>,
     done: oneshot::Receiver<io::Result<()>>,
 }
 
-enum Output {
+enum Chunk {
     Text(String),
     /// Lines that stay, and the table to show below them until the next frame.
     Frame {
@@ -30,7 +32,7 @@ enum Output {
     },
 }
 
-impl Output {
+impl Chunk {
     fn write_to(&self, sink: &mut impl Write) -> io::Result<()> {
         match self {
             Self::Text(text) => sink.write_all(text.as_bytes())?,
@@ -46,13 +48,13 @@ impl Stream {
         let size = terminal_size_of(&sink)
             .map(|(Width(width), Height(height))| (usize::from(width), usize::from(height)));
         let color = capable && !anstyle_query::no_color();
-        let (queue, outputs) = sync_channel::<Output>(1024);
+        let (queue, chunks) = sync_channel::<Chunk>(1024);
         let (finish, done) = oneshot::channel();
+        let (last, last_text) = oneshot::channel();
         thread::spawn(move || {
-            let written = outputs
-                .into_iter()
-                .try_for_each(|output| output.write_to(&mut sink));
-            let _ = finish.send(written);
+            let last = std::iter::once_with(|| last_text.blocking_recv().unwrap_or_default());
+            let mut chunks = chunks.into_iter().chain(last.map(Chunk::Text));
+            let _ = finish.send(chunks.try_for_each(|chunk| chunk.write_to(&mut sink)));
         });
         let height = size
             .filter(|(width, _)| capable && *width >= 60)
@@ -64,17 +66,19 @@ impl Stream {
             },
             height,
             queue,
+            last,
             done,
         }
     }
 
     /// Text that nobody reads is dropped.
     pub fn write(&self, text: String) {
-        let _ = self.queue.try_send(Output::Text(text));
+        let _ = self.queue.try_send(Chunk::Text(text));
     }
 
-    /// Resolves when all that was written has been taken.
-    pub async fn close(self) -> io::Result<()> {
+    /// Writes the last text, and resolves when the reader has taken everything.
+    pub async fn close(self, last: String) -> io::Result<()> {
+        let _ = self.last.send(last);
         drop(self.queue);
         self.done.await.unwrap_or(Ok(()))
     }
@@ -83,7 +87,7 @@ impl Stream {
 /// Prints a line when a cause changes, and in a terminal keeps the table of stages below those lines.
 pub struct Progress<'a> {
     stream: &'a Stream,
-    narrator: ProgressPrinter,
+    printer: ProgressPrinter,
     timeout: Option<Duration>,
     drawn: Vec<String>,
 }
@@ -92,14 +96,14 @@ impl<'a> Progress<'a> {
     pub fn new(stream: &'a Stream, verbose: bool, timeout: Option<Duration>) -> Self {
         Self {
             stream,
-            narrator: ProgressPrinter::new(verbose),
+            printer: ProgressPrinter::new(verbose),
             timeout,
             drawn: Vec::new(),
         }
     }
 
     pub fn show(&mut self, report: &Report) {
-        let lines = self.narrator.lines(report);
+        let lines = self.printer.lines(report);
         let view = self
             .stream
             .height
@@ -112,7 +116,7 @@ impl<'a> Progress<'a> {
             return;
         }
         self.drawn.clone_from(&table);
-        let _ = self.stream.queue.try_send(Output::Frame { lines, table });
+        let _ = self.stream.queue.try_send(Chunk::Frame { lines, table });
     }
 }
 

@@ -24,7 +24,7 @@ pub fn status(outcome: Outcome) -> u8 {
 pub struct Signals {
     interrupt: Signal,
     terminate: Signal,
-    /// That of the first signal. It replaces the subcommand's own.
+    /// The exit status for the first signal that came. It replaces the subcommand's status.
     pub status: Option<u8>,
 }
 

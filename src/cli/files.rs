@@ -1,5 +1,6 @@
-//! Reads what `-f`, `--probe` and `--error` name: files, folders and standard input.
+//! Reads what `-f`, `--probe` and `--error` name: files, folders, glob patterns and standard input.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -13,6 +14,37 @@ use crate::k8s::text::shell_word;
 
 const STANDARD_INPUT: &str = "standard input";
 
+/// The paths in the values of a flag. kubectl reads each value as a line of CSV, and an empty one as no path.
+/// A value that names a file as it stands is that file, whatever commas it has.
+pub fn paths(values: &[OsString]) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for value in values.iter().filter(|value| !value.is_empty()) {
+        let Some(line) = value.to_str().filter(|_| !Path::new(value).exists()) else {
+            paths.push(value.into());
+            continue;
+        };
+        let mut is_quoted = false;
+        let fields = line.split(|c| {
+            is_quoted ^= c == '"';
+            c == ',' && !is_quoted
+        });
+        paths.extend(fields.map(|field| {
+            let quoted = field
+                .strip_prefix('"')
+                .and_then(|rest| rest.strip_suffix('"'));
+            PathBuf::from(quoted.unwrap_or(field).replace("\"\"", "\""))
+        }));
+    }
+    paths
+}
+
+pub fn read_stdin_once<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<(), Error> {
+    match paths.into_iter().filter(|path| *path == "-").count() {
+        0 | 1 => Ok(()),
+        _ => Err(Error::option("-", "standard input can be read only once")),
+    }
+}
+
 /// The objects in all of these files, in order. Each path must give one, so that a `helm template` that
 /// failed does not open the gate.
 pub fn manifests(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>, Error> {
@@ -25,7 +57,9 @@ pub fn manifests(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>, Er
         } else if name == "-" {
             at_least_one(STANDARD_INPUT, &read(STANDARD_INPUT, io::stdin(), 0)?)?
         } else if path.is_dir() {
-            from_folder(path, recursive)?
+            from_files(&name, &manifests_in(path, recursive)?)?
+        } else if let Some(files) = matching(path, recursive)? {
+            from_files(&name, &files)?
         } else {
             at_least_one(&name, &read_file(path)?)?
         };
@@ -67,7 +101,7 @@ fn parse(name: &str, content: &[u8]) -> Result<Vec<Manifest>, Error> {
     let is_kustomization = match &parsed {
         Ok(objects) => objects
             .iter()
-            .any(|own| own.group == "kustomize.config.k8s.io"),
+            .any(|object| object.group == "kustomize.config.k8s.io"),
         Err(_) => path
             .file_stem()
             .is_some_and(|stem| stem.eq_ignore_ascii_case("kustomization")),
@@ -78,7 +112,7 @@ fn parse(name: &str, content: &[u8]) -> Result<Vec<Manifest>, Error> {
     let folder = path
         .parent()
         .and_then(Path::to_str)
-        .filter(|own| !own.is_empty());
+        .filter(|folder| !folder.is_empty());
     let folder = shell_word(folder.unwrap_or("."));
     let reason = format!("it is a kustomization; pipe `kubectl kustomize {folder}` to -f -");
     Err(Error::file(name, None, reason))
@@ -95,10 +129,43 @@ fn at_least_one(name: &str, content: &[u8]) -> Result<Vec<Manifest>, Error> {
     Ok(found)
 }
 
-fn from_folder(folder: &Path, recursive: bool) -> Result<Vec<Manifest>, Error> {
-    let files = manifests_in(folder, recursive)?;
+/// The files of a glob pattern. `None` if the path exists as it stands, or matches nothing.
+fn matching(pattern: &Path, recursive: bool) -> Result<Option<Vec<PathBuf>>, Error> {
+    let Some(text) = pattern.to_str().filter(|_| !pattern.exists()) else {
+        return Ok(None);
+    };
+    let matches = glob::glob(&from_go_pattern(text))
+        .map_err(|error| Error::file(text, None, format!("it is a bad pattern: {}", error.msg)))?;
+    let mut found = None;
+    for path in matches {
+        let path = path.map_err(|error| Error::io(text, error.error()))?;
+        let files: &mut Vec<_> = found.get_or_insert_default();
+        match path.is_dir() {
+            true => files.extend(manifests_in(&path, recursive)?),
+            false => files.push(path),
+        }
+    }
+    Ok(found)
+}
+
+/// kubectl's patterns are Go's: `**` is `*`, `[^` negates, and a backslash escapes.
+fn from_go_pattern(pattern: &str) -> String {
+    let (mut translated, mut chars) = (String::new(), pattern.chars());
+    while let Some(c) = chars.next() {
+        match c {
+            '*' if translated.ends_with('*') => {}
+            '^' if translated.ends_with('[') => translated.push('!'),
+            '\\' => translated += &glob::Pattern::escape(&String::from_iter(chars.next())),
+            c => translated.push(c),
+        }
+    }
+    translated
+}
+
+/// The objects of a folder or a pattern, in which some files may have none.
+fn from_files(name: &str, files: &[PathBuf]) -> Result<Vec<Manifest>, Error> {
     let (mut found, mut all_empty) = (Vec::new(), true);
-    for file in &files {
+    for file in files {
         let content = read_file(file)?;
         all_empty &= content.trim_ascii().is_empty();
         found.extend(parse(&file.to_string_lossy(), &content)?);
@@ -112,12 +179,12 @@ fn from_folder(folder: &Path, recursive: bool) -> Result<Vec<Manifest>, Error> {
     } else {
         return Ok(found);
     };
-    Err(Error::file(&folder.to_string_lossy(), None, reason))
+    Err(Error::file(name, None, reason))
 }
 
 fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
     let name = path.to_string_lossy();
-    let file = File::open(path).map_err(|error| Error::file(&name, None, error))?;
+    let file = File::open(path).map_err(|error| Error::io(&name, &error))?;
     let size = file.metadata().map_or(0, |metadata| metadata.len());
     read(&name, file, size)
 }
@@ -136,7 +203,7 @@ fn read(name: &str, source: impl Read, size: u64) -> Result<Vec<u8>, Error> {
 }
 
 fn manifests_in(folder: &Path, recursive: bool) -> Result<Vec<PathBuf>, Error> {
-    let unreadable = |error: io::Error| Error::file(&folder.to_string_lossy(), None, error);
+    let unreadable = |error: io::Error| Error::io(&folder.to_string_lossy(), &error);
     let mut entries: Vec<_> = fs::read_dir(folder)
         .and_then(Iterator::collect::<io::Result<_>>)
         .map_err(unreadable)?;
@@ -146,11 +213,9 @@ fn manifests_in(folder: &Path, recursive: bool) -> Result<Vec<PathBuf>, Error> {
         let path = entry.path();
         // Links to folders are not followed, so a loop of them ends.
         if entry.file_type().map_err(unreadable)?.is_dir() {
-            files.extend(if recursive {
-                manifests_in(&path, true)?
-            } else {
-                Vec::new()
-            });
+            if recursive {
+                files.extend(manifests_in(&path, true)?);
+            }
         } else if path.extension().is_some_and(|extension| {
             ["yaml", "yml", "json"]
                 .iter()

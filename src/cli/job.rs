@@ -1,13 +1,11 @@
 //! `job`: a gate and its RBAC, for those who do not use Helm.
 
 use clap::{Args, ValueEnum};
-use serde_json::json;
 
-use super::args::{Common, Format, OnTimeout};
-use super::rbac::{Grants, default_namespace, require_name};
+use super::args::{Common, OnTimeout};
+use super::rbac::{Grants, default_namespace, print, require_name};
 use super::session::{Finished, Session};
 use crate::k8s::Error;
-use crate::k8s::to_yaml;
 use crate::output::generate::job::{LONGEST_NAME, Waiter};
 use crate::output::generate::rbac::Holder;
 
@@ -62,7 +60,7 @@ pub async fn run(job: Job, session: &mut Session) -> Result<Finished, Error> {
 
 fn render(job: &Job) -> Result<String, Error> {
     let common = &job.common;
-    if !common.targets.filename.is_empty() {
+    if !common.targets.files.filename.is_empty() {
         let reason = "a pod cannot read these files; name the webhooks, or use plan -o argocd";
         return Err(Error::option("-f", reason));
     }
@@ -93,19 +91,5 @@ fn render(job: &Job) -> Result<String, Error> {
             (waiter.support(&grant), Some(pod))
         }
     };
-    Ok(match (common.output.output, pod) {
-        (Format::Text, None) => to_yaml::documents(objects),
-        (Format::Text, Some(pod)) => {
-            let note = "# Apply the objects above, and add these fields to your pod's spec.";
-            let pod = to_yaml::documents([pod]).replacen('\n', &format!("\n{note}\n"), 1);
-            to_yaml::documents(objects) + &pod
-        }
-        (Format::Json, pod) => {
-            let mut list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-            if let Some(pod) = pod {
-                list["podSpec"] = pod;
-            }
-            format!("{list:#}\n")
-        }
-    })
+    Ok(print(objects, pod, common.output.output))
 }

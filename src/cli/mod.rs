@@ -4,7 +4,6 @@
 mod apply;
 mod args;
 mod command;
-mod completions;
 mod console;
 mod exit;
 mod explain;
@@ -17,21 +16,47 @@ mod run;
 mod session;
 mod wait;
 
-use std::path::PathBuf;
+use std::io::Write;
 use std::{env, io};
 
+use anyhow::Context;
 use clap::FromArgMatches;
 use command::Cli;
-use session::Session;
+use session::{Finished, Session};
+use tokio::runtime::Runtime;
 
 /// Runs the program and returns its exit status.
-pub async fn run() -> io::Result<u8> {
-    let mut session = Session::start()?;
-    let program = PathBuf::from(env::args_os().next().unwrap_or_default());
-    let program = program.file_name().unwrap_or_default().to_string_lossy();
-    let matches =
-        command::command(&program).get_matches_from(command::arguments(env::args_os().collect()));
+pub fn run() -> u8 {
+    // As PID 1 a signal without a handler is ignored, so this comes before all else.
+    let started = start();
+    let matches = command::parse(env::args_os().collect());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let finished = cli.command.run(&mut session).await;
-    session.finish(finished).await
+    let empty_report = command::empty_report(&matches);
+    match started {
+        Ok((runtime, mut session)) => {
+            let status = runtime.block_on(async {
+                let finished = cli.command.run(&mut session).await;
+                session.finish(finished, empty_report).await
+            });
+            // Dropping the runtime would wait for any blocking call that hangs, such as a credential plugin.
+            runtime.shutdown_background();
+            status
+        }
+        Err(error) => {
+            let failed = Finished::failed(exit::UNKNOWN, format!("{error:#}"));
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            let _ = io::stdout().write_all(failed.into_text(empty_report).as_bytes());
+            exit::UNKNOWN
+        }
+    }
+}
+
+fn start() -> anyhow::Result<(Runtime, Session)> {
+    // Tokio panics if it cannot open the pipe for signals. With its poller, it takes this many descriptors.
+    let spare: io::Result<Vec<_>> = (0..3).map(|_| io::pipe()).collect();
+    drop(spare.context("cannot start")?);
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().build().context("cannot start")?;
+    let session = runtime.block_on(async { Session::start() });
+    Ok((runtime, session.context("cannot listen for signals")?))
 }

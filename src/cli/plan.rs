@@ -1,13 +1,10 @@
 //! `plan`: the order of a bundle, with no cluster.
 
-use std::path::PathBuf;
-
-use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 
-use super::args::Readiness;
+use super::args::{Files, Readiness};
+use super::job;
 use super::session::{Finished, Session};
-use super::{files, job};
 use crate::bundle::{Context, plan, show};
 use crate::gate::{Builder, Gate};
 use crate::k8s::Error;
@@ -26,22 +23,13 @@ pub enum Format {
 
 /// A bundle, and the webhooks that it registers at run time.
 #[derive(Args)]
+#[command(mut_arg("filename", |flag| flag.required(true)))]
 pub struct Bundle {
     /// A webhook that registers itself at run time, which no file shows
     #[arg(value_name = "TARGET")]
     pub targets: Vec<String>,
-    /// The objects: a file, a folder, or - for standard input
-    #[arg(
-        short,
-        long,
-        value_name = "FILE",
-        required = true,
-        env = "WEBHOOK_AWAIT_FILENAME"
-    )]
-    pub filename: Vec<PathBuf>,
-    /// Read the folders of -f recursively
-    #[arg(short = 'R', long, env = "WEBHOOK_AWAIT_RECURSIVE", value_parser = BoolishValueParser::new())]
-    pub recursive: bool,
+    #[command(flatten)]
+    pub files: Files,
 }
 
 #[derive(Args)]
@@ -70,11 +58,7 @@ pub struct Plan {
 impl Bundle {
     /// Reads the files, so it can block.
     pub fn manifests(&self) -> Result<Vec<Manifest>, Error> {
-        let from_stdin = self.filename.iter().filter(|path| path.as_os_str() == "-");
-        if from_stdin.count() > 1 {
-            return Err(Error::option("-", "standard input can be read only once"));
-        }
-        files::manifests(&self.filename, self.recursive)
+        self.files.manifests()
     }
 }
 

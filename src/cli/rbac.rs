@@ -1,15 +1,15 @@
 //! `rbac`: the least permissions for some targets.
 
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::args::{Cluster, Common, Format};
-use super::session::Finished;
+use super::session::{Finished, Session};
 use crate::client::config::Source;
-use crate::k8s::Error;
 use crate::k8s::target::{Target, is_dns_name};
 use crate::k8s::webhook::Kind;
-use crate::output::generate::rbac::{Grant, Holder};
+use crate::k8s::{Error, to_yaml};
+use crate::output::generate::rbac::{Grant, Holder, dry_runs};
 use crate::readiness::options::Options;
 use crate::readiness::report::Proof;
 
@@ -64,7 +64,7 @@ impl Grants {
             .all(|target| matches!(target, Target::Named(Kind::ApiService, _)));
         if options.policy.require == Some(Proof::Called)
             && needs_create
-            && options.policy.probe_resource.is_none()
+            && options.policy.probe_resources.is_empty()
         {
             return Err(Error::option(
                 "--require called",
@@ -76,6 +76,7 @@ impl Grants {
             namespace,
             holder,
             service_ports: &self.service_port,
+            dry_runs: dry_runs(&options.policy),
             metrics: self.metrics,
             policy: !self.no_policy,
         })
@@ -92,7 +93,7 @@ pub fn require_name(option: &'static str, name: &str) -> Result<(), Error> {
     ))
 }
 
-/// That of `-n`, of the kubeconfig's context, or `default`.
+/// The namespace of `-n`, of the kubeconfig's context, or `default`.
 pub fn default_namespace(cluster: &Cluster) -> Result<String, Error> {
     if let Some(namespace) = &cluster.namespace {
         return Ok(namespace.clone());
@@ -106,7 +107,25 @@ pub fn default_namespace(cluster: &Cluster) -> Result<String, Error> {
     }
 }
 
-pub fn run(rbac: &Rbac) -> Result<Finished, Error> {
+/// The objects as a stream of YAML documents, or as one JSON list. `pod` is the fields to add to a pod's spec.
+pub fn print(objects: Vec<Value>, pod: Option<Value>, format: Format) -> String {
+    if format == Format::Json {
+        let mut list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+        if let Some(pod) = pod {
+            list["podSpec"] = pod;
+        }
+        return format!("{list:#}\n");
+    }
+    let note = "\n# Apply the objects above, and add these fields to your pod's spec.\n";
+    to_yaml::documents(objects) + &to_yaml::documents(pod).replacen('\n', note, 1)
+}
+
+pub async fn run(rbac: Rbac, session: &mut Session) -> Result<Finished, Error> {
+    let text = session.read(move || render(&rbac)).await?;
+    Ok(Finished::document(text))
+}
+
+fn render(rbac: &Rbac) -> Result<String, Error> {
     let common = &rbac.common;
     let options = common.builder()?.into_options()?;
     require_name("--service-account", &rbac.service_account)?;
@@ -117,13 +136,5 @@ pub fn run(rbac: &Rbac) -> Result<Finished, Error> {
     };
     let namespace = default_namespace(&common.cluster)?;
     let objects = rbac.grants.grant(&options, &namespace, holder)?.objects();
-    let text = match common.output.output {
-        Format::Json => Ok(format!(
-            "{:#}\n",
-            json!({"apiVersion": "v1", "kind": "List", "items": objects})
-        )),
-        Format::Text => serde_saphyr::to_string_multiple(&objects)
-            .map_err(|error| Error::option("--output", error.to_string())),
-    };
-    text.map(Finished::document)
+    Ok(print(objects, None, common.output.output))
 }

@@ -1,10 +1,11 @@
 //! What every subcommand runs inside: the deadline, the signals, and output that cannot outlast them.
 
 use std::fs::OpenOptions;
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -32,25 +33,40 @@ pub struct Finished {
     pub status: u8,
     /// For standard output.
     pub text: String,
-    /// The text is the whole point, so failing to write it is a failure. A verdict, in contrast,
-    /// stands whether or not anyone reads it.
-    pub is_document: bool,
+    /// Why the subcommand has no result, for standard error and the JSON report.
+    error: Option<String>,
 }
 
 impl Finished {
     pub fn document(text: String) -> Self {
-        Self {
-            status: exit::READY,
-            text,
-            is_document: true,
-        }
+        Self::verdict(exit::READY, text)
     }
 
     pub fn verdict(status: u8, text: String) -> Self {
+        let error = None;
         Self {
             status,
             text,
-            is_document: false,
+            error,
+        }
+    }
+
+    /// An end with no report of the subcommand's own. `-o json` gets an empty report with this `error`.
+    pub fn failed(status: u8, error: impl ToString) -> Self {
+        Self {
+            error: Some(printable(&error.to_string())),
+            ..Self::verdict(status, String::new())
+        }
+    }
+
+    /// What goes to standard output. `empty_report` is `None` unless the output is JSON.
+    pub(super) fn into_text(self, empty_report: Option<Value>) -> String {
+        match empty_report {
+            Some(mut report) if self.text.is_empty() && self.status != exit::BAD_USAGE => {
+                report["error"] = self.error.into();
+                format!("{report:#}\n")
+            }
+            _ => self.text,
         }
     }
 }
@@ -60,7 +76,6 @@ impl Session {
         Ok(Self {
             started: Instant::now(),
             deadline: None,
-            // As PID 1 a signal without a handler is ignored, so this comes before all else.
             signals: Signals::listen()?,
             out: Stream::new(io::stdout()),
             err: Stream::new(io::stderr()),
@@ -89,44 +104,49 @@ impl Session {
         }
     }
 
-    /// Writes the last words, and returns the exit status.
-    pub async fn finish(self, finished: Result<Finished, Error>) -> io::Result<u8> {
-        let Self {
-            deadline,
-            mut signals,
-            out,
-            err,
-            ..
-        } = self;
-        let finished = finished.unwrap_or_else(|error| {
-            err.write(format!("error: {}\n", printable(&error.to_string())));
-            Finished::verdict(exit::BAD_USAGE, String::new())
+    /// Writes the last words, and returns the exit status. `empty_report` is `None` unless the output is JSON.
+    pub async fn finish(
+        mut self,
+        finished: Result<Finished, Error>,
+        mut empty_report: Option<Value>,
+    ) -> u8 {
+        let mut finished = finished.unwrap_or_else(|error| match error {
+            Error::System { .. } => Finished::failed(exit::UNKNOWN, error),
+            _ => Finished::failed(exit::BAD_USAGE, error),
         });
-        // Progress first, so that on one terminal or in one log the report comes last.
-        let _ = timeout(FLUSH, err.close()).await;
-        out.write(finished.text);
-        let written = tokio::select! {
-            written = out.close() => written,
-            // A pager may take its time, but only until the deadline.
-            () = until(deadline.map(|deadline| deadline.max(Instant::now() + FLUSH))) => Ok(()),
-            () = async { signals.received().await; sleep(FLUSH).await } => Ok(()),
-        };
-        match written {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-            Err(error) if finished.is_document => return Err(error),
-            Err(error) => {
-                let err = Stream::new(io::stderr());
-                err.write(format!("error: cannot write the report: {error}\n"));
-                let _ = timeout(FLUSH, err.close()).await;
-            }
-            Ok(()) => {}
+        finished.status = self.signals.status.unwrap_or(finished.status);
+        if let Some(report) = &mut empty_report {
+            report["elapsedSeconds"] = (self.started.elapsed().as_millis() as f64 / 1000.0).into();
         }
-        Ok(signals.status.unwrap_or(finished.status))
+        let (mut status, is_json) = (finished.status, empty_report.is_some());
+        let error = finished.error.as_ref();
+        let error = error.map(|error| format!("error: {error}\n"));
+        // Progress first, so that on one terminal or in one log the report comes last.
+        let _ = timeout(FLUSH, self.err.close(error.unwrap_or_default())).await;
+
+        let unread = || Err(io::Error::from(ErrorKind::TimedOut));
+        let written = tokio::select! {
+            written = self.out.close(finished.into_text(empty_report)) => written,
+            // A pager may take its time, but only until the deadline.
+            () = until(self.deadline.map(|deadline| deadline.max(Instant::now() + FLUSH))) => unread(),
+            () = async { self.signals.received().await; sleep(FLUSH).await } => unread(),
+        };
+        // A person may stop reading text, as with `head`. A program that asked for JSON needs all of it.
+        if let Err(error) = written
+            && (is_json || !matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::TimedOut))
+        {
+            let words = format!("error: cannot write to standard output: {error}\n");
+            let _ = timeout(FLUSH, Stream::new(io::stderr()).close(words)).await;
+            if status == exit::READY {
+                status = exit::UNKNOWN;
+            }
+        }
+        self.signals.status.unwrap_or(status)
     }
 }
 
 /// The kubelet makes the default file, so where it is missing this is not a pod. Opening a named
-/// pipe blocks until someone reads it, so this gives up after a moment.
+/// pipe blocks until someone reads it, so the write gives up after a moment.
 pub async fn write_termination_log(named: Option<&Path>, mut text: String) {
     let create = named.is_some();
     let path = PathBuf::from(named.unwrap_or(Path::new("/dev/termination-log")));

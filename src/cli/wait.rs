@@ -59,8 +59,8 @@ async fn ask(mode: Mode, flags: &Arc<Wait>, session: &mut Session) -> Result<Rep
     } = &flags.common;
     let Output { quiet, verbose, .. } = flags.common.output;
     let looks_at_all = mode == Mode::Check && targets.is_empty();
-    let own = flags.clone();
-    let building = move || match own.impersonation.configure(own.common.builder()?) {
+    let shared = flags.clone();
+    let building = move || match shared.impersonation.configure(shared.common.builder()?) {
         builder if looks_at_all => builder.all().build(),
         builder => builder.build(),
     };

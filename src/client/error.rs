@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::io;
 
+use crate::k8s::is_out_of_descriptors;
 use crate::k8s::snapshot::ApiError;
 use crate::k8s::text::quoted;
 
@@ -39,7 +40,15 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 }
 
 pub(super) fn connect_error(error: &(dyn Error + 'static)) -> ApiError {
-    ApiError::Connect(root_cause(error))
+    match lacks_descriptors(error) {
+        true => ApiError::OutOfDescriptors,
+        false => ApiError::Connect(root_cause(error)),
+    }
+}
+
+pub fn lacks_descriptors(error: &(dyn Error + 'static)) -> bool {
+    let mut each = causes(error).filter_map(|cause| cause.downcast_ref());
+    each.any(is_out_of_descriptors)
 }
 
 pub(super) fn credentials_error(why: impl std::fmt::Display) -> ApiError {

@@ -217,6 +217,7 @@ pub fn explain(error: &ApiError) -> String {
         ApiError::Throttled(_) => "the API server has too many requests (429)".into(),
         ApiError::Status(code, message) => format!("the API server answered {code}: {message}"),
         ApiError::Credentials(why) => why.clone(),
+        ApiError::OutOfDescriptors => error.to_string(),
         ApiError::Connect(why) => format!("the connection to the API server failed: {why}"),
         ApiError::Decode(_) => "the API server's answer cannot be read".into(),
         ApiError::TimedOut => "the API server has not answered".into(),

@@ -171,7 +171,10 @@ impl Applier<'_> {
             Err(error) => {
                 return Attempt::Later {
                     hold: Hold::Words(explain(&error)),
-                    is_unanswered: !matches!(error, ApiError::Credentials(_)),
+                    is_unanswered: !matches!(
+                        error,
+                        ApiError::Credentials(_) | ApiError::OutOfDescriptors
+                    ),
                 };
             }
         };

@@ -100,7 +100,7 @@ impl Builder {
         })
     }
 
-    /// The resource to try first in dry runs, as `PLURAL` or `PLURAL.GROUP`.
+    /// Adds a resource to try first in dry runs, as `PLURAL` or `PLURAL.GROUP`.
     pub fn probe_resource(self, resource: &str) -> Self {
         self.with(|builder| {
             let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
@@ -109,7 +109,11 @@ impl Builder {
             } else if resource == "secrets" || is_sensitive(group, "") {
                 "is never used: the gate sends no Secret, token or RBAC object"
             } else {
-                builder.options.policy.probe_resource = Some((group.into(), plural.into()));
+                builder
+                    .options
+                    .policy
+                    .probe_resources
+                    .push((group.into(), plural.into()));
                 return Ok(());
             };
             Err(Error::option(

@@ -71,6 +71,18 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
+    /// The input may be sound, but the process has run out of file descriptors.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    System {
+        /// What could not be opened, and why.
+        reason: String,
+    },
+}
+
+/// Whether the error is `ENFILE` or `EMFILE`, which have these numbers on every Unix.
+pub fn is_out_of_descriptors(error: &std::io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(23 | 24))
 }
 
 impl Error {
@@ -78,6 +90,16 @@ impl Error {
         Self::Option {
             option,
             reason: reason.into(),
+        }
+    }
+
+    pub(crate) fn io(name: &str, error: &std::io::Error) -> Self {
+        let unreadable = Self::file(name, None, error);
+        match is_out_of_descriptors(error) {
+            true => Self::System {
+                reason: unreadable.to_string(),
+            },
+            false => unreadable,
         }
     }
 

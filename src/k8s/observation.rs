@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::Id;
 use super::objects::Status;
+use super::pki::expiry::Expiry;
 use super::request::RawObject;
 use super::snapshot::ApiError;
 use super::webhook::Kind;
@@ -78,8 +79,8 @@ pub enum Direct {
     /// No verified connection came about.
     Failed(Link),
     Verified {
-        /// When the first certificate of the chain expires, if the chain was checked.
-        expires: Option<Timestamp>,
+        /// `None` if the chain was not checked.
+        expires: Option<Expiry>,
         /// `None` if no review was sent.
         answer: Option<Result<ReviewResponse, BadAnswer>>,
     },
@@ -104,6 +105,8 @@ impl fmt::Display for Skip {
 pub enum Link {
     Refused,
     Unreachable(String),
+    /// The gate could not open a socket, which says nothing of the replica.
+    OutOfDescriptors,
     /// The connection was accepted, then closed or left hanging before the handshake ended.
     Abandoned(String),
     NotTls(String),

@@ -178,6 +178,9 @@ pub enum ApiError {
     Decode(String),
     #[error("the API server does not answer")]
     TimedOut,
+    /// The gate could not open a socket, so nothing was sent.
+    #[error("the gate has run out of file descriptors")]
+    OutOfDescriptors,
 }
 
 fn answers(code: u16, message: &str) -> String {

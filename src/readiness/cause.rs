@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use crate::k8s::permission::Permission;
+use crate::k8s::snapshot::ApiError;
 
 /// One of the five things that must hold, in the order that they are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -229,6 +230,12 @@ impl Finding {
             status: FindingStatus::Pending,
             ..Self::new(Cause::Unproven, message)
         }
+    }
+
+    pub fn out_of_descriptors(cause: Cause) -> Self {
+        Self::new(cause, ApiError::OutOfDescriptors.to_string())
+            .fix("raise its limit with `ulimit -n`, or name fewer targets")
+            .unknown()
     }
 
     pub fn unknown(self) -> Self {

@@ -41,8 +41,8 @@ pub struct Policy {
     pub stable_for: Duration,
     pub min_ready: usize,
     pub ignore_rollout: bool,
-    /// The API group and plural of the resource to try first in dry runs.
-    pub probe_resource: Option<(String, String)>,
+    /// The API group and plural of each resource to try first in dry runs.
+    pub probe_resources: Vec<(String, String)>,
     pub probe_namespace: Option<String>,
     /// The weakest proof that opens the gate. `None` asks for the strongest that the webhook allows.
     pub require: Option<Proof>,
@@ -78,7 +78,7 @@ impl Default for Policy {
             stable_for: Duration::ZERO,
             min_ready: 1,
             ignore_rollout: false,
-            probe_resource: None,
+            probe_resources: Vec::new(),
             probe_namespace: None,
             require: None,
             dial: Dial::default(),
@@ -144,9 +144,9 @@ impl Options {
     /// Whether `--probe-resource` names it.
     pub fn prefers(&self, resource: &Resource) -> bool {
         self.policy
-            .probe_resource
-            .as_ref()
-            .is_some_and(|(group, plural)| resource.group == *group && resource.plural == *plural)
+            .probe_resources
+            .iter()
+            .any(|(group, plural)| resource.group == *group && resource.plural == *plural)
     }
 
     /// Where there is a `--probe`, `--expect` is about that alone, and not about what its siblings are sent.

@@ -219,7 +219,9 @@ impl WebhookReport {
     /// How the text report refers to it.
     pub(crate) fn label(&self) -> String {
         match (self.kind, &self.configuration, &self.name) {
-            (Some(kind), Some(owner), Some(name)) if Kind::ADMISSION.contains(&kind) => {
+            (Some(kind), Some(owner), Some(name))
+                if Kind::ADMISSION.contains(&kind) && name != owner =>
+            {
                 format!("{}/{owner} {name}", kind.short_name())
             }
             (Some(kind), Some(owner), _) => format!("{}/{owner}", kind.short_name()),

@@ -142,6 +142,10 @@ fn bad_usage_is_named_before_any_request() {
             "a Secret cannot be a probe",
         ),
         ("wait svc/a --probe-resource secrets", "is never used"),
+        ("wait svc/a -f=", "-f: name a file"),
+        ("wait -f=-,-", "only once"),
+        ("wait -f *.absent", "*.absent: No such file"),
+        ("wait svc/a --all=perhaps", "perhaps"),
         ("wait -f -", "standard input: it is empty"),
         ("wait -f mark.yaml", "mark.yaml: it holds no object"),
         ("wait -f list.yaml", "list.yaml: it holds no object"),
@@ -405,5 +409,115 @@ fn a_gate_job_leaves_out_what_it_is_told_to() {
         "--skip-fail-open",
     ] {
         assert!(job.stdout.contains(word), "{}{}", job.stdout, job.stderr);
+    }
+}
+
+#[test]
+fn files_are_named_as_kubectl_takes_them() {
+    let site = Site::new();
+    std::fs::create_dir_all(site.folder.path().join("tree/deep")).unwrap();
+    for (file, name) in [
+        ("a.yaml", "a"),
+        ("b.yaml", "b"),
+        ("c,d.yml", "comma"),
+        ("tree/top.yaml", "top"),
+        ("tree/deep/low.yaml", "low"),
+    ] {
+        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
+        site.write(file, object.to_string());
+    }
+    site.write("empty.yaml", "");
+    for (flags, expected) in [
+        ("-f b.yaml,a.yaml", "b a"),
+        ("-f= -f a.yaml", "a"),
+        ("-f c,d.yml", "comma"),
+        ("-f \"c,d.yml\",a.yaml", "comma a"),
+        ("-f *.yaml", "a b"),
+        ("-f [^a].yaml,tr?e", "b top"),
+        ("-f **/*.yaml", "top"),
+        ("-f tr* --recursive=true", "low top"),
+        ("-f tree -R --recursive=false", "top"),
+        ("-f tree -R=true", "low top"),
+    ] {
+        let ran = site.run(&format!("plan -o json {flags}"));
+        let mut names: Vec<_> = ["a", "b", "comma", "top", "low"]
+            .into_iter()
+            .filter_map(|name| Some((ran.stdout.find(&format!("\"name\": \"{name}\""))?, name)))
+            .collect();
+        names.sort();
+        let names: Vec<_> = names.into_iter().map(|(_, name)| name).collect();
+        assert_eq!(names.join(" "), expected, "{flags}: {}", ran.stderr);
+    }
+}
+
+#[test]
+fn an_empty_value_leaves_a_flag_of_kubectls_unset() {
+    let site = Site::new();
+    let line = "rbac svc/a --require routed";
+    let unset = site.run(line).stdout;
+    assert!(unset.contains("namespace: home"));
+    // A space at the end makes an empty word.
+    for flags in [
+        "-n ",
+        "-n other --namespace=",
+        "--kubeconfig ",
+        "--context ",
+    ] {
+        let ran = site.run(&format!("{line} {flags}"));
+        assert_eq!(ran.stdout, unset, "{flags}: {}", ran.stderr);
+    }
+}
+
+#[test]
+fn output_that_cannot_be_written_is_not_exit_0() {
+    let site = Site::new();
+    for line in [
+        "KUBECONFIG=absent wait svc/a --on-timeout continue -o json",
+        "KUBECONFIG=absent wait svc/a --on-timeout continue",
+        "explain",
+    ] {
+        let full = std::fs::File::create("/dev/full").unwrap();
+        let output = site.command(line).stdout(full).output().unwrap();
+        assert_eq!(output.status.code(), Some(3), "{line}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write"));
+    }
+}
+
+#[test]
+fn json_has_a_report_when_a_signal_comes_before_the_input_has_ended() {
+    let site = Site::new();
+    for (command, verdict) in [("wait", "ready"), ("apply", "applied")] {
+        let mut gate = site.command(&format!("{command} -f - -o json"));
+        gate.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut gate = gate.stderr(Stdio::null()).spawn().unwrap();
+        // More than a pipe holds, so this returns only once the gate is reading.
+        let mut input = gate.stdin.take().unwrap();
+        input.write_all(&vec![b'\n'; 2 << 20]).unwrap();
+        let kill = format!("kill -TERM {}", gate.id());
+        let killed = Command::new("sh").args(["-c", &kill]).status();
+        assert!(killed.unwrap().success());
+        let output = gate.wait_with_output().unwrap();
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(output.status.code(), Some(143));
+        assert_eq!(report[verdict], false, "{report}");
+        assert!(report["error"].as_str().unwrap().contains("signal"));
+    }
+}
+
+#[test]
+fn too_few_file_descriptors_are_exit_3_with_a_report() {
+    let site = Site::new();
+    site.write("a.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: a}}");
+    for limit in 4..=12 {
+        let line = format!("ulimit -n {limit}; exec \"$0\" wait -f a.yaml -o json --timeout 200ms");
+        let output = Command::new("/bin/sh")
+            .args(["-c", &line, env!("CARGO_BIN_EXE_webhook-await")])
+            .current_dir(site.folder.path())
+            .env("KUBECONFIG", "kubeconfig")
+            .output()
+            .unwrap();
+        assert_eq!(output.status.code(), Some(3), "{limit}: {output:?}");
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(report["ready"], false, "{limit}");
     }
 }

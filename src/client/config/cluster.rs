@@ -15,11 +15,11 @@ const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
 #[derive(Clone, Default)]
 pub struct Cluster {
-    /// It has a scheme, a host and a path, and no user name, password or query.
+    /// A URL with a scheme, a host and a path, and no user name, password or query.
     pub server: Uri,
     /// The user name and password of the server's URL, as the value of a header.
     pub authorization: Option<String>,
-    /// In PEM. Without it the system's roots are trusted.
+    /// The CA, in PEM. Without one the system's roots are trusted.
     pub certificate_authority: Option<Vec<u8>>,
     pub insecure_skip_tls_verify: bool,
     pub tls_server_name: Option<String>,

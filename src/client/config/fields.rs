@@ -1,6 +1,6 @@
 //! Reads the fields of a kubeconfig as Go does, where null and the empty string both mean "not set".
 //!
-//! It stands in for serde's derive, whose errors quote the value, token and all. These name the field.
+//! serde's derive is not used, because its errors quote the value, which may be a token. These errors name the field.
 
 use std::fmt::Display;
 use std::io;
@@ -20,7 +20,7 @@ pub type ReadFile<'a> = dyn Fn(&Path) -> io::Result<Vec<u8>> + 'a;
 #[derive(Clone)]
 pub struct Fields<'a> {
     pub file: &'a Path,
-    /// The way to it, such as `users[0].user.`.
+    /// The path of this map in the file, such as `users[0].user.`.
     prefix: String,
     value: &'a Value,
 }

@@ -1,13 +1,13 @@
-//! Reads a kubeconfig and the files that it names, within a limit, as often as credentials are loaded.
+//! Reads a kubeconfig, the files that it names and the environment, each time that credentials are loaded.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::{env, fmt};
 
-/// In bytes. A cluster with its certificates takes about 6 KB.
+/// The largest file, in bytes. A cluster with its certificates takes about 6 KB.
 pub const LARGEST: u64 = 16 << 20;
 
 /// Remembers what came from a pipe, such as `--kubeconfig <(...)`, which gives its content only once.
@@ -42,7 +42,14 @@ pub fn read_within_limit(source: impl Read) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// It shows no content, which has tokens in it.
+/// The first of these environment variables that is set and not empty.
+pub fn variable(names: &[&str]) -> Option<String> {
+    names
+        .iter()
+        .find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()))
+}
+
+/// The files hold tokens, so their content is never shown.
 impl fmt::Debug for Files {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Files").finish_non_exhaustive()

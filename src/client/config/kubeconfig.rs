@@ -8,11 +8,19 @@ use std::path::{self, Path, PathBuf};
 
 use serde_json::Value;
 
-use super::Config;
 use super::cluster::Cluster;
 use super::fields::{self, Fields, ReadFile};
 use super::user::{Impersonation, User};
 use crate::k8s::Error;
+
+/// One cluster and one identity. It holds secrets, so it has no `Debug`.
+pub struct Config {
+    /// The name of the kubeconfig's context; `None` for a pod's service account.
+    pub(in crate::client) context: Option<String>,
+    pub(in crate::client) cluster: Cluster,
+    pub(in crate::client) user: User,
+    pub(in crate::client) impersonation: Impersonation,
+}
 
 #[derive(Default)]
 pub struct Kubeconfig {
@@ -21,7 +29,7 @@ pub struct Kubeconfig {
     has_clusters: bool,
 }
 
-pub struct Context<'a> {
+pub struct NamedContext<'a> {
     name: String,
     fields: Fields<'a>,
     pub namespace: Option<String>,
@@ -62,7 +70,7 @@ impl Kubeconfig {
     }
 
     /// The context that `--context` names, or else the current one.
-    pub fn context(&self, flag: Option<&str>) -> Result<Option<Context<'_>>, Error> {
+    pub fn context(&self, flag: Option<&str>) -> Result<Option<NamedContext<'_>>, Error> {
         let (name, missing) = match (flag.filter(|name| !name.is_empty()), &self.current_context) {
             (Some(name), _) => {
                 let reason = format!("the kubeconfig has no context {name:?}");
@@ -75,17 +83,17 @@ impl Kubeconfig {
             (None, None) => return Ok(None),
         };
         let fields = self.entry("context", Some(name))?.ok_or(missing)?;
-        Ok(Some(Context {
+        Ok(Some(NamedContext {
             name: name.into(),
             namespace: fields.text("namespace")?,
             fields,
         }))
     }
 
-    /// `None` if the context names no cluster, as one that only sets a pod's namespace does not.
+    /// `None` if the context names no cluster. In a pod, a context may give only the namespace.
     pub fn config(
         &self,
-        context: &Context<'_>,
+        context: &NamedContext<'_>,
         read: &ReadFile<'_>,
     ) -> Result<Option<Config>, Error> {
         let name = context.fields.text("cluster")?;
@@ -99,15 +107,12 @@ impl Kubeconfig {
         };
         // To kubectl a user that is missing is an anonymous one.
         let (mut user, mut impersonation) = (User::default(), Impersonation::default());
-        if let Some(fields) = self.entry("user", context.fields.text("user")?.as_deref())? {
+        let user_name = context.fields.text("user")?;
+        if let Some(fields) = self.entry("user", user_name.as_deref())? {
             impersonation = Impersonation::from_fields(&fields)?;
             // Credentials never go over plain HTTP.
             if cluster.is_tls() {
-                user = User::from_fields(
-                    &context.fields.text("user")?.unwrap_or_default(),
-                    &fields,
-                    read,
-                )?;
+                user = User::from_fields(&user_name.unwrap_or_default(), &fields, read)?;
             }
         }
         Ok(Some(Config {

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use super::cluster::Cluster;
-use super::files::Files;
+use super::files::{Files, variable};
+use super::kubeconfig::Config;
 use super::user::{Impersonation, User};
-use super::{Config, variable};
 use crate::k8s::Error;
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -34,7 +34,7 @@ pub fn config(files: &Files) -> Result<Option<Config>, Error> {
     }))
 }
 
-/// kubectl takes this one whenever the context has none, even for another cluster.
+/// The pod's namespace. kubectl takes it whenever the context has none, even for another cluster.
 pub fn namespace() -> Option<String> {
     server()?;
     let namespace = variable(&["POD_NAMESPACE"])

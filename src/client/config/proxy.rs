@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::Uri;
 use ipnet::IpNet;
 
-use super::variable;
+use super::files::variable;
 
 pub fn from_environment(server: &Uri) -> Option<String> {
     let (names, default_port) = match server.scheme_str() {

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::cluster::basic;
@@ -16,13 +17,26 @@ const EXEC_VERSIONS: [&str; 2] = [
 #[derive(Default)]
 pub struct User {
     pub token: Option<String>,
-    /// It wins over `token` as long as it can be read.
+    /// The token in this file wins over `token`, as long as the file can be read.
     pub token_file: Option<PathBuf>,
     /// The user name and password, as the value of a header.
     pub basic: Option<String>,
     pub identity: Option<Identity>,
     pub exec: Option<Exec>,
     pub oidc: Option<Oidc>,
+}
+
+/// What a `User` comes to, once any plugin or provider has been asked.
+#[derive(Default)]
+pub struct Credentials {
+    /// The value of the `Authorization` header.
+    pub authorization: Option<String>,
+    pub identity: Option<Identity>,
+    pub expires: Option<Timestamp>,
+}
+
+pub fn bearer(token: &str) -> String {
+    format!("Bearer {}", token.trim())
 }
 
 /// A client certificate and its key, in PEM.

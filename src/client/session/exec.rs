@@ -11,12 +11,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::credentials::{Credentials, bearer};
 use super::terminal;
 use crate::client::config::cluster::Cluster;
 use crate::client::config::fields::{self, Fields};
 use crate::client::config::files::read_within_limit;
-use crate::client::config::user::{Exec, Identity, InteractiveMode};
+use crate::client::config::user::{Credentials, Exec, Identity, InteractiveMode, bearer};
 use crate::k8s::Error;
 
 /// An error names the plugin, and never its arguments, variables or output.
@@ -44,7 +43,7 @@ pub fn run(plugin: &Exec, cluster: &Cluster) -> Result<Credentials, String> {
         })
         .stdout(Stdio::piped());
 
-    // Even one that reads nothing may print a link to log in at.
+    // Even a plugin that reads nothing may print a link to log in at.
     let _loan = terminal::lend();
     let mut child = command
         .spawn()

@@ -1,12 +1,13 @@
 //! The `oidc` auth provider: uses the kubeconfig's ID token, and refreshes one that has expired.
 //!
 //! Many providers accept a refresh token only once. So the new one is saved to the kubeconfig, as kubectl saves
-//! it, and the old one is not spent unless that file can be written.
+//! it, and the old one is not spent unless that file can be locked and written.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
-use std::path::Path;
-use std::time::Duration;
+use std::io::{self, ErrorKind, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -21,10 +22,13 @@ use crate::client::config::files::{LARGEST, read_within_limit};
 use crate::client::config::user::Oidc;
 use crate::client::error::root_cause;
 use crate::client::transport::tls;
+use crate::k8s::to_yaml;
 
 /// A token with less time left is refreshed, as in kubectl.
 const LEAST_LIFE: SignedDuration = SignedDuration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// kubectl holds its lock for one write. A lock that outlasts this was left by a program that died.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The token, and when it expires.
 pub fn id_token(provider: &Oidc) -> Result<(String, Option<Timestamp>), String> {
@@ -40,6 +44,7 @@ pub fn id_token(provider: &Oidc) -> Result<(String, Option<Timestamp>), String> 
         );
     };
     let path = provider.file.display();
+    // The lock is not kept meanwhile: if the gate ended at its deadline, kubectl would find it for ever.
     open_to_save(&provider.file).map_err(|error| {
         format!(
             "the OIDC id-token has expired, and a new one could not be saved to {path}: {error}"
@@ -127,16 +132,47 @@ async fn fetch(request: RequestBuilder) -> Result<Result<Value, String>, String>
     Ok(Ok(answer))
 }
 
-fn open_to_save(path: &Path) -> io::Result<File> {
+/// The file `KUBECONFIG.lock`, which client-go creates while it changes a kubeconfig.
+struct Lock(PathBuf);
+
+impl Lock {
+    /// `None` in a read-only folder, where kubectl cannot lock or change the kubeconfig either.
+    fn take(kubeconfig: &Path) -> io::Result<Option<Self>> {
+        let (path, started) = (kubeconfig.with_added_extension("lock"), Instant::now());
+        while let Err(error) = File::create_new(&path) {
+            match error.kind() {
+                ErrorKind::AlreadyExists if started.elapsed() < LOCK_TIMEOUT => {
+                    sleep(LOCK_TIMEOUT / 100)
+                }
+                ErrorKind::AlreadyExists => {
+                    let reason = "it is locked; if no kubectl is running, remove";
+                    return Err(io::Error::other(format!("{reason} {}", path.display())));
+                }
+                ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => return Ok(None),
+                _ => return Err(error),
+            }
+        }
+        Ok(Some(Self(path)))
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+fn open_to_save(path: &Path) -> io::Result<(File, Option<Lock>)> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    File::options().read(true).write(true).open(path)
+    let lock = Lock::take(path)?;
+    Ok((File::options().read(true).write(true).open(path)?, lock))
 }
 
-/// It reads the file again and writes it in place, so that another program's changes, links and modes all stay.
+/// Reads the kubeconfig again and writes it in place, so that another program's changes, links and modes all stay.
 fn save(provider: &Oidc, answer: &Value) -> io::Result<()> {
-    let mut file = open_to_save(&provider.file)?;
+    let (mut file, _lock) = open_to_save(&provider.file)?;
     let bytes = read_within_limit(&file)?;
     let mut kubeconfig = fields::decode(&provider.file, &bytes).map_err(io::Error::other)?;
     let config = kubeconfig
@@ -153,11 +189,7 @@ fn save(provider: &Oidc, answer: &Value) -> io::Result<()> {
             config.insert(key.into(), token.into());
         }
     }
-    // The writer quotes by YAML 1.2. Where that would read differently here, JSON says the same.
-    let text = serde_saphyr::to_string(&kubeconfig)
-        .ok()
-        .filter(|text| fields::decode(&provider.file, text.as_bytes()).as_ref() == Ok(&kubeconfig))
-        .unwrap_or_else(|| format!("{kubeconfig:#}\n"));
+    let text = to_yaml::documents([kubeconfig]);
     file.rewind()?;
     file.write_all(text.as_bytes())?;
     file.set_len(text.len() as u64)

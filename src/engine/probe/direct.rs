@@ -16,6 +16,7 @@ use crate::client::reader::Reader;
 use crate::k8s::admission::{answer, review};
 use crate::k8s::observation::{BadAnswer, Direct, ReviewResponse};
 use crate::k8s::pki::bundle::Trust;
+use crate::k8s::pki::expiry::Expiry;
 use crate::k8s::text::quoted;
 use crate::k8s::webhook::{Destination, Webhook};
 use crate::readiness::resolve::{Exchange, Replica, Review};
@@ -30,7 +31,7 @@ struct Conversation<'a> {
     webhook: &'a Webhook,
     connection: &'a mut Option<Connection>,
     deadline: Instant,
-    expires: Option<Timestamp>,
+    expires: Option<Expiry>,
 }
 
 /// `connection` is the one that the previous review left open, if any.

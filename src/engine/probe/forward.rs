@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::error::ProbeError;
 use crate::client::reader::Reader;
+use crate::k8s::is_out_of_descriptors;
 use crate::k8s::observation::{Link, Skip};
 use crate::k8s::snapshot::ApiError;
 use crate::k8s::text::quoted;
@@ -33,6 +34,13 @@ fn skipped(why: impl std::fmt::Display) -> ProbeError {
     ))))
 }
 
+fn socket_failure(error: std::io::Error) -> ProbeError {
+    match is_out_of_descriptors(&error) {
+        true => ProbeError::Link(Link::OutOfDescriptors),
+        false => skipped(error),
+    }
+}
+
 impl Bridge {
     pub async fn open(reader: &Reader, endpoint: &Endpoint) -> Result<Self, ProbeError> {
         let pod = endpoint
@@ -46,6 +54,7 @@ impl Bridge {
             .unwrap_or(Err(ApiError::TimedOut))
             .map_err(|error| match error {
                 ApiError::Forbidden(_) => ProbeError::Skipped(Skip::PortForwardForbidden),
+                ApiError::OutOfDescriptors => ProbeError::Link(Link::OutOfDescriptors),
                 ApiError::NotFound => skipped("the pod or its node is gone"),
                 ApiError::Throttled(_) => skipped("the API server is throttling requests"),
                 ApiError::TimedOut => skipped("the kubelet does not answer"),
@@ -56,7 +65,7 @@ impl Bridge {
             })?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .await
-            .map_err(skipped)?;
+            .map_err(socket_failure)?;
         Ok(Self {
             address: listener.local_addr().map_err(skipped)?,
             listener,
@@ -66,11 +75,12 @@ impl Bridge {
     }
 
     /// Carries the connection, and then waits for ever: the exchange on top of it decides when the probe ends.
-    async fn carry<T>(&mut self) -> T {
-        if let (Ok((mut local, _)), Some(mut remote)) = (
-            self.listener.accept().await,
-            self.forwarder.take_stream(self.port),
-        ) {
+    async fn carry(&mut self) -> ProbeError {
+        let mut local = match self.listener.accept().await {
+            Ok((local, _)) => local,
+            Err(error) => return socket_failure(error),
+        };
+        if let Some(mut remote) = self.forwarder.take_stream(self.port) {
             let _ = local.set_nodelay(true);
             // The client on the other end meets any error too.
             let _ = copy_bidirectional(&mut local, &mut remote).await;
@@ -109,7 +119,7 @@ impl Bridge {
         let mut refusal = Box::pin(self.refusal());
         let outcome = tokio::select! {
             outcome = exchange => outcome,
-            never = self.carry() => never,
+            broken = self.carry() => Err(broken),
             refused = &mut refusal => return Err(refused),
         };
         match outcome {

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use reqwest::header::{ACCEPT, CONNECTION, CONTENT_TYPE, HOST, HeaderMap};
 use reqwest::{Client, redirect};
 use rustls::AlertDescription as Alert;
@@ -16,11 +15,12 @@ use url::Url;
 use super::error::ProbeError;
 use super::forward::Bridge;
 use super::verifier::Verifier;
-use crate::client::error::{causes, root_cause};
+use crate::client::error::{causes, lacks_descriptors, root_cause};
 use crate::client::reader::Reader;
 use crate::k8s::admission::{answer, endpoints};
 use crate::k8s::observation::{BadAnswer, CertFault, Link};
 use crate::k8s::pki::bundle::Trust;
+use crate::k8s::pki::expiry::Expiry;
 use crate::k8s::webhook::Webhook;
 use crate::readiness::resolve::Replica;
 
@@ -99,7 +99,7 @@ impl Connection {
         })
     }
 
-    pub fn expires(&self) -> Option<Timestamp> {
+    pub fn expires(&self) -> Option<Expiry> {
         self.verifier.notes().expires
     }
 
@@ -226,7 +226,11 @@ impl Connection {
 
 async fn look_up(host: &str, url: &Url, inside: bool) -> Result<Vec<SocketAddr>, ProbeError> {
     let looking = tokio::net::lookup_host((host, url.port_or_known_default().unwrap_or(443)));
-    let Ok(Ok(found)) = timeout(HANDSHAKE_TIMEOUT, looking).await else {
+    let looked_up = timeout(HANDSHAKE_TIMEOUT, looking).await;
+    if matches!(&looked_up, Ok(Err(error)) if lacks_descriptors(error)) {
+        return Err(ProbeError::Link(Link::OutOfDescriptors));
+    }
+    let Ok(Ok(found)) = looked_up else {
         return Err(ProbeError::Link(Link::Unreachable(
             "its name does not resolve here".into(),
         )));
@@ -291,6 +295,7 @@ fn link_failure(error: &reqwest::Error, connected: bool) -> Link {
         )) => lacking("a chain past the limit of 64 KiB"),
         Some(rustls::Error::AlertReceived(_)) => lacking("its ciphers or key exchange"),
         Some(other) => lacking(&format!("its handshake ({other})")),
+        None if lacks_descriptors(error) => Link::OutOfDescriptors,
         None if connected => Link::Abandoned("closes it during the TLS handshake".into()),
         None if has_kind(error, io::ErrorKind::ConnectionRefused) => Link::Refused,
         None => Link::Unreachable(root_cause(error)),

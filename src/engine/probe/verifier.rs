@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 
 use crate::k8s::observation::CertFault;
 use crate::k8s::pki::bundle::Trust;
+use crate::k8s::pki::expiry::Expiry;
 use crate::k8s::pki::signature::{self, Failure, Hash, Scheme};
 use crate::k8s::pki::x509::{self, Certificate};
 
@@ -67,7 +68,7 @@ pub struct Notes {
     pub fault: Option<CertFault>,
     /// What the server presented, if that was refused.
     pub chain: Vec<Vec<u8>>,
-    pub expires: Option<Timestamp>,
+    pub expires: Option<Expiry>,
     pub verified: bool,
     pub client_certificate_requested: bool,
 }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use x509_parser::oid_registry::{self as oid, Oid};
 use x509_parser::prelude::*;
 
+use super::expiry::Expiry;
 use super::names::{host_matches, in_domain, in_range, ip, is_constrainable, subtrees};
 use super::signature::{self, Failure, Scheme};
 use crate::k8s::observation::CertFault;
@@ -58,13 +59,13 @@ pub struct Certificate<'a> {
     parsed: X509Certificate<'a>,
 }
 
-/// Returns when the chain's first certificate expires.
+/// Returns when the certificates of the verified path expire.
 pub fn verify(
     chain: &[&[u8]],
     trust: &Trust,
     host: &str,
     now: Timestamp,
-) -> Result<Option<Timestamp>, CertFault> {
+) -> Result<Option<Expiry>, CertFault> {
     let roots = match trust {
         Trust::Anything => return Ok(None),
         Trust::SystemRoots => return Err(CertFault::NoBundle),
@@ -96,7 +97,10 @@ pub fn verify(
         .extend(&mut path)?;
     }
     check_path(&path)?;
-    Ok(path.iter().map(|certificate| certificate.dates().1).min())
+    let each = path
+        .iter()
+        .map(|certificate| Expiry::of(certificate.dates(), now));
+    Ok(each.reduce(Expiry::and))
 }
 
 pub fn not_before(der: &[u8]) -> Option<Timestamp> {

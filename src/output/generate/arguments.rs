@@ -24,7 +24,7 @@ pub fn arguments(options: &Options, namespace: &str, continues: bool) -> Vec<Str
     if let Some(proof) = options.policy.require {
         words.push(format!("--require={}", proof.name()));
     }
-    if let Some((group, plural)) = &options.policy.probe_resource {
+    for (group, plural) in &options.policy.probe_resources {
         let dot = if group.is_empty() { "" } else { "." };
         words.push(format!("--probe-resource={plural}{dot}{group}"));
     }

@@ -1,10 +1,10 @@
 //! A gate as a Job, an Argo CD hook or an initContainer, with its RBAC. The chart renders the same.
 
-use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use super::arguments::{PROBES_FILE, PROBES_FOLDER, arguments};
 use super::rbac::Grant;
+pub use super::rbac::short_digest;
 use crate::k8s::to_yaml;
 use crate::readiness::options::Options;
 
@@ -138,11 +138,4 @@ impl Waiter<'_> {
 pub fn set_wave(object: &mut Value, wave: i64) {
     let annotations = json!({"metadata": {"annotations": {WAVE: wave.to_string()}}});
     json_patch::merge(object, &annotations);
-}
-
-/// Eight characters for a name, the same in every build.
-pub fn short_digest(text: &str) -> String {
-    let sum = digest(&SHA256, text.as_bytes());
-    let bytes = sum.as_ref().iter().take(4);
-    bytes.map(|byte| format!("{byte:02x}")).collect()
 }

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-use super::job::short_digest;
 use crate::k8s::permission::{Permission, PolicyRule};
 use crate::k8s::selector::NAMESPACE_NAME;
 use crate::k8s::snapshot::{Query, Watched};
 use crate::k8s::target::Target;
 use crate::k8s::webhook::Kind;
-use crate::readiness::options::{Dial, Options};
+use crate::readiness::options::{Dial, Options, Policy};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -42,9 +42,19 @@ pub struct Grant<'a> {
     pub namespace: &'a str,
     pub holder: Holder<'a>,
     pub service_ports: &'a [u16],
+    /// What the gate may create, for its dry runs. `dry_runs` gives those that the options name.
+    pub dry_runs: Vec<Permission>,
     pub metrics: bool,
     /// Whether to confine an account that may create something to dry runs.
     pub policy: bool,
+}
+
+/// `create` on each resource of `--probe-resource`, in the namespace of `--probe-namespace` or everywhere.
+pub fn dry_runs(policy: &Policy) -> Vec<Permission> {
+    let namespace = policy.probe_namespace.as_deref();
+    let create =
+        |(group, plural): &(String, String)| Permission::new(&["create"], group, plural, namespace);
+    policy.probe_resources.iter().map(create).collect()
 }
 
 impl Grant<'_> {
@@ -64,13 +74,8 @@ impl Grant<'_> {
                 Target::Named(..) => {}
             }
         }
-        if let Some((group, plural)) = &options.policy.probe_resource {
-            all.insert(Permission::new(
-                &["create"],
-                group,
-                plural,
-                options.policy.probe_namespace.as_deref(),
-            ));
+        if !self.dry_runs.is_empty() {
+            all.extend(self.dry_runs.clone());
             // A denial counts only if no other webhook has the same name.
             listed.extend(Kind::ADMISSION);
         }
@@ -167,7 +172,7 @@ impl Grant<'_> {
             objects.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}));
             objects.push(json!({"apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata, "roleRef": role, "subjects": subjects}));
         }
-        if self.policy && self.options.policy.probe_resource.is_some() {
+        if self.policy && !self.dry_runs.is_empty() {
             // First, so that the account is confined before it is granted anything.
             objects.splice(0..0, self.dry_runs_only(&name));
         }
@@ -213,15 +218,13 @@ impl Grant<'_> {
             {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["CREATE", "UPDATE", "DELETE"]},
         ]});
         // A user or a group has other work, so only what is granted here is confined.
-        if let (Holder::User(_) | Holder::Group(_), Some((group, plural))) =
-            (self.holder, &self.options.policy.probe_resource)
-        {
-            constraints["resourceRules"] = json!([
-                {"apiGroups": [group], "apiVersions": ["*"], "resources": [plural], "operations": ["CREATE"]},
-            ]);
-            if let Some(namespace) = &self.options.policy.probe_namespace {
-                constraints["namespaceSelector"] =
-                    json!({"matchLabels": {NAMESPACE_NAME: namespace}});
+        if !matches!(self.holder, Holder::ServiceAccount(_)) {
+            let rule = |Permission { rule, .. }: &Permission| json!({"apiGroups": rule.api_groups, "apiVersions": ["*"], "resources": rule.resources, "operations": ["CREATE"]});
+            constraints["resourceRules"] = self.dry_runs.iter().map(rule).collect();
+            let namespaces = self.dry_runs.iter().map(|create| create.namespace.as_ref());
+            if let Some(namespaces) = namespaces.collect::<Option<BTreeSet<_>>>() {
+                let within = json!({"key": NAMESPACE_NAME, "operator": "In", "values": namespaces});
+                constraints["namespaceSelector"] = json!({"matchExpressions": [within]});
             }
         }
         let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
@@ -239,4 +242,11 @@ impl Grant<'_> {
             ),
         ]
     }
+}
+
+/// Eight hexadecimal digits of the text's SHA-256, for a name, the same in every build.
+pub fn short_digest(text: &str) -> String {
+    let sum = digest(&SHA256, text.as_bytes());
+    let bytes = sum.as_ref().iter().take(4);
+    bytes.map(|byte| format!("{byte:02x}")).collect()
 }

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-
 use super::{BackendView, Wanted, When, replica_findings};
 use crate::k8s::Id;
 use crate::k8s::observation::{CertFault, Direct, Link, Observed, ReviewResponse, Skip};
+use crate::k8s::pki::expiry::Expiry;
 use crate::readiness::cause::{Finding, Stage};
 use crate::readiness::evidence::{Evidence, Probe, Queue};
 use crate::readiness::options::{Expect, Options};
@@ -61,8 +60,7 @@ pub struct DirectResults {
     /// No first answer is still out.
     pub complete: bool,
     pub slowest: Duration,
-    /// When the first of the certificates expires.
-    pub expires: Option<Timestamp>,
+    pub expires: Option<Expiry>,
 }
 
 struct ReviewResult {
@@ -165,7 +163,11 @@ pub(super) fn results(view: &BackendView<'_>, denials: &Denials) -> DirectResult
     for observed in indices.flat_map(|replica| view.ledger.of_replica(replica)) {
         if let Direct::Verified { expires, .. } = observed.seen {
             results.slowest = results.slowest.max(observed.took());
-            results.expires = results.expires.into_iter().chain(expires).min();
+            results.expires = results
+                .expires
+                .into_iter()
+                .chain(expires)
+                .reduce(Expiry::and);
         }
     }
     results
@@ -218,7 +220,11 @@ fn excuse(link: &Link) -> Option<Excuse> {
         Link::Certificate(CertFault::NoBundle | CertFault::Unsupported(_)) => {
             Some(Excuse::Unverifiable)
         }
-        Link::NotTls(_) | Link::Alert(_) | Link::Certificate(_) | Link::Untrusted(..) => None,
+        Link::NotTls(_)
+        | Link::Alert(_)
+        | Link::Certificate(_)
+        | Link::Untrusted(..)
+        | Link::OutOfDescriptors => None,
     }
 }
 

@@ -131,7 +131,7 @@ impl<'a> BackendView<'a> {
     }
 
     fn assess(&self, denials: &Denials) -> Assessment {
-        if self.backend.serving.finding.is_some() || self.backend.webhooks.is_empty() {
+        if !self.backend.serving.can_be_probed() || self.backend.webhooks.is_empty() {
             return Assessment::default();
         }
         let direct = direct::results(self, denials);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::call_result::Failure;
 use super::calls::CallStatus;
@@ -21,8 +21,6 @@ use crate::readiness::options::Expect;
 use crate::readiness::report::Proof;
 use crate::readiness::resolve::{Lookup, Queries, Question, Resolution};
 use crate::readiness::timing::{REROUTE, SETTLE};
-
-const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 pub struct Verdicts {
     pub all: Vec<Verdict>,
@@ -64,7 +62,7 @@ pub fn verdicts(
                 assessment: &assessments[index.backend],
                 index: index.webhook,
             }
-            .decide(&mut verdict, wall_clock);
+            .decide(&mut verdict);
         } else if entry.finding.is_none() && entry.changed_at.is_some_and(|at| now < at + SETTLE) {
             verdict.finding = Some(unsettled());
         }
@@ -125,12 +123,13 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    fn decide(&self, verdict: &mut Verdict, wall_clock: Timestamp) {
+    fn decide(&self, verdict: &mut Verdict) {
         let serving = &self.view.backend.serving;
         verdict.endpoints.clone_from(&serving.endpoints);
         verdict.finding.clone_from(&serving.finding);
         if let Some(status) = self.assessment.direct.webhooks.get(self.index) {
             self.decide_by_probes(status, verdict);
+            verdict.finding = serving.with_rollout(verdict.finding.take());
         }
         // Nobody asked for this one, and its cloud provider may never let it be proved.
         let is_excused = serving.undialable.is_some()
@@ -141,16 +140,6 @@ impl Judge<'_> {
         };
         if is_excused && let Some(unproven) = verdict.finding.take_if(is_unprovable) {
             verdict.warnings.push(unproven.message);
-        }
-        if let Some(at) = self
-            .assessment
-            .direct
-            .expires
-            .filter(|at| at.duration_since(wall_clock) < EXPIRY_WARNING)
-        {
-            verdict.warnings.push(format!(
-                "a certificate in its chain expires within a week, at {at}"
-            ));
         }
         let warnings = explain::warnings(&self.view, self.assessment, self.index, verdict);
         verdict.warnings.extend(warnings);

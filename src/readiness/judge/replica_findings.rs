@@ -26,6 +26,7 @@ pub fn link(view: &BackendView<'_>, link: &Link, replicas: &[usize]) -> Finding 
     let (who, port) = (view.backend.who(replicas), view.backend.ports());
     let finding = match link {
         Link::Refused => Finding::new(Cause::ConnectionRefused, format!("nothing listens on port {port} of {who} yet")),
+        Link::OutOfDescriptors => return Finding::out_of_descriptors(Cause::Unreachable),
         Link::Unreachable(why) => {
             Finding::new(Cause::Unreachable, format!("no connection to port {port} of {who}: {why}"))
         }

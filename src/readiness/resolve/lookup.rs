@@ -153,7 +153,9 @@ fn is_an_answer(query: &Query, error: &ApiError) -> bool {
         (_, ApiError::Forbidden(_) | ApiError::NotFound) => true,
         // An aggregated API that is down is no reason to doubt the rest.
         (Query::Resources(..), ApiError::Status(500.., _)) => true,
-        (Query::Server(_), error) => !matches!(error, ApiError::Throttled(_)),
+        (Query::Server(_), error) => {
+            !matches!(error, ApiError::Throttled(_) | ApiError::OutOfDescriptors)
+        }
         _ => false,
     }
 }
@@ -172,6 +174,9 @@ pub fn could_not_read(error: &ApiError, permission: &Permission) -> Finding {
             return finding.fix(format!("add {permission}")).unknown();
         }
         ApiError::NotFound => format!("the API server does not serve {what}"),
+        ApiError::OutOfDescriptors => {
+            return Finding::out_of_descriptors(Cause::ClusterUnreachable);
+        }
         error => error.to_string(),
     };
     Finding::new(Cause::ClusterUnreachable, message).unknown()

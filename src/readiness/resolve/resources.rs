@@ -55,13 +55,14 @@ pub fn covered(coverage: &Coverage, options: &Options, lookup: &mut Lookup<'_>) 
             .iter()
             .any(|resource| covers_any_operation(rule, resource))
     });
-    if let Some((group, plural)) = &options.policy.probe_resource
-        && !builtins.iter().any(|resource| options.prefers(resource))
-        && coverage
-            .rules
-            .iter()
-            .any(|rule| lists(&rule.api_groups, group))
-    {
+    for (group, plural) in &options.policy.probe_resources {
+        let is_named = |resource: &Resource| resource.group == *group && resource.plural == *plural;
+        let mut rules = coverage.rules.iter();
+        if builtins.iter().any(|builtin| is_named(builtin))
+            || !rules.any(|rule| lists(&rule.api_groups, group))
+        {
+            continue;
+        }
         let any = || vec!["*".to_owned()];
         let (api_groups, resources) = (vec![group.clone()], vec![plural.clone()]);
         searches.insert(

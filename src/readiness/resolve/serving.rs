@@ -15,7 +15,7 @@ use crate::k8s::snapshot::{Filter, Watched};
 use crate::k8s::target::is_dns_label;
 use crate::k8s::text::{counted, listed, quoted};
 use crate::k8s::webhook::{Destination, Endpoint};
-use crate::readiness::cause::{Cause, Finding, Stage};
+use crate::readiness::cause::{Cause, Finding, FindingStatus, Stage};
 use crate::readiness::options::Dial;
 
 #[derive(Default)]
@@ -39,6 +39,22 @@ pub struct Serving {
 impl Serving {
     pub fn ready(&self) -> impl Iterator<Item = &Endpoint> {
         self.endpoints.iter().filter(|endpoint| endpoint.ready)
+    }
+
+    /// Pods serve during a rollout, so they may be failing calls too.
+    pub fn can_be_probed(&self) -> bool {
+        let finding = self.finding.as_ref();
+        finding.is_none_or(|finding| finding.cause == Cause::RolloutInProgress)
+    }
+
+    /// What to report, given what the probes found. An outage comes before a rollout, and a rollout before the rest.
+    pub fn with_rollout(&self, probed: Option<Finding>) -> Option<Finding> {
+        let Some(rollout) = &self.finding else {
+            return probed;
+        };
+        let outage =
+            probed.filter(|found| found.status == FindingStatus::Fault && found.cause.is_outage());
+        Some(outage.map_or_else(|| rollout.clone(), |outage| outage.and(&rollout.message)))
     }
 
     pub fn pod_behind(&self, endpoint: &Endpoint) -> Option<&Arc<Pod>> {

@@ -133,16 +133,18 @@ fn a_wrong_date_has_the_certificates_dates() {
 }
 
 #[test]
-fn a_certificate_that_expires_within_a_week_is_a_warning() {
+fn a_certificate_near_the_end_of_its_life_is_a_warning() {
     let mut rig = working("expiring");
-    for (days, warned) in [(8, false), (6, true)] {
-        let cert = Draft::leaf(&[&rig.host]).days(-1, days).signed_by(&rig.ca);
+    for (age, days, warned) in [(1, 6, false), (84, 6, true)] {
+        let cert = Draft::leaf(&[&rig.host])
+            .days(-age, days)
+            .signed_by(&rig.ca);
         let outcome = rig.listen(0, serve().cert(cert)).wait().run();
         outcome.assert_proof("called");
         assert_eq!(
-            outcome.says("expires within a week"),
+            outcome.says("overdue for renewal"),
             warned,
-            "{days} days: {outcome}"
+            "{age} days old: {outcome}"
         );
     }
 }

@@ -201,6 +201,13 @@ fn a_rotating_refresh_token_is_spent_only_if_the_next_can_be_saved() {
     assert!(spent.lock().unwrap().is_empty());
 
     let path = rig.file("kubeconfig", config.to_string());
+    let lock = rig.file("kubeconfig.lock", "");
+    let locked = rig.check().env("KUBECONFIG", &path).run();
+    locked.assert_exit(3).assert_says("kubeconfig.lock");
+    assert_eq!(fs::read_to_string(&path).unwrap(), config.to_string());
+    assert!(spent.lock().unwrap().is_empty());
+    fs::remove_file(&lock).unwrap();
+
     for _ in 0..2 {
         rig.wait()
             .env("KUBECONFIG", &path)
@@ -208,6 +215,7 @@ fn a_rotating_refresh_token_is_spent_only_if_the_next_can_be_saved() {
             .assert_proof("called");
     }
     assert_eq!(*spent.lock().unwrap(), ["refresh-0"]);
+    assert!(!fs::exists(lock).unwrap());
     let mut kubectl = Command::new("kubectl");
     kubectl.args([
         "config",

@@ -29,7 +29,7 @@ fn run_into(rig: &Rig, name: &str, sink: impl Fn() -> Stdio) -> (Option<i32>, St
 }
 
 #[test]
-fn the_verdict_stands_when_nobody_takes_the_output() {
+fn a_json_report_that_nobody_takes_is_not_exit_0() {
     let (good, bad) = (working("output"), unready("output"));
     let (_, broken) = io::pipe().unwrap();
     let (_unread, full) = io::pipe().unwrap();
@@ -49,7 +49,7 @@ fn the_verdict_stands_when_nobody_takes_the_output() {
                 .into(),
         };
         let (status, words) = run_into(if works { &good } else { &bad }, name, sink);
-        assert_eq!(status, Some(i32::from(!works)), "{name}: {words}");
+        assert_eq!(status, Some(if works { 3 } else { 1 }), "{name}: {words}");
         assert_eq!(words.contains("pods-not-ready"), !works, "{name}: {words}");
     });
 }

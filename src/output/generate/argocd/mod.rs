@@ -82,6 +82,7 @@ fn added(plan: &Plan, waves: &Waves, context: &Context, settings: &Settings) -> 
         namespace,
         holder: Holder::ServiceAccount(&account),
         service_ports: &Vec::from_iter(ports),
+        dry_runs: Vec::new(),
         metrics: false,
         policy: true,
     };

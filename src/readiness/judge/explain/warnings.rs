@@ -23,6 +23,11 @@ pub fn warnings(
                 .take(3),
         );
     }
+    if let Some(at) = assessment.direct.expires.and_then(|expiry| expiry.overdue) {
+        warnings.push(format!(
+            "a certificate in its chain is overdue for renewal, and expires at {at}"
+        ));
+    }
     warnings.extend(assessment.direct.warnings(targeted));
     warnings.extend(targeted.choice.idle.map(|why| format!("it is idle: {why}")));
     if verdict.proof < Proof::Called

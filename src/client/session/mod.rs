@@ -14,7 +14,6 @@ use kube::Client;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
-use self::credentials::Credentials;
 use super::config::Source;
 use super::error::{connect_error, credentials_error};
 use super::transport::Transport;
@@ -25,7 +24,7 @@ const RELOAD_AFTER: Duration = Duration::from_secs(1);
 /// Credentials are renewed this long before they expire, or halfway there if that is later.
 const RENEW_AHEAD: SignedDuration = SignedDuration::from_secs(10);
 
-/// One cluster and one identity. It sends nothing by itself: its clients stay inside `cluster`.
+/// One cluster and one identity. Only `client` can take its HTTP clients, so only `client` sends requests.
 #[derive(Clone)]
 pub struct Session {
     state: Arc<Mutex<State>>,
@@ -35,13 +34,13 @@ struct State {
     source: Source,
     /// The server that the first load found.
     server: Option<Uri>,
-    attempt: Option<Attempt>,
+    login: Option<Login>,
 }
 
-struct Attempt {
+struct Login {
     at: Instant,
     clients: Result<Arc<Clients>, ApiError>,
-    /// The API server has refused its credentials.
+    /// The API server has answered these credentials with a 401.
     refused: bool,
 }
 
@@ -57,7 +56,7 @@ impl Session {
         let state = State {
             source,
             server: None,
-            attempt: None,
+            login: None,
         };
         Self {
             state: Arc::new(Mutex::new(state)),
@@ -79,15 +78,15 @@ impl Session {
     pub(super) async fn refused(&self) {
         // If a load is under way, the 401 was about the credentials before it.
         if let Ok(mut state) = self.state.try_lock()
-            && let Some(attempt) = &mut state.attempt
+            && let Some(login) = &mut state.login
         {
-            attempt.refused = true;
+            login.refused = true;
         }
     }
 
     async fn clients(&self) -> Result<Arc<Clients>, ApiError> {
         let mut state = self.state.clone().lock_owned().await;
-        if let Some(last) = &state.attempt
+        if let Some(last) = &state.login
             && (last.is_good() || last.at.elapsed() < RELOAD_AFTER)
         {
             return last.clients.clone();
@@ -96,7 +95,7 @@ impl Session {
         // does not let the next one start a second login.
         let loading = spawn_blocking(move || {
             let clients = state.open().map(Arc::new);
-            state.attempt = Some(Attempt {
+            state.login = Some(Login {
                 at: Instant::now(),
                 clients: clients.clone(),
                 refused: false,
@@ -109,7 +108,7 @@ impl Session {
     }
 }
 
-impl Attempt {
+impl Login {
     fn is_good(&self) -> bool {
         match &self.clients {
             Ok(clients) => !self.refused && clients.renew_at.is_none_or(|at| Timestamp::now() < at),
@@ -131,23 +130,17 @@ impl State {
         {
             return Err(credentials_error("the kubeconfig now names another server"));
         }
-        let Credentials {
-            authorization,
-            identity,
-            expires,
-        } = Credentials::obtain(config.user, &config.cluster, &self.source.files)
+        let credentials = credentials::obtain(config.user, &config.cluster, &self.source.files)
             .map_err(credentials_error)?;
         let mut headers = config.impersonation.headers();
-        headers.extend(
-            authorization
-                .as_deref()
-                .map(|value| ("authorization".into(), value)),
-        );
-        let transport = Transport::new(config.cluster, identity.as_ref(), &headers)?;
+        if let Some(value) = &credentials.authorization {
+            headers.push(("authorization".into(), value));
+        }
+        let transport = Transport::new(config.cluster, credentials.identity.as_ref(), &headers)?;
         Ok(Clients {
             pooled: transport.client_of(Server::Any)?,
             transport,
-            renew_at: expires.map(|expires| renewal(Timestamp::now(), expires)),
+            renew_at: credentials.expires.map(|at| renewal(Timestamp::now(), at)),
         })
     }
 }

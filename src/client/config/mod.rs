@@ -12,10 +12,9 @@ use std::env;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use self::cluster::Cluster;
 use self::files::Files;
+pub use self::kubeconfig::Config;
 use self::kubeconfig::Kubeconfig;
-use self::user::{Impersonation, User};
 use crate::k8s::Error;
 use crate::readiness::options::Location;
 
@@ -30,27 +29,12 @@ pub struct Source {
     pub(super) files: Files,
 }
 
-/// One cluster and one identity. It holds secrets, so it has no `Debug`.
-pub struct Config {
-    /// The context that chose them, unless they are the pod's.
-    pub(super) context: Option<String>,
-    pub(super) cluster: Cluster,
-    pub(super) user: User,
-    pub(super) impersonation: Impersonation,
-}
-
 impl Source {
-    /// `None` if nothing names a cluster. It runs no plugin and sends nothing.
+    /// `None` if nothing names a cluster. Loading runs no credential plugin and sends no request.
     pub fn load(&self) -> Result<Option<(Config, Location)>, Error> {
         let given = self.given_paths();
-        let kubeconfig = match &given {
-            Some(paths) => self.merged(paths)?,
-            None => self.merged(
-                env::home_dir()
-                    .map(|home| home.join(".kube/config"))
-                    .as_slice(),
-            )?,
-        };
+        let usual = env::home_dir().map(|home| home.join(".kube/config"));
+        let kubeconfig = self.merged(given.as_deref().unwrap_or(usual.as_slice()))?;
         let context = kubeconfig.context(self.context.as_deref())?;
         let chosen = match &context {
             Some(context) => kubeconfig.config(context, &|path| self.files.read(path))?,
@@ -70,13 +54,9 @@ impl Source {
             .impersonation
             .replace(self.user.as_deref(), &self.groups)?;
         let namespace = context.and_then(|context| context.namespace);
+        let server = config.cluster.server.to_string();
         let location = Location {
-            server: config
-                .cluster
-                .server
-                .to_string()
-                .trim_end_matches('/')
-                .into(),
+            server: server.trim_end_matches('/').into(),
             namespace: namespace
                 .or_else(pod::namespace)
                 .unwrap_or_else(|| "default".into()),
@@ -118,21 +98,14 @@ impl Source {
             match self.files.read(path) {
                 Ok(bytes) => merged.add(path, &bytes)?,
                 Err(error) if error.kind() == ErrorKind::NotFound && self.flag().is_none() => {}
-                Err(error) => return Err(Error::file(&path.to_string_lossy(), None, error)),
+                Err(error) => return Err(Error::io(&path.to_string_lossy(), &error)),
             }
         }
         Ok(merged)
     }
 }
 
-/// The first of these variables that is set and not empty.
-fn variable(names: &[&str]) -> Option<String> {
-    names
-        .iter()
-        .find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()))
-}
-
-/// Takes some bytes as far as a kubeconfig gets without reading another file.
+/// Parses bytes as a kubeconfig, with every file that it names taken as empty.
 #[cfg(any(test, fuzzing))]
 pub fn parse_only(bytes: &[u8]) -> Result<Option<Config>, Error> {
     let mut kubeconfig = Kubeconfig::default();

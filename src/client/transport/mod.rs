@@ -75,7 +75,7 @@ impl Transport {
         })
     }
 
-    /// A client with its own pool of connections. It never retries: the gate bounds and paces each attempt.
+    /// A client with its own pool of connections. The client never retries: the gate bounds and paces each attempt.
     ///
     /// A request to a named server, and the credentials with it, is sent only once the kubeconfig's CA has
     /// verified that server, so a kubeconfig without a CA reaches none.
