@@ -1,92 +1,59 @@
 //! Steps and edges, and the walks over them. None recurses, since a chain may be as long as the bundle.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::ops::Index;
 
-/// An index into the steps. The step that applies an object has that object's index.
-pub type StepId = usize;
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use super::objects::ObjectId;
+use super::relations::kind::{Basis, Reason, Signal};
+use super::webhooks::WebhookId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StepId(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Condition {
+    WebhookReady(WebhookId),
+    /// The API server serves the kind of this CRD.
+    Established(ObjectId),
+    /// The controller of this workload has created its pods.
+    PodsCreated(ObjectId),
+    /// This Service has a ready endpoint.
+    Serving(ObjectId),
+    /// This policy has taken effect.
+    InEffect(ObjectId, Signal),
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
-    Apply,
-    /// The API server serves the kind of this CRD.
-    Established(StepId),
-    /// The controller of this workload has created its pods.
-    PodsCreated(StepId),
-    /// This Service has a ready endpoint.
-    Serving(StepId),
-    /// The gate with this index opens.
-    Works(usize),
+    Apply(ObjectId),
+    Wait(Condition),
     /// Nothing to do. Where many steps follow the same many, this makes their edges a sum and not a product.
-    All(String),
-}
-
-/// The request in which a webhook meets an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Through {
-    /// The write of the object.
-    Itself,
-    /// Its controller's creation of a ReplicaSet or a Pod.
-    Pods,
-    /// What lies between a server's pod and its Service: binding, status, certificate and endpoints.
-    Startup,
-}
-
-/// Why one step follows another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reason {
-    /// The step is a wait for the outcome of the other, or a group that holds it.
-    Part,
-    LivesIn,
-    Defines,
-    /// A conversion webhook, for a version that cannot be stored without it.
-    Converts,
-    /// A conversion webhook, for the storage version.
-    MayConvert,
-    Serves,
-    Intercepts(Through),
-    /// The webhook's rules are not known before it runs.
-    MayIntercept,
-    Uses,
-    RunsAs,
-    Issues,
-    Reads,
-    /// The follower is given the address of this Service, or of one that leads to this workload.
-    Calls,
-    Selects,
-    Registers,
-    /// It writes the webhook's `caBundle` or rules, or the registration itself.
-    Completes,
-    /// The follower writes to this registration.
-    IsPatched,
-    /// The follower is a configuration that would intercept what a webhook needs.
-    GoesAhead {
-        fails_open: bool,
-    },
-}
-
-impl Reason {
-    /// Whether it is inferred from names and permissions. A guess never makes a bundle be refused.
-    pub fn is_guess(self) -> bool {
-        matches!(
-            self,
-            Self::Issues | Self::Reads | Self::Calls | Self::Completes | Self::IsPatched
-        )
-    }
-
-    /// Whether the follower can be written first, at the price of the webhook not seeing it.
-    pub fn is_admission(self) -> bool {
-        matches!(
-            self,
-            Self::Intercepts(_) | Self::MayIntercept | Self::MayConvert
-        )
-    }
+    Group(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Edge {
     pub from: StepId,
     pub reason: Reason,
+    pub basis: Basis,
+}
+
+impl Edge {
+    pub fn new(from: StepId, reason: Reason, basis: Basis) -> Self {
+        Self {
+            from,
+            reason,
+            basis,
+        }
+    }
+
+    pub fn part(from: StepId) -> Self {
+        Self::new(from, Reason::Part, Basis::Declared)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -95,159 +62,205 @@ pub struct Step {
     pub after: Vec<Edge>,
 }
 
+/// How readily an edge gives way to break a cycle, from the first to go to one that never does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strength {
+    Preference,
+    WeakGuess,
+    Guess,
+    Admission,
+    Firm,
+}
+
+/// Each step with the edge by which it follows the next. The last follows the first.
+pub type Cycle = Vec<(StepId, Edge)>;
+
+pub struct Sorted {
+    /// Every step, each after all that it follows.
+    pub order: Vec<StepId>,
+    /// The edges that gave way, each with the step that had it.
+    pub dropped: Vec<(StepId, Edge)>,
+}
+
+#[derive(Default)]
 pub struct Graph {
-    pub steps: Vec<Step>,
-    known: HashMap<Action, StepId>,
+    steps: Vec<Step>,
+    by_action: HashMap<Action, StepId>,
+}
+
+impl Index<StepId> for Graph {
+    type Output = Step;
+
+    fn index(&self, id: StepId) -> &Step {
+        &self.steps[id.0]
+    }
 }
 
 impl Graph {
-    pub fn new(objects: usize) -> Self {
-        let apply = Step {
-            action: Action::Apply,
-            after: Vec::new(),
-        };
-        Self {
-            steps: vec![apply; objects],
-            known: HashMap::new(),
-        }
+    pub fn size(&self) -> usize {
+        self.steps.len()
     }
 
-    pub fn add(&mut self, action: Action, after: Vec<Edge>) -> StepId {
+    pub fn ids(&self) -> impl Iterator<Item = StepId> + use<> {
+        (0..self.steps.len()).map(StepId)
+    }
+
+    pub fn find(&self, action: &Action) -> Option<StepId> {
+        self.by_action.get(action).copied()
+    }
+
+    /// The one step with this action. If there is none yet, it is made to follow `after`.
+    pub fn step(&mut self, action: Action, after: &[Edge]) -> StepId {
+        self.find(&action).unwrap_or_else(|| {
+            let id = self.push(action.clone(), after.to_vec());
+            self.by_action.insert(action, id);
+            id
+        })
+    }
+
+    /// A new group, whatever others have its name.
+    pub fn group(&mut self, name: String, after: Vec<Edge>) -> StepId {
+        self.push(Action::Group(name), after)
+    }
+
+    fn push(&mut self, action: Action, after: Vec<Edge>) -> StepId {
         self.steps.push(Step { action, after });
-        self.steps.len() - 1
+        StepId(self.steps.len() - 1)
     }
 
-    /// The one step with this action. `after` is called only to make it.
-    pub fn shared(&mut self, action: Action, after: impl FnOnce(&mut Self) -> Vec<Edge>) -> StepId {
-        if let Some(step) = self.known.get(&action) {
-            return *step;
+    pub fn follow(&mut self, step: StepId, edge: Edge) {
+        self.steps[step.0].after.push(edge);
+    }
+
+    /// For each step, the steps that follow it directly, each with its edge.
+    pub fn followers(&self) -> Vec<Vec<(StepId, Edge)>> {
+        let mut followers = vec![Vec::new(); self.size()];
+        for id in self.ids() {
+            for edge in &self[id].after {
+                followers[edge.from.0].push((id, *edge));
+            }
         }
-        let after = after(self);
-        let step = self.add(action.clone(), after);
-        self.known.insert(action, step);
-        step
+        followers
     }
 
-    /// A step that stands for all of `members`, or `None` if there are none. `name` identifies it.
-    pub fn group(&mut self, name: impl FnOnce() -> String, members: &[StepId]) -> Option<StepId> {
-        match members {
-            [] => None,
-            [only] => Some(*only),
-            _ => Some(self.shared(Action::All(name()), |_| edges(members, Reason::Part))),
-        }
-    }
-
-    pub fn follow(&mut self, step: StepId, from: impl IntoIterator<Item = StepId>, reason: Reason) {
-        let others = from.into_iter().filter(|from| *from != step);
-        let after = &mut self.steps[step].after;
-        after.extend(others.map(|from| Edge { from, reason }));
-    }
-
-    /// For each step, whether it is one of `roots` or comes before one.
-    pub fn ancestors(&self, roots: impl Iterator<Item = StepId>) -> Vec<bool> {
-        self.ancestors_by(roots, |_| true)
-    }
-
-    /// The same, by the edges that `counts`.
-    pub fn ancestors_by(
+    /// For each step, whether it is one of `roots`, or comes before one by the edges that `counts`.
+    pub fn ancestors(
         &self,
-        roots: impl Iterator<Item = StepId>,
-        counts: impl Fn(Reason) -> bool,
+        roots: impl IntoIterator<Item = StepId>,
+        counts: impl Fn(&Edge) -> bool,
     ) -> Vec<bool> {
-        let mut seen = vec![false; self.steps.len()];
-        let mut pending: Vec<StepId> = roots.collect();
+        let mut seen = vec![false; self.size()];
+        let mut pending = Vec::from_iter(roots);
         while let Some(step) = pending.pop() {
-            if !std::mem::replace(&mut seen[step], true) {
-                let edges = self.steps[step].after.iter();
-                pending.extend(
-                    edges
-                        .filter(|edge| counts(edge.reason))
-                        .map(|edge| edge.from),
-                );
+            if !std::mem::replace(&mut seen[step.0], true) {
+                let edges = self[step].after.iter().filter(|edge| counts(edge));
+                pending.extend(edges.map(|edge| edge.from));
             }
         }
         seen
     }
 
-    /// `roots` and their ancestors, each after all that it follows, and otherwise by index. Waits
-    /// have higher indices than objects, so each comes only when no object can.
-    pub fn order(&self, roots: impl Iterator<Item = StepId>) -> Vec<StepId> {
-        let wanted = self.ancestors(roots);
-        let mut unmet = vec![0; self.steps.len()];
-        let mut followers = vec![Vec::new(); self.steps.len()];
-        // A group or a CRD's establishment takes no time to speak of, so it does not reorder the file.
-        let rank = |id: StepId| {
-            let is_brief = matches!(
-                self.steps[id].action,
-                Action::All(_) | Action::Established(_)
-            );
-            Reverse((!is_brief, id))
-        };
-        let mut ready = BinaryHeap::new();
-        for (id, step) in self.steps.iter().enumerate().filter(|(id, _)| wanted[*id]) {
-            unmet[id] = step.after.len();
-            for edge in &step.after {
-                followers[edge.from].push(id);
+    /// An edge that holds a step for a group, as one edge from each member. Any other stays as it is.
+    pub fn flatten(&self, edge: Edge) -> Vec<Edge> {
+        let (mut flat, mut pending) = (Vec::new(), vec![edge]);
+        while let Some(edge) = pending.pop() {
+            let from = &self[edge.from];
+            if !edge.reason.is_hold() || !matches!(from.action, Action::Group(_)) {
+                flat.push(edge);
+                continue;
             }
-            if step.after.is_empty() {
-                ready.push(rank(id));
-            }
+            pending.extend(from.after.iter().rev().map(|member| match member.reason {
+                Reason::Part => Edge::new(member.from, edge.reason, edge.basis),
+                _ => *member,
+            }));
         }
-        let mut order = Vec::new();
-        while let Some(Reverse((_, id))) = ready.pop() {
-            order.push(id);
-            for &follower in &followers[id] {
-                unmet[follower] -= 1;
-                if unmet[follower] == 0 {
-                    ready.push(rank(follower));
-                }
-            }
-        }
-        order
+        flat
     }
 
-    /// The sets of steps that all follow one another by the edges that `counts`: Tarjan's algorithm.
-    pub fn knots(&self, counts: impl Fn(&Edge) -> bool) -> Vec<Vec<StepId>> {
-        const UNSEEN: usize = usize::MAX;
-        const CLOSED: usize = usize::MAX - 1;
-        // A step's place on `open`, and the lowest such place that it reaches.
-        let mut place = vec![UNSEEN; self.steps.len()];
-        let mut lowest = place.clone();
-        let (mut open, mut knots) = (Vec::new(), Vec::new());
-        for root in 0..self.steps.len() {
-            let mut path = Vec::new();
-            if place[root] == UNSEEN {
-                path.push((root, 0));
-            }
-            while let Some((step, next)) = path.pop() {
-                if next == 0 {
-                    (place[step], lowest[step]) = (open.len(), open.len());
-                    open.push(step);
-                }
-                if let Some(edge) = self.steps[step].after.get(next) {
-                    path.push((step, next + 1));
-                    match place[edge.from] {
-                        _ if !counts(edge) => {}
-                        UNSEEN => path.push((edge.from, 0)),
-                        known => lowest[step] = lowest[step].min(known),
-                    }
-                } else if lowest[step] == place[step] {
-                    let knot = open.split_off(place[step]);
-                    for &member in &knot {
-                        place[member] = CLOSED;
-                    }
-                    if knot.len() > 1 {
-                        knots.push(knot);
-                    }
-                } else if let Some(&(parent, _)) = path.last() {
-                    lowest[parent] = lowest[parent].min(lowest[step]);
-                }
+    /// Orders the steps, by id where edges leave a choice. Where a cycle leaves no step free, the step
+    /// that is held most weakly loses the edges that hold it, and no others are dropped.
+    pub fn sort(&mut self, strength: impl Fn(&Edge) -> Strength) -> Result<Sorted, Cycle> {
+        let links = self
+            .ids()
+            .flat_map(|id| self[id].after.iter().map(move |edge| (id.0, edge.from.0)));
+        let component = components(self.size(), links);
+        let strength = |step: StepId, edge: &Edge| match component[step.0] == component[edge.from.0]
+        {
+            true => strength(edge),
+            false => Strength::Firm,
+        };
+        // For each step, how many of its edges of each strength are not met yet.
+        let mut unmet = vec![[0_u32; Strength::Firm as usize + 1]; self.size()];
+        for id in self.ids() {
+            for edge in &self[id].after {
+                unmet[id.0][strength(id, edge) as usize] += 1;
             }
         }
-        knots
+        let strongest = |counts: &[u32]| counts.iter().rposition(|count| *count > 0);
+        // A group or a CRD's establishment takes no time to speak of, so it does not reorder the files.
+        let entry = |id: StepId, counts: &[u32]| {
+            let is_brief = matches!(
+                self[id].action,
+                Action::Group(_) | Action::Wait(Condition::Established(_))
+            );
+            Reverse((strongest(counts), !is_brief, id))
+        };
+        let mut queue: BinaryHeap<_> = self.ids().map(|id| entry(id, &unmet[id.0])).collect();
+        let (followers, mut is_placed) = (self.followers(), vec![false; self.size()]);
+        let (mut order, mut dropped) = (Vec::with_capacity(self.size()), Vec::new());
+        while let Some(Reverse((held_by, _, id))) = queue.pop() {
+            if is_placed[id.0] {
+                continue;
+            } else if held_by == Some(Strength::Firm as usize) {
+                let blocks = |step, edge: &Edge| {
+                    !is_placed[edge.from.0] && strength(step, edge) == Strength::Firm
+                };
+                return Err(self.cycle_from(id, blocks));
+            }
+            let early = self[id].after.iter().filter(|edge| !is_placed[edge.from.0]);
+            dropped.extend(early.map(|edge| (id, *edge)));
+            is_placed[id.0] = true;
+            order.push(id);
+            for (follower, edge) in &followers[id.0] {
+                let counts = &mut unmet[follower.0];
+                let before = strongest(counts);
+                counts[strength(*follower, edge) as usize] -= 1;
+                queue.extend((strongest(counts) != before).then(|| entry(*follower, counts)));
+            }
+        }
+        for (step, edge) in &dropped {
+            self.steps[step.0].after.retain(|kept| kept != edge);
+        }
+        Ok(Sorted { order, dropped })
+    }
+
+    /// The cycle that `start` leads into, beginning with its first step. Every step on the way has an edge that `blocks`.
+    fn cycle_from(&self, start: StepId, blocks: impl Fn(StepId, &Edge) -> bool) -> Cycle {
+        let (mut path, mut places, mut step) = (VecDeque::new(), HashMap::new(), start);
+        while !places.contains_key(&step)
+            && let Some(edge) = self[step].after.iter().find(|edge| blocks(step, edge))
+        {
+            places.insert(step, path.len());
+            path.push_back((step, *edge));
+            step = edge.from;
+        }
+        path.drain(..places.get(&step).copied().unwrap_or_default());
+        let first = (0..path.len()).min_by_key(|place| path[*place].0);
+        path.rotate_left(first.unwrap_or_default());
+        path.into()
     }
 }
 
-pub fn edges(from: &[StepId], reason: Reason) -> Vec<Edge> {
-    from.iter().map(|&from| Edge { from, reason }).collect()
+/// The strongly connected component of each node. A link never leads to a component with a higher number.
+pub fn components(nodes: usize, links: impl Iterator<Item = (usize, usize)>) -> Vec<usize> {
+    let mut graph: DiGraph<(), ()> = DiGraph::new();
+    (0..nodes).for_each(|_| _ = graph.add_node(()));
+    graph.extend_with_edges(links.map(|(from, to)| (NodeIndex::new(from), NodeIndex::new(to))));
+    let mut numbers = vec![0; nodes];
+    for (number, members) in kosaraju_scc(&graph).into_iter().enumerate() {
+        members
+            .iter()
+            .for_each(|node| numbers[node.index()] = number);
+    }
+    numbers
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::objects::Object;
 use crate::k8s::admission::workload::pod_of;
 use crate::k8s::request::Manifest;
 
@@ -25,49 +24,35 @@ const REFERENCES: [(&str, &str, &[&str]); 9] = [
     ),
 ];
 
+#[derive(Clone, Debug)]
 pub struct Pods {
-    /// One of them, as admission sees it.
+    /// One of the pods, as admission sees it.
     pub pod: Manifest,
     pub account: String,
+    /// How many the workload asks for. One stands for any number that its spec does not give.
+    pub replicas: u64,
     /// The kinds and names of the core objects that they mount or take variables from.
     pub references: BTreeSet<(&'static str, String)>,
-    /// The groups, kinds and names of the classes that they ask for.
-    pub classes: Vec<(&'static str, &'static str, String)>,
-    /// Whatever could be an object's name in their commands, arguments and variables.
+    /// Whatever could be the name of an object or a host in their commands, arguments and variables.
     pub words: BTreeSet<String>,
-    /// Those of the words that are used as a host's name: with `.svc`, or before a port.
-    pub hosts: BTreeSet<String>,
-    /// The Issuer or ClusterIssuer of a cert-manager CSI volume: its kind and name.
-    pub issuers: Vec<(String, String)>,
 }
 
 impl Pods {
-    pub fn of(object: &Object) -> Option<Box<Self>> {
-        let pod = if object.is("", "Pod") {
-            object.manifest.clone()
-        } else {
-            pod_of(&object.manifest)?
+    pub fn of(manifest: &Manifest) -> Option<Box<Self>> {
+        let pod = match (&*manifest.group, &*manifest.kind) {
+            ("", "Pod") => manifest.clone(),
+            _ => pod_of(manifest)?,
         };
-        let value = pod.raw.value();
-        let spec = &value["spec"];
+        let spec = &pod.raw.value()["spec"];
         let account = text(&spec["serviceAccountName"]).or(text(&spec["serviceAccount"]));
+        let replicas = manifest.raw.value()["spec"]["replicas"].as_u64();
         let mut pods = Self {
             pod,
             account: account.unwrap_or("default").into(),
+            replicas: replicas.unwrap_or(1),
             references: BTreeSet::new(),
-            classes: Vec::new(),
             words: BTreeSet::new(),
-            hosts: BTreeSet::new(),
-            issuers: Vec::new(),
         };
-        for (field, group, kind) in [
-            ("priorityClassName", "scheduling.k8s.io", "PriorityClass"),
-            ("runtimeClassName", "node.k8s.io", "RuntimeClass"),
-        ] {
-            if let Some(name) = text(&spec[field]) {
-                pods.classes.push((group, kind, name.into()));
-            }
-        }
         pods.read("spec", spec);
         Some(Box::new(pods))
     }
@@ -77,15 +62,7 @@ impl Pods {
         match value {
             Value::Array(items) => items.iter().for_each(|item| self.read(key, item)),
             Value::String(line) if matches!(key, "command" | "args" | "value") => {
-                let is_break = |c: char| !(c.is_ascii_alphanumeric() || c == '-' || c == '.');
-                let words = line.split(is_break).filter(|word| !word.is_empty());
-                self.words.extend(words.map(String::from));
-                for address in line.split(|c| c != ':' && is_break(c)) {
-                    let (host, port) = address.split_once(':').unwrap_or((address, ""));
-                    if host.contains(".svc") || port.parse::<u16>().is_ok() {
-                        self.hosts.insert(host.into());
-                    }
-                }
+                self.words.extend(words(line).map(String::from));
             }
             Value::Object(fields) => {
                 if let Some((_, kind, keys)) = REFERENCES.iter().find(|(field, ..)| *field == key)
@@ -93,15 +70,17 @@ impl Pods {
                 {
                     self.references.insert((kind, name.into()));
                 }
-                if let Some(name) = text(&value["csi.cert-manager.io/issuer-name"]) {
-                    let kind = text(&value["csi.cert-manager.io/issuer-kind"]).unwrap_or("Issuer");
-                    self.issuers.push((kind.into(), name.into()));
-                }
                 fields.iter().for_each(|(key, value)| self.read(key, value));
             }
             _ => {}
         }
     }
+}
+
+/// The runs of characters that a DNS name may have.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    let is_break = |c: char| !(c.is_ascii_alphanumeric() || c == '-' || c == '.');
+    text.split(is_break).filter(|word| !word.is_empty())
 }
 
 /// A string that is set.

@@ -1,39 +1,37 @@
 //! `apply`: a bundle in its planned order, each object once its webhooks work.
 
-use std::collections::HashSet;
+use std::cell::RefCell;
 use std::sync::Arc;
-use std::time::Duration;
 
 use clap::Args;
-use tokio::time::{Instant, sleep};
 
-use super::args::{Cluster, Format, Impersonation, Output, Readiness};
-use super::console::Stream;
+use super::args::{Cluster, Files, Format, Impersonation, Output, Readiness};
 use super::exit;
-use super::plan::{Bundle, policy_builder};
+use super::progress::EventWriter;
+use super::selection::Webhooks;
 use super::session::{Finished, Session, write_termination_log};
-use crate::bundle::{Plan, plan, show};
+use crate::bundle::Plan;
 use crate::client::reader::Reader;
-use crate::client::writer::{FieldManager, Writer};
-use crate::deploy::outcome::{Fate, Outcome};
-use crate::deploy::survey::{Survey, explain};
-use crate::deploy::{Applier, Event, require_namespace, validate};
-use crate::gate::until;
-use crate::k8s::request::Manifest;
-use crate::k8s::text::counted;
-use crate::k8s::{Error, Id, target};
-use crate::output::Style;
+use crate::client::writer::Writer;
+use crate::deploy::apply::preflight::{self, Denial};
+use crate::deploy::apply::{Applier, FieldManager, install, require_namespace, validate};
+use crate::deploy::events::{Event, Note, unready_webhooks};
+use crate::deploy::executor::{ApplyStatus, Outcome};
+use crate::deploy::{self, planning};
+use crate::engine::until;
+use crate::k8s::Error;
+use crate::output::{self, Style, applied};
+use crate::readiness::options::Options;
 use crate::readiness::report;
 
-/// How many writes standard output may take before the rest is kept for the end. A stream drops
-/// what is past its queue, and this is the record of what was applied.
-const MOST_STREAMED: usize = 1000;
-
 #[derive(Args)]
+#[command(mut_arg("filename", |flag| flag.required(true)))]
 pub struct Apply {
     #[command(flatten)]
-    pub bundle: Bundle,
-    /// Write nothing, and print the order against this cluster
+    pub files: Files,
+    #[command(flatten)]
+    pub webhooks: Webhooks,
+    /// Write nothing, and print the order against this cluster and what it would refuse
     #[arg(long)]
     pub dry_run: bool,
     /// It always is; this is for those who type kubectl's flag
@@ -65,289 +63,159 @@ fn field_manager(name: &str) -> Result<String, &'static str> {
 pub async fn run(flags: Apply, session: &mut Session) -> Result<Finished, Error> {
     session.set_timeout(flags.readiness.timeout);
     let flags = Arc::new(flags);
-    let own = flags.clone();
-    let reading = move || {
-        let builder = own.cluster.configure(policy_builder(&own.readiness));
-        let gate = own.impersonation.configure(builder).build()?;
-        let targets = target::parse(&own.bundle.targets)?;
-        Ok((gate, targets, own.bundle.manifests()?))
-    };
-    let (gate, targets, manifests) = session.read(reading).await?;
-    let (Some((engine, connection)), Some(location)) = (gate.engine(), &gate.location) else {
-        return Ok(unreachable(&flags, session, "no kubeconfig names a cluster").await);
-    };
-    let reader = Reader::new(connection.clone());
-    let namespace = gate.options.namespace(location);
-    let mut survey = match survey(&reader, &manifests, namespace, &flags, session).await {
-        Ok(survey) => survey,
-        Err(why) => return Ok(unreachable(&flags, session, &why).await),
-    };
-    survey.context.targets = targets;
-    if flags.dry_run {
-        let closed = survey.context.webhooks.iter().filter(|it| !it.fails_open());
-        survey.context.bystanders.extend(closed.cloned());
+    let finished = apply(flags.clone(), session).await;
+    if let Err(Failure::Unreachable(why)) = &finished {
+        let words = format!("error: nothing was applied: {why}\n");
+        write_termination_log(flags.output.termination_log.as_deref(), words).await;
     }
-    let plan = plan(manifests, &survey.context)?;
-    plan.objects.iter().try_for_each(validate)?;
-    survey.require_kinds(&plan)?;
-    if let Some(given) = &gate.options.namespace {
-        let mut objects = plan.objects.iter();
-        objects.try_for_each(|object| require_namespace(object, given))?;
-    }
-    let warnings = plan
-        .warnings
-        .iter()
-        .map(|text| format!("warning: {text}\n"));
-    session.err.write(warnings.collect());
-    if flags.dry_run {
-        return Ok(Finished::document(match flags.output.output {
-            Format::Text => show::text(&plan),
-            Format::Json => show::json(&plan),
-        }));
-    }
+    finished.or_else(|failure| match failure {
+        Failure::Input(error) => Err(error),
+        Failure::Unreachable(why) => Ok(Finished::failed(
+            exit::UNKNOWN,
+            format!("nothing was applied: {why}"),
+        )),
+    })
+}
 
-    let applier = Applier {
-        plan: &plan,
-        survey: &survey,
-        policy: &gate.options,
-        manager: &FieldManager {
-            name: flags.field_manager.clone(),
-            force: flags.force_conflicts,
-        },
-        engine,
-        reader,
-        writer: Writer::new(connection),
+/// An end before any write.
+enum Failure {
+    Input(Error),
+    Unreachable(String),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Input(error)
+    }
+}
+
+async fn apply(flags: Arc<Apply>, session: &mut Session) -> Result<Finished, Failure> {
+    let given = flags.clone();
+    let reading = move || {
+        let builder = given
+            .cluster
+            .configure(given.readiness.configure(given.webhooks.builder()));
+        let gate = given.impersonation.configure(builder).build()?;
+        Ok((gate, given.webhooks.selection()?, given.files.manifests()?))
     };
-    let Session {
-        started,
-        deadline,
-        signals,
-        out,
-        err,
-    } = session;
-    let stop = async {
+    let (gate, selection, manifests) = session.read(reading).await?;
+    let (Some((engine, connection)), Some(location)) = (gate.engine(), &gate.location) else {
+        return Err(Failure::Unreachable(
+            "cluster-unreachable: no kubeconfig names a cluster".into(),
+        ));
+    };
+    let cluster = deploy::cluster::Cluster::new(
+        engine,
+        Reader::new(connection.clone()),
+        Writer::new(connection),
+        Options::clone(&gate.options),
+    );
+    let events = EventWriter::new(&flags.output, session.started, &session.out, &session.err);
+    let (signals, deadline) = (&mut session.signals, session.deadline);
+    let mut stop = async || {
         tokio::select! {
             () = signals.received() => {}
-            () = until(*deadline) => {}
+            () = until(deadline) => {}
         }
     };
-    let mut progress = Progress::new(&plan, &flags.output, *started, out, err);
-    let outcome = applier
-        .run(stop, |event, outcome| progress.show(event, outcome))
-        .await;
-    let unwritten = progress.end();
-    Ok(finish(&flags, &plan, &outcome, unwritten, session).await)
-}
 
-/// Tries until the deadline, as a cluster may be starting. The error is the last one, in words.
-async fn survey(
-    reader: &Reader,
-    manifests: &[Manifest],
-    namespace: &str,
-    flags: &Apply,
-    session: &mut Session,
-) -> Result<Survey, String> {
-    let mut last = "the API server has not answered".to_owned();
-    let trying = async {
-        loop {
-            let why = match Survey::take(reader, manifests, namespace).await {
-                Ok(survey) => return survey,
-                Err(error) => explain(&error),
-            };
-            if why != last && !flags.output.quiet {
-                session
-                    .err
-                    .write(format!("waiting for the cluster: {why}\n"));
-            }
-            last = why;
-            sleep(Duration::from_secs(1)).await;
+    let last_error = RefCell::new("the API server has not answered".to_owned());
+    let notes = |note| {
+        if let Note::Held(blocker) = note {
+            last_error.replace(blocker.summary());
+            let what = "the cluster".into();
+            events.write(Event::Held { what, blocker });
         }
     };
-    tokio::select! {
-        survey = trying => return Ok(survey),
-        () = session.signals.received() => {}
-        () = until(session.deadline) => {}
-    }
-    Err(last)
-}
-
-async fn unreachable(flags: &Apply, session: &Session, why: &str) -> Finished {
-    let words = format!("error: nothing was applied: cluster-unreachable: {why}\n");
-    write_termination_log(flags.output.termination_log.as_deref(), words.clone()).await;
-    session.err.write(words);
-    Finished::verdict(exit::UNKNOWN, String::new())
-}
-
-async fn finish(
-    flags: &Apply,
-    plan: &Plan,
-    outcome: &Outcome,
-    unwritten: String,
-    session: &Session,
-) -> Finished {
-    let is_refused = |fate: &Fate| matches!(fate, Fate::Refused(_));
-    let status = match outcome.webhooks().outcome() {
-        _ if outcome.is_complete() => exit::READY,
-        report::Outcome::Unknown if !outcome.fates.iter().any(is_refused) => exit::UNKNOWN,
-        _ => exit::NOT_READY,
+    let facts = tokio::select! {
+        facts = planning::read_facts(&cluster.reader, &manifests, gate.options.namespace(location), &notes) => facts,
+        () = stop() => return Err(Failure::Unreachable(format!("cluster-unreachable: {}", last_error.borrow()))),
     };
-    let mut last_words = format!("applied {}", counted(outcome.applied, "object"));
-    if !outcome.is_complete() {
-        // The list of objects may be longer than the log, and the causes follow it.
-        let text = outcome.text(plan, Style::default());
-        last_words = text
-            .split_once("\napplied ")
-            .map_or(text.clone(), |(_, rest)| format!("applied {rest}"));
+    let plan = tokio::select! {
+        plan = planning::plan(manifests, facts, selection) => plan?,
+        () = stop() => return Err(Failure::Unreachable("the bundle was still being planned".into())),
+    };
+    for object in &plan.bundle.objects {
+        validate(object)?;
+        (gate.options.namespace.iter()).try_for_each(|given| require_namespace(object, given))?;
     }
+    events.expect(plan.bundle.objects.len());
+    plan.warnings
+        .iter()
+        .for_each(|text| events.write(Event::Warning(text.clone())));
+
+    let manager = FieldManager {
+        name: flags.field_manager.clone(),
+        force: flags.force_conflicts,
+    };
+    let applier = Applier::new(&plan, &cluster, &manager);
+    if flags.dry_run {
+        return tokio::select! {
+            denials = preflight::every_denial(&applier) => Ok(dry_run(&flags.output, &plan, denials, &events)),
+            () = stop() => Err(Failure::Unreachable("the dry runs had not all been answered".into())),
+        };
+    }
+    let outcome = install(&applier, stop(), &|event| events.write(event)).await;
+    let unwritten = events.end();
+    let last_words = applied::last_words(&plan, &outcome, Style::default());
     write_termination_log(flags.output.termination_log.as_deref(), last_words).await;
     let text = match flags.output.output {
-        Format::Json => outcome.json(plan, session.started.elapsed().as_millis() as f64 / 1000.0),
-        Format::Text if outcome.is_complete() => unwritten,
-        Format::Text => unwritten + &outcome.text(plan, session.out.style),
+        Format::Json => applied::json(
+            &plan,
+            &outcome,
+            session.started.elapsed().as_millis() as f64 / 1000.0,
+        ),
+        Format::Text if outcome.is_success() => unwritten,
+        Format::Text => {
+            let last_words = applied::last_words(&plan, &outcome, session.out.style);
+            format!(
+                "{unwritten}{}\n{last_words}",
+                applied::not_applied(&plan, &outcome)
+            )
+        }
     };
-    Finished::verdict(status, text)
+    Ok(Finished::verdict(status(&outcome), text))
 }
 
-/// A line for each object on standard output, and one for each new cause on standard error. On a
-/// terminal, a line below those says how far it is.
-struct Progress<'a> {
-    plan: &'a Plan,
-    flags: &'a Output,
-    started: Instant,
-    out: &'a Stream,
-    err: &'a Stream,
-    /// The gist of each line that has been said.
-    said: HashSet<Id>,
-    streamed: usize,
-    unwritten: String,
-    status: String,
+fn status(outcome: &Outcome) -> u8 {
+    let is_refused =
+        (outcome.statuses.iter()).any(|status| matches!(status, ApplyStatus::Refused(_)));
+    match unready_webhooks(outcome.blockers.values()).outcome() {
+        _ if outcome.is_success() => exit::READY,
+        report::Outcome::Unknown if !is_refused => exit::UNKNOWN,
+        _ => exit::NOT_READY,
+    }
 }
 
-impl<'a> Progress<'a> {
-    fn new(
-        plan: &'a Plan,
-        flags: &'a Output,
-        started: Instant,
-        out: &'a Stream,
-        err: &'a Stream,
-    ) -> Self {
-        Self {
-            plan,
-            flags,
-            started,
-            out,
-            err,
-            said: HashSet::new(),
-            streamed: 0,
-            unwritten: String::new(),
-            status: String::new(),
-        }
+/// An account that may only read can still see the order.
+fn dry_run(
+    flags: &Output,
+    plan: &Plan,
+    mut denials: Vec<Denial>,
+    events: &EventWriter,
+) -> Finished {
+    let mut warnings = [plan.warnings.clone(), plan.guessed_bypasses(|_| true)].concat();
+    let forbidden: Vec<Denial> = denials
+        .extract_if(.., |denial| denial.is_forbidden)
+        .collect();
+    if let Some(first) = forbidden.first() {
+        let objects = crate::k8s::text::listed(
+            forbidden
+                .iter()
+                .map(|denial| plan[denial.object].to_string()),
+        );
+        warnings.push(format!("nothing has judged {objects}: {}", first.message));
     }
-
-    fn show(&mut self, event: Event, outcome: &Outcome) {
-        let plan = self.plan;
-        let line = match event {
-            Event::Warning(warning) => format!("warning: {warning}\n"),
-            Event::Settled(step) => match &outcome.fates[step] {
-                Fate::Refused(why) => {
-                    self.news(&format!("{} is refused: {why}", plan.describe(step)))
-                }
-                fate => self.applied(format!(
-                    "{} {}\n",
-                    plan.objects[step].kubectl_name(),
-                    fate.word()
-                )),
-            },
-            Event::Released(step) => self.news(&plan.describe(step)),
-            Event::Held(step) => match outcome.holds.get(&step) {
-                Some(hold) if hold.has_cause() || self.flags.verbose => {
-                    // Errors quote ports, ids and counts that differ from one try to the next.
-                    let why = hold.summary();
-                    let words = why.split_whitespace();
-                    let gist: Vec<&str> = words
-                        .filter(|word| !word.contains(|c: char| c.is_ascii_digit()))
-                        .collect();
-                    match self.said.insert(Id::of(gist)) {
-                        true if step < plan.objects.len() => {
-                            self.news(&format!("{} waits: {why}", plan.describe(step)))
-                        }
-                        true => self.news(&format!("waiting until {}", self.wait(step, &why))),
-                        false => String::new(),
-                    }
-                }
-                _ => String::new(),
-            },
-        };
-        let status = self.status(outcome);
-        self.draw(&line, status);
-    }
-
-    /// A wait and its cause, which may start by naming the same webhook.
-    fn wait(&self, step: usize, why: &str) -> String {
-        let what = self.plan.describe(step);
-        let own = what
-            .strip_suffix(" works")
-            .and_then(|name| why.strip_prefix(name));
-        let rest = own.and_then(|rest| rest.strip_prefix(": "));
-        format!("{what}: {}", rest.unwrap_or(why))
-    }
-
-    fn news(&self, text: &str) -> String {
-        if self.flags.quiet {
-            return String::new();
-        }
-        format!("[{:5.1}s] {text}\n", self.started.elapsed().as_secs_f64())
-    }
-
-    /// Returns the line if it is to go through standard error: on one terminal, two streams would
-    /// write over each other's lines.
-    fn applied(&mut self, line: String) -> String {
-        if self.flags.output == Format::Json || self.flags.quiet {
-            return String::new();
-        }
-        if self.out.style.color && self.err.style.color {
-            return line;
-        }
-        if self.streamed < MOST_STREAMED {
-            self.streamed += 1;
-            self.out.write(line);
-        } else {
-            self.unwritten += &line;
-        }
-        String::new()
-    }
-
-    fn status(&self, outcome: &Outcome) -> String {
-        let (true, Some(width), false) =
-            (self.err.style.color, self.err.style.width, self.flags.quiet)
-        else {
-            return String::new();
-        };
-        let mut status = format!("applied {} of {}", outcome.applied, outcome.fates.len());
-        if let Some((step, hold)) = outcome.holds.last_key_value() {
-            status += &match *step < outcome.fates.len() {
-                true => format!(", waiting for {}", hold.summary()),
-                false => format!(", waiting until {}", self.plan.describe(*step)),
-            };
-        }
-        status.chars().take(width.saturating_sub(1)).collect()
-    }
-
-    fn draw(&mut self, line: &str, status: String) {
-        if !line.is_empty() || status != self.status {
-            let erase = if self.status.is_empty() {
-                ""
-            } else {
-                "\r\x1b[K"
-            };
-            self.err.write(format!("{erase}{line}{status}"));
-            self.status = status;
-        }
-    }
-
-    /// Returns the lines that standard output has still to get.
-    fn end(mut self) -> String {
-        self.draw("", String::new());
-        self.unwritten
+    warnings
+        .iter()
+        .for_each(|text| events.write(Event::Warning(text.clone())));
+    events.end();
+    let text = match flags.output {
+        Format::Text => output::plan::text(plan, flags.verbose) + &applied::denials(plan, &denials),
+        Format::Json => applied::dry_run_json(plan, &warnings, &denials),
+    };
+    match denials.iter().all(|denial| denial.may_pass) {
+        true => Finished::document(text),
+        false => Finished::verdict(exit::NOT_READY, text),
     }
 }

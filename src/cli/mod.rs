@@ -10,9 +10,11 @@ mod explain;
 mod files;
 mod job;
 mod plan;
+mod progress;
 mod rbac;
 #[cfg(feature = "run")]
 mod run;
+mod selection;
 mod session;
 mod wait;
 

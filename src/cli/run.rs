@@ -9,17 +9,17 @@ use clap::builder::BoolishValueParser;
 
 use super::args::{Cluster, Impersonation, Readiness};
 use super::exit;
-use super::plan::policy_builder;
+use super::selection::Webhooks;
 use super::session::{Finished, Session};
 use crate::client::config::Source;
-use crate::client::forward::{Forwarder, context_name};
 use crate::client::reader::Reader;
 use crate::client::writer::Writer;
 use crate::deploy::proxy::{self, CommandLine, Setup};
 use crate::engine::Engine;
 use crate::k8s::Error;
-use crate::k8s::target::{self, Target};
-use crate::readiness::options::Options;
+use crate::k8s::target::Target;
+use crate::output::events::{EventPrinter, Line};
+use crate::output::run::{LEAD, last_words};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -27,9 +27,8 @@ use crate::readiness::options::Options;
 -n is the namespace of a TARGET only. Give the command its own.
 Exit status: the command's own; otherwise 1 not ready, 2 bad usage, 3 no cluster, 126 or 127 cannot start it.")]
 pub struct Run {
-    /// A webhook that registers itself at run time, which no manifest shows
-    #[arg(value_name = "TARGET")]
-    pub targets: Vec<String>,
+    #[command(flatten)]
+    pub webhooks: Webhooks,
     /// The command, such as: helm upgrade --install NAME CHART
     #[arg(last = true, required = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
@@ -47,11 +46,23 @@ pub struct Run {
 pub async fn run(flags: Run, session: &mut Session) -> Result<Finished, Error> {
     let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
     let command = CommandLine::parse(flags.command, &variable)?;
-    let builder = flags.cluster.configure(policy_builder(&flags.readiness));
-    let mut policy = builder.into_options()?;
-    let targets = targets(&flags.targets, &policy)?;
+    let builder = flags
+        .cluster
+        .configure(flags.readiness.configure(flags.webhooks.builder()));
+    let mut options = builder.into_options()?;
+    let mut selection = flags.webhooks.selection()?;
+    // A Service is looked for in the namespace of `-n`, and without that in the release's.
+    for target in selection.targets.iter_mut().chain(&mut selection.excluded) {
+        if let Target::Service {
+            namespace: namespace @ None,
+            ..
+        } = target
+        {
+            namespace.clone_from(&options.namespace);
+        }
+    }
     let source = source(&flags.cluster, &flags.impersonation, &command)?;
-    policy.policy.kubectl_flags = source.kubectl_flags();
+    options.policy.kubectl_flags = source.kubectl_flags();
 
     session.set_timeout(flags.readiness.timeout);
     let loading = move || Ok((source.load()?, source));
@@ -65,33 +76,34 @@ pub async fn run(flags: Run, session: &mut Session) -> Result<Finished, Error> {
     let reader = Reader::new(connection.clone());
     let setup = Setup {
         command,
-        targets,
-        policy,
-        quiet: flags.quiet,
-        context: context_name(&config).map(String::from),
+        selection,
+        context: config.context.clone(),
         namespace: location.namespace.clone(),
-        engine: Engine::start(reader.clone(), location),
-        reader,
-        writer: Writer::new(connection.clone()),
-        forwarder: Forwarder::new(connection),
+        cluster: crate::deploy::cluster::Cluster::new(
+            Engine::start(reader.clone(), location),
+            reader,
+            Writer::deleting(connection),
+            options,
+        ),
     };
-    let status = proxy::run(setup, session.err.style, |text| session.err.write(text)).await?;
+    let mut printer = EventPrinter::default();
+    let say = |event| match printer.line(&event) {
+        Some(Line::Warning(text)) => session.err.write(format!("{LEAD} warning: {text}\n")),
+        Some(Line::Progress(text)) if !flags.quiet => {
+            let seconds = session.started.elapsed().as_secs_f64();
+            session
+                .err
+                .write(format!("{LEAD} [{seconds:5.1}s] {text}\n"));
+        }
+        _ => {}
+    };
+    let (status, summary) = proxy::run(setup, say).await?;
+    session
+        .err
+        .write(last_words(&summary, status != 0, session.err.style));
     // The signals were the command's, and so is the status that they led to.
     session.signals.status = Some(status);
     Ok(Finished::verdict(status, String::new()))
-}
-
-/// A Service is looked for in the namespace of `-n`, and without that in the release's.
-fn targets(words: &[String], policy: &Options) -> Result<Vec<Target>, Error> {
-    let mut targets = target::parse(words)?;
-    for target in &mut targets {
-        if let Target::Service { namespace, .. } = target
-            && namespace.is_none()
-        {
-            namespace.clone_from(&policy.namespace);
-        }
-    }
-    Ok(targets)
 }
 
 /// The cluster and the identity that the command would have used by itself.

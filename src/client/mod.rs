@@ -4,9 +4,10 @@ pub mod config;
 mod crds;
 pub mod decode;
 pub mod error;
+pub mod facts;
 pub mod feed;
 #[cfg(feature = "run")]
-pub mod forward;
+pub mod get;
 pub mod reader;
 pub mod session;
 mod transport;

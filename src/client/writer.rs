@@ -1,106 +1,118 @@
-//! Real writes, for `apply` and `run` alone. Both are patches: there is no way to send DELETE.
+//! The one client that changes the cluster. Only `apply` and `run` build one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT, WARNING};
-use http::{Request, StatusCode};
+use bytes::Bytes;
+use http::header::{HeaderValue, USER_AGENT};
+use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use serde_json::{Value, json};
+use kube::client::Body;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::error::{connect_error, from_kube};
+use super::reader::LARGEST_OBJECT;
 use super::session::Session;
 use crate::k8s::snapshot::ApiError;
-use crate::k8s::text::url_encoded;
 
 const AGENT: &str = concat!("webhook-await/", env!("CARGO_PKG_VERSION"));
 /// The API server gives up on a request after a minute.
 const PATIENCE: Duration = Duration::from_secs(70);
-/// Several times the largest object that etcd stores.
-const LARGEST_ANSWER: usize = 16 << 20;
+/// Each exchange in flight takes a connection.
+const AT_ONCE: usize = 24;
 
-#[derive(Clone)]
-pub struct Writer(Session);
-
-/// Whose write it is, as `managedFields` will record it.
-#[derive(Clone)]
-pub struct FieldManager {
-    pub name: String,
-    /// Whether to take fields from other managers.
-    pub force: bool,
-}
-
+/// A request that is held whole, so that it can be sent again.
+pub type Call = Request<Bytes>;
 /// The API server's answer, as it came. It may hold a Secret's values.
-pub struct Answer {
-    pub code: u16,
-    /// The stored object, a Status, or null for anything but JSON.
-    pub body: Value,
-    pub warnings: Vec<String>,
+pub type Reply = Response<Bytes>;
+
+#[derive(Clone)]
+pub struct Writer {
+    session: Session,
+    permits: Arc<Semaphore>,
+    may_delete: bool,
 }
 
 impl Writer {
+    /// A writer that refuses to send DELETE.
     pub fn new(session: Session) -> Self {
-        Self(session)
+        Self {
+            session,
+            permits: Semaphore::new(AT_ONCE).into(),
+            may_delete: false,
+        }
     }
 
-    /// Server-side apply of an object, given as YAML.
-    pub async fn apply(
-        &self,
-        path: &str,
-        object: String,
-        manager: &FieldManager,
-    ) -> Result<Answer, ApiError> {
-        let (name, force) = (url_encoded(&manager.name), manager.force);
-        let uri = format!("{path}?fieldManager={name}&force={force}&fieldValidation=Strict");
-        self.patch(&uri, "application/apply-patch+yaml", object)
-            .await
+    #[cfg(feature = "run")]
+    pub fn deleting(session: Session) -> Self {
+        Self {
+            may_delete: true,
+            ..Self::new(session)
+        }
     }
 
-    /// Replaces the record of who owns which field, unless the object has changed since `resource_version`.
-    pub async fn set_managed_fields(
-        &self,
-        path: &str,
-        resource_version: &str,
-        entries: Vec<Value>,
-    ) -> Result<Answer, ApiError> {
-        let metadata = json!({"managedFields": entries, "resourceVersion": resource_version});
-        let patch = json!({"metadata": metadata}).to_string();
-        self.patch(path, "application/merge-patch+json", patch)
-            .await
-    }
-
-    async fn patch(&self, uri: &str, media: &str, body: String) -> Result<Answer, ApiError> {
-        let request = Request::patch(uri)
-            .header(USER_AGENT, AGENT)
-            .header(ACCEPT, "application/json")
-            .header(CONTENT_TYPE, media)
-            .body(body.into_bytes().into())
-            .map_err(|error| connect_error(&error))?;
-        let client = self.0.pooled().await?;
+    /// Sends a request once, and reads all of the answer.
+    pub async fn exchange(&self, call: &Call) -> Result<Reply, ApiError> {
+        let _permit = self.permits.acquire().await;
         let exchange = async {
-            let response = client.send(request).await;
-            let (head, body) = response.map_err(|error| from_kube(&error))?.into_parts();
-            if head.status == StatusCode::UNAUTHORIZED {
-                self.0.refused().await;
-            }
-            let body = Limited::new(body, LARGEST_ANSWER).collect().await;
-            let body = body.map_err(|error| connect_error(&*error))?.to_bytes();
-            let warnings = head.headers.get_all(WARNING).iter();
-            Ok(Answer {
-                code: head.status.as_u16(),
-                body: serde_json::from_slice(&body).unwrap_or_default(),
-                warnings: warnings.map(|value| warning(value.as_bytes())).collect(),
-            })
+            let (head, body) = self.stream(call.clone()).await?.into_parts();
+            let body = Limited::new(body, LARGEST_OBJECT).collect().await;
+            let body = body.map_err(|error| connect_error(&*error))?;
+            Ok(Response::from_parts(head, body.to_bytes()))
         };
         timeout(PATIENCE, exchange)
             .await
             .map_err(|_| ApiError::TimedOut)?
     }
+
+    /// The answer's body streams, with no limit on its time or size.
+    pub async fn stream(&self, mut call: Call) -> Result<Response<Body>, ApiError> {
+        if call.method() == Method::DELETE && !self.may_delete {
+            return Err(ApiError::Credentials("this command deletes nothing".into()));
+        }
+        let agent = HeaderValue::from_static(AGENT);
+        call.headers_mut().entry(USER_AGENT).or_insert(agent);
+        let client = self.session.pooled().await?;
+        let response = client.send(call.map(Body::from)).await;
+        let response = response.map_err(|error| from_kube(&error))?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            self.session.refused().await;
+        }
+        Ok(response)
+    }
 }
 
-/// The text of a header such as `299 - "it is \"old\""`.
-fn warning(header: &[u8]) -> String {
-    let header = String::from_utf8_lossy(header);
-    let quoted = header.trim_start_matches("299 - ");
-    serde_json::from_str(quoted).unwrap_or_else(|_| quoted.to_owned())
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::fs;
+    use std::path::Path;
+
+    /// The files that call one of `Writer`'s constructors.
+    fn callers(constructor: &str) -> BTreeSet<String> {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+        let (mut found, mut pending) = (BTreeSet::new(), vec![root.clone()]);
+        while let Some(path) = pending.pop() {
+            if path.is_dir() {
+                pending.extend(
+                    fs::read_dir(path)
+                        .unwrap()
+                        .map(|entry| entry.unwrap().path()),
+                );
+            } else if (fs::read_to_string(&path).unwrap_or_default())
+                .split(|c: char| !c.is_alphanumeric() && c != ':')
+                .any(|word| format!("::{word}").ends_with(&format!("::Writer::{constructor}")))
+            {
+                found.insert(path.strip_prefix(&root).unwrap().display().to_string());
+            }
+        }
+        found
+    }
+
+    #[test]
+    fn only_the_commands_that_install_build_a_client_that_writes() {
+        assert_eq!(Vec::from_iter(callers("new")), ["cli/apply.rs"]);
+        assert_eq!(Vec::from_iter(callers("deleting")), ["cli/run.rs"]);
+    }
 }

@@ -6,8 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-use super::body::decoded;
-use crate::bundle::Object;
+use crate::k8s::request::Manifest;
 use crate::k8s::text::quoted;
 
 const HIDDEN: &str = "[hidden]";
@@ -15,15 +14,24 @@ const HIDDEN: &str = "[hidden]";
 const SHORT: usize = 3;
 
 /// Someone else's words about an object, made safe to print.
-pub fn about(object: &Object, words: &str) -> String {
-    if !object.is("", "Secret") {
+pub fn hidden_in(words: &str, object: Option<&Manifest>) -> String {
+    let Some(secret) = object.filter(|object| object.group.is_empty() && object.kind == "Secret")
+    else {
         return quoted(words);
-    }
+    };
     let mut words = words.to_owned();
-    for spelling in spellings(&object.manifest.raw.value()) {
+    for spelling in spellings(&secret.raw.value()) {
         words = hide(&words, &spelling);
     }
     quoted(&words)
+}
+
+/// As Go decodes base64: line breaks and stray bits at the end are let through.
+pub fn decoded(text: &str) -> Option<Vec<u8>> {
+    use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+    let config = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
+    let engine = GeneralPurpose::new(&base64::alphabet::STANDARD, config);
+    engine.decode(text.replace(['\r', '\n'], "")).ok()
 }
 
 /// Each value as it may be echoed, longest first: encoded or not, quoted or not, whole or by line.
@@ -77,13 +85,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::bundle::tests::{core, try_plan, with};
+    use crate::bundle::tests::{core, manifests, with};
 
     #[test]
     fn no_spelling_of_a_value_gets_out() {
         let values =
             json!({"data": {"a": "aHVudGVyMg=="}, "stringData": {"b": "x\"<y\nsecond", "c": "e"}});
-        let plan = try_plan(&[with(core("Secret", "s"), values)]).unwrap();
+        let secret = manifests(&[with(core("Secret", "s"), values)]);
         for echoed in [
             "aHVudGVyMg==",
             "hunter2",
@@ -92,7 +100,7 @@ mod tests {
             "second",
             "e",
         ] {
-            let said = about(&plan.objects[0], &format!("the value {echoed} is weak"));
+            let said = hidden_in(&format!("the value {echoed} is weak"), secret.first());
             assert_eq!(said, "the value [hidden] is weak");
         }
     }

@@ -144,6 +144,21 @@ impl Resource {
             })
     }
 
+    /// The path of its collection, in one namespace or in all.
+    pub fn path(&self, namespace: Option<&str>) -> String {
+        let scope = namespace.map(|name| format!("/namespaces/{}", url_encoded(name)));
+        let root = api_path(&self.group, &self.version);
+        format!(
+            "{root}{}/{}",
+            scope.unwrap_or_default(),
+            url_encoded(&self.plural)
+        )
+    }
+
+    pub fn object_path(&self, namespace: Option<&str>, name: &str) -> String {
+        format!("{}/{}", self.path(namespace), url_encoded(name))
+    }
+
     /// `pods` or `pods/status`.
     pub fn full_name(&self) -> String {
         match self.subresource.as_str() {
@@ -195,6 +210,27 @@ pub struct AdmissionRequest {
 }
 
 impl AdmissionRequest {
+    /// The creation of an object from a file. The namespace counts only for a resource that lives in one.
+    pub fn create(
+        manifest: &Manifest,
+        origin: Origin,
+        resource: Arc<Resource>,
+        namespace: &str,
+        namespace_labels: Option<Arc<Labels>>,
+    ) -> Self {
+        Self {
+            origin,
+            operation: Operation::Create,
+            name: manifest.name.clone().unwrap_or_else(|| PROBE_NAME.into()),
+            labels: manifest.labels.clone(),
+            namespace: resource.namespaced.then(|| namespace.into()),
+            namespace_labels: namespace_labels.filter(|_| resource.namespaced),
+            raw: manifest.raw.clone(),
+            trigger: Some(Trigger::Create),
+            resource,
+        }
+    }
+
     /// Covers the namespace's labels too, since they decide which webhooks a request reached.
     pub fn id(&self) -> Id {
         let Self {
@@ -259,22 +295,7 @@ impl AdmissionRequest {
     }
 
     pub fn collection_path(&self) -> String {
-        let Resource {
-            group,
-            version,
-            plural,
-            ..
-        } = &*self.resource;
-        let scope = self
-            .namespace
-            .as_ref()
-            .map(|name| format!("/namespaces/{}", url_encoded(name)));
-        format!(
-            "{}{}/{}",
-            api_path(group, version),
-            scope.unwrap_or_default(),
-            url_encoded(plural)
-        )
+        self.resource.path(self.namespace.as_deref())
     }
 
     /// What its request needs.

@@ -68,6 +68,20 @@ impl Selector {
         self.0.iter().all(|expression| expression.matches(labels))
     }
 
+    /// A label that everything which matches must have, if there is one.
+    pub fn required_label(&self) -> Option<(String, String)> {
+        self.0
+            .iter()
+            .find_map(|expression| match (expression, parts(expression)) {
+                (Expression::Equal(..) | Expression::In(..), (key, values))
+                    if values.len() == 1 =>
+                {
+                    Some((key.clone(), values[0].clone()))
+                }
+                _ => None,
+            })
+    }
+
     fn on_key(&self, key: &str) -> Self {
         Self(
             self.0

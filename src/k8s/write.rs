@@ -1,7 +1,5 @@
 //! One write to the API server: before it is sent, and once it is stored.
 
-use serde_json::Value;
-
 use super::request::{Manifest, Operation, Resource};
 
 /// What the engine is asked about in "may this write go now?".
@@ -11,7 +9,6 @@ pub enum Write {
     Object(Manifest),
     /// A request whose object is not known, such as a patch, a delete or a write to a subresource.
     /// A selector on its labels is taken to match.
-    #[cfg_attr(not(feature = "run"), allow(dead_code))]
     Request {
         /// Its kind may be empty.
         resource: Resource,
@@ -31,23 +28,4 @@ pub struct Written {
     pub name: String,
     /// Empty if the response did not say, as that to a delete may not.
     pub resource_version: String,
-}
-
-impl Written {
-    /// From the object that the API server returned.
-    pub fn new(resource: &Resource, stored: &Value) -> Self {
-        let field = |name: &str| {
-            stored["metadata"][name]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned()
-        };
-        Self {
-            group: resource.group.clone(),
-            plural: resource.plural.clone(),
-            namespace: field("namespace"),
-            name: field("name"),
-            resource_version: field("resourceVersion"),
-        }
-    }
 }

@@ -1,8 +1,13 @@
 //! Renders reports and progress. Everything here returns text; `cli` writes it.
 
+pub mod applied;
 mod causes;
+pub mod events;
 pub mod generate;
+pub mod plan;
 pub mod progress;
+#[cfg(feature = "run")]
+pub mod run;
 pub mod table;
 pub mod text;
 

@@ -42,6 +42,8 @@ pub const AFTER_REQUEST: Curve = Curve::new(1000, 1.08, 5000);
 pub const AFTER_READ_ERROR: Curve = Curve::new(100, 1.5, 3000);
 /// RBAC that arrives late does so within seconds. After that it is probably just not granted.
 pub const AFTER_FORBIDDEN: Curve = Curve::new(250, 1.3, 20_000);
+/// Between the tries of a write that the API server could not take.
+pub const AFTER_FAILED_WRITE: Curve = Curve::new(25, 1.4, 1000);
 /// For what cannot be watched.
 pub const POLL: Curve = Curve::new(250, 1.2, 5000);
 

@@ -1,11 +1,12 @@
 //! Small bundles, and the questions that tests ask of their plans.
 
+mod guesses;
 pub mod property;
 mod tables;
 
 use serde_json::{Value, json};
 
-use super::{Context, Plan, StepId, plan};
+use super::{ClusterFacts, Installer, Plan, Selection, StepId, plan};
 use crate::k8s::Error;
 use crate::k8s::request::Manifest;
 
@@ -134,35 +135,49 @@ pub fn manifests(objects: &[Value]) -> Vec<Manifest> {
     crate::k8s::manifest::parse("f", lines.join("\n").as_bytes()).unwrap()
 }
 
-pub fn context() -> Context {
-    Context {
-        namespace: "ns".into(),
-        ..Context::default()
-    }
+pub fn facts() -> ClusterFacts {
+    ClusterFacts::offline("ns")
 }
 
 pub fn try_plan(objects: &[Value]) -> Result<Plan, Error> {
-    plan(manifests(objects), &context())
+    plan(
+        manifests(objects),
+        &facts(),
+        &Selection::default(),
+        Installer::WebhookAwait,
+    )
 }
 
 impl Plan {
+    /// Each step with those that it follows, for a failed assertion.
+    pub fn listing(&self) -> String {
+        let line = |step: &StepId| {
+            let edges = self[*step]
+                .after
+                .iter()
+                .map(|edge| (edge.from.0, edge.reason));
+            format!(
+                "{} {} {:?}\n",
+                step.0,
+                self.describe(*step),
+                Vec::from_iter(edges)
+            )
+        };
+        self.order.iter().map(line).collect()
+    }
+
     #[track_caller]
     fn step(&self, description: &str) -> StepId {
-        let found = (0..self.steps.len()).find(|step| self.describe(*step) == description);
-        found.unwrap_or_else(|| panic!("no {description} in\n{}", super::show::text(self)))
+        let found = self
+            .graph
+            .ids()
+            .find(|step| self.describe(*step) == description);
+        found.unwrap_or_else(|| panic!("no {description} in\n{}", self.listing()))
     }
 
     /// Whether a path of edges leads from `first` to `then`.
     fn leads(&self, first: StepId, then: StepId) -> bool {
-        let (mut seen, mut pending) = (vec![false; self.steps.len()], vec![then]);
-        while let Some(step) = pending.pop() {
-            for edge in &self.steps[step].after {
-                if !std::mem::replace(&mut seen[edge.from], true) {
-                    pending.push(edge.from);
-                }
-            }
-        }
-        seen[first]
+        self.graph.ancestors([then], |_| true)[first.0]
     }
 
     /// Asserts that each step must wait for the one before it.
@@ -170,7 +185,7 @@ impl Plan {
     fn orders(&self, chain: &[&str]) -> &Self {
         for pair in chain.windows(2) {
             let leads = self.leads(self.step(pair[0]), self.step(pair[1]));
-            assert!(leads, "{pair:?} in\n{}", super::show::text(self));
+            assert!(leads, "{pair:?} in\n{}", self.listing());
         }
         self
     }
@@ -178,7 +193,7 @@ impl Plan {
     #[track_caller]
     fn frees(&self, then: &str, first: &str) -> &Self {
         let leads = self.leads(self.step(first), self.step(then));
-        assert!(!leads, "{then} waits in\n{}", super::show::text(self));
+        assert!(!leads, "{then} waits in\n{}", self.listing());
         self
     }
 }

@@ -161,11 +161,15 @@ fn each_object_follows_its_webhooks_and_each_webhook_its_needs_or_there_is_a_cyc
             (Ok(_), Some(member)) => panic!("{member} needs itself: {:?}", model.objects),
             (Err(error), None) => panic!("{error}"),
         };
-        let place = |step: StepId| plan.order.iter().position(|own| *own == step).unwrap();
-        assert!((0..plan.objects.len()).all(|step| plan.order.contains(&step)));
+        let place = |step: StepId| plan.order.iter().position(|other| *other == step).unwrap();
+        assert!(
+            plan.bundle
+                .each()
+                .all(|(id, _)| plan.order.contains(&plan.step_of(id)))
+        );
         for &step in &plan.order {
             assert!(
-                plan.steps[step]
+                plan[step]
                     .after
                     .iter()
                     .all(|edge| place(edge.from) < place(step))
@@ -191,6 +195,11 @@ fn each_object_follows_its_webhooks_and_each_webhook_its_needs_or_there_is_a_cyc
                 .trim_start_matches("mwc/")
                 .trim_end_matches(" hook works");
             plan.orders(&[&object, &format!("MutatingWebhookConfiguration {name}")]);
+            let id = plan.written_by(plan.step(&object)).unwrap();
+            assert!(
+                plan.unseen.contains(&id),
+                "{object} is never shown to {gate}"
+            );
             went_ahead += 1;
         }
     }

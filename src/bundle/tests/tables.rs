@@ -2,25 +2,26 @@
 
 use std::sync::Arc;
 
-use super::super::show;
 use super::*;
+use crate::bundle::Origin;
+use crate::bundle::webhooks::service_target;
 use crate::k8s::target::Target;
 use crate::k8s::webhook::{Kind, Webhook};
 
-const WORKS: &str = "mwc/a hook works";
-const CONFIGURATION: &str = "MutatingWebhookConfiguration a";
-const SERVER: &str = "Deployment ns/a";
-const WIDGET: &str = "Widget ns/w";
+pub const WORKS: &str = "mwc/a hook works";
+pub const CONFIGURATION: &str = "MutatingWebhookConfiguration a";
+pub const SERVER: &str = "Deployment ns/a";
+pub const WIDGET: &str = "Widget ns/w";
 
-fn planned(parts: &[Vec<Value>]) -> Plan {
+pub fn planned(parts: &[Vec<Value>]) -> Plan {
     try_plan(&parts.concat()).unwrap()
 }
 
-fn on(group: &str, resource: &str) -> Vec<Value> {
+pub fn on(group: &str, resource: &str) -> Vec<Value> {
     webhook("a", group, resource, json!({}))
 }
 
-fn without_ca() -> Value {
+pub fn without_ca() -> Value {
     json!({"clientConfig": {"caBundle": "Cg=="}})
 }
 
@@ -38,18 +39,20 @@ fn an_object_follows_its_namespace_its_kind_and_its_webhook() {
         .orders(&["Service ns/a", WORKS])
         .orders(&[CONFIGURATION, WORKS])
         .orders(&[established, WIDGET])
-        .frees("ConfigMap ns/free", WORKS)
-        .frees(CONFIGURATION, SERVER);
+        .orders(&[SERVER, CONFIGURATION])
+        .frees("ConfigMap ns/free", WORKS);
 }
 
 #[test]
-fn the_files_order_is_kept_and_a_wait_that_nothing_follows_is_left_out() {
+fn the_files_order_is_kept_and_the_install_ends_by_waiting_for_its_webhook() {
     let plan = planned(&[
         vec![core("ConfigMap", "z")],
         on("example.com", "*"),
         vec![core("ConfigMap", "b")],
     ]);
-    assert_eq!(plan.order, [0, 1, 2, 3, 4]);
+    let written = plan.order.iter().filter_map(|step| plan.written_by(*step));
+    assert_eq!(Vec::from_iter(written.map(|id| id.0)), [0, 2, 3, 1, 4]);
+    assert_eq!(plan.describe(*plan.order.last().unwrap()), WORKS);
 }
 
 #[test]
@@ -153,40 +156,16 @@ fn the_certificate_that_a_ca_is_injected_from_is_a_need() {
 #[test]
 fn a_webhook_that_covers_its_own_needs_waits_for_as_much_of_their_start_as_it_would_block() {
     let secret = vec![core("Secret", "a"), core("Secret", "other")];
-    planned(&[on("", "secrets"), secret.clone()])
-        .orders(&["Secret ns/a", CONFIGURATION, WORKS, "Secret ns/other"])
-        .frees(CONFIGURATION, SERVER);
+    planned(&[on("", "secrets"), secret.clone()]).orders(&[
+        "Secret ns/a",
+        CONFIGURATION,
+        WORKS,
+        "Secret ns/other",
+    ]);
     let plan = planned(&[on("", "pods"), secret.clone()]);
     plan.orders(&["Deployment ns/a has its pods", CONFIGURATION]);
-    assert!(!show::text(&plan).contains("ready endpoint"));
+    assert!(!plan.listing().contains("ready endpoint"));
     planned(&[on("*", "*"), secret]).orders(&["Service ns/a has a ready endpoint", CONFIGURATION]);
-}
-
-#[test]
-fn what_a_server_may_read_through_the_api_is_a_need() {
-    let labels = json!({"metadata": {"labels": {"part-of": "a"}}});
-    let settings = vec![
-        core("ConfigMap", "named"),
-        with(core("ConfigMap", "alike"), labels.clone()),
-        core("ConfigMap", "other"),
-    ];
-    let access = may("a", "get", "", "configmaps");
-    planned(&[on("", "configmaps"), settings.clone()]).orders(&[WORKS, "ConfigMap ns/named"]);
-    planned(&[on("", "configmaps"), settings.clone(), access.clone()])
-        .orders(&["ConfigMap ns/other", CONFIGURATION])
-        .orders(&["ClusterRole a", "ClusterRoleBinding a", SERVER]);
-
-    let mut naming = on("", "configmaps");
-    naming[2]["spec"]["template"]["spec"]["containers"] = json!([{"args": ["--settings=named"]}]);
-    naming[2] = with(naming[2].clone(), labels);
-    planned(&[naming, settings, access])
-        .orders(&[
-            "ConfigMap ns/named",
-            CONFIGURATION,
-            WORKS,
-            "ConfigMap ns/other",
-        ])
-        .orders(&["ConfigMap ns/alike", CONFIGURATION]);
 }
 
 #[test]
@@ -231,11 +210,28 @@ fn a_configuration_without_rules_precedes_the_server_that_fills_it_in() {
     .orders(&["Secret ns/a", SERVER]);
 }
 
+fn with_target(objects: &[Value], target: Target) -> Plan {
+    let selection = Selection {
+        targets: vec![target],
+        ..Selection::default()
+    };
+    plan(
+        manifests(objects),
+        &facts(),
+        &selection,
+        Installer::WebhookAwait,
+    )
+    .unwrap()
+}
+
 #[test]
 fn all_but_its_needs_follows_a_target() {
     let objects = [
         widget("w"),
-        deployment("app", json!({})),
+        with(
+            deployment("app", json!({})),
+            json!({"metadata": {"namespace": "shop"}}),
+        ),
         service("a"),
         server("a"),
         core("Secret", "a"),
@@ -248,14 +244,10 @@ fn all_but_its_needs_follows_a_target() {
         (service, "service/ns/a works"),
         (Target::Named(Kind::Validating, "v".into()), "vwc/v works"),
     ] {
-        let context = Context {
-            targets: vec![target],
-            ..context()
-        };
-        let plan = plan(manifests(&objects), &context).unwrap();
+        let plan = with_target(&objects, target);
         plan.orders(&["Secret ns/a", SERVER, works, WIDGET])
-            .orders(&[works, "Deployment ns/app"]);
-        assert_eq!(plan.needed, [false, false, true, true, true]);
+            .orders(&[works, "Deployment shop/app"]);
+        assert_eq!(Vec::from_iter(plan.needed.iter().map(|id| id.0)), [2, 3, 4]);
     }
 }
 
@@ -270,17 +262,21 @@ fn a_leftover_webhook_counts_if_the_bundle_brings_its_server() {
             &configuration.webhooks[0],
         ))
     };
-    let context = Context {
-        webhooks: vec![live("a"), live("bystander")],
-        ..context()
+    let facts = ClusterFacts {
+        webhooks: vec![live("a"), live("foreign")],
+        ..facts()
     };
+    let objects = manifests(&[widget("w"), service("a"), server("a")]);
     let plan = plan(
-        manifests(&[widget("w"), service("a"), server("a")]),
-        &context,
+        objects,
+        &facts,
+        &Selection::default(),
+        Installer::WebhookAwait,
     )
     .unwrap();
-    plan.orders(&[SERVER, WORKS, WIDGET]);
-    assert_eq!(plan.gates.len(), 1);
+    plan.orders(&["mwc/foreign hook works", SERVER, WORKS, WIDGET]);
+    let origins = plan.webhooks.iter().map(|webhook| webhook.origin);
+    assert_eq!(Vec::from_iter(origins), [Origin::Cluster, Origin::Foreign]);
 }
 
 #[test]
@@ -364,8 +360,8 @@ fn the_last_of_two_copies_counts_and_generated_names_are_distinct() {
         nameless,
         copy.clone(),
     ]]);
-    assert_eq!(plan.objects.len(), 3);
-    assert_eq!(plan.objects[0].manifest.raw.value(), copy);
+    assert_eq!(plan.bundle.objects.len(), 3);
+    assert_eq!(plan.bundle.objects[0].manifest.raw.value(), copy);
     assert_eq!(
         plan.warnings,
         ["ConfigMap ns/c at f:4 replaces the one at f:1"]
@@ -400,66 +396,9 @@ fn the_graph_grows_with_the_sum_of_objects_and_webhooks() {
         objects.extend(may(&name, "get", "", "configmaps"));
     }
     let plan = try_plan(&objects).unwrap();
-    let edges: usize = plan.steps.iter().map(|step| step.after.len()).sum();
+    let edges: usize = plan.graph.ids().map(|step| plan[step].after.len()).sum();
     assert!(edges < 2 * objects.len(), "{edges} edges");
-    plan.orders(&["ConfigMap ns/c199", "mwc/h39 hook works", "Widget ns/w999"]);
-}
-
-#[test]
-fn text_and_json_give_each_reason_and_no_control_character() {
-    let plan = planned(&[vec![widget("w\x1b[2J")], on("example.com", "*")]);
-    let text = show::text(&plan);
-    assert!(text.contains("6  apply  Widget ns/w\\u{1b}[2J\n            after 5, mwc/a hook works: intercepts it\n"), "{text}");
-    let json: Value = serde_json::from_str(&show::json(&plan)).unwrap();
-    assert_eq!(json["steps"][4]["target"], "mwc/a");
-    assert_eq!(
-        json["steps"][5]["after"],
-        json!([{"id": 5, "reason": "intercepted"}])
-    );
-}
-
-#[test]
-fn the_installers_label_makes_no_need_and_a_guessed_one_draws_a_warning() {
-    let by_helm = json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": "Helm"}}});
-    let mut bundle = on("", "configmaps");
-    bundle[2]["spec"]["template"]["spec"]["containers"] = json!([{"args": ["--settings=named"]}]);
-    bundle.extend([core("ConfigMap", "named"), core("ConfigMap", "other")]);
-    let bundle = bundle.into_iter().map(|it| with(it, by_helm.clone()));
-    let plan = planned(&[bundle.collect(), may("a", "get", "", "configmaps")]);
-    plan.orders(&["ConfigMap ns/named", WORKS, "ConfigMap ns/other"]);
-    assert_eq!(
-        plan.warnings,
-        [
-            "mwc/a hook will not see ConfigMap ns/named, which a webhook's server may need in order to start"
-        ]
-    );
-    assert_eq!(
-        planned(&[on("*", "*"), vec![core("Secret", "a")]]).warnings,
-        [""; 0]
-    );
-}
-
-#[test]
-fn a_sibling_whose_address_the_server_is_given_is_a_need() {
-    for (value, is_need) in [
-        ("redis:6379", true),
-        ("redis://redis.ns.svc.cluster.local/0", true),
-        ("redis.ns:6379", true),
-        ("redis.elsewhere.svc:6379", false),
-        ("redis", false),
-    ] {
-        let mut bundle = on("", "pods");
-        bundle[2]["spec"]["template"]["spec"]["containers"] = json!([{"env": [{"value": value}]}]);
-        let plan = planned(&[
-            bundle,
-            vec![service("redis"), deployment("redis", json!({}))],
-        ]);
-        match is_need {
-            true => plan.orders(&["Deployment ns/redis has its pods", CONFIGURATION]),
-            false => plan.orders(&[WORKS, "Deployment ns/redis"]),
-        };
-        assert_eq!(plan.warnings.len(), usize::from(is_need), "{value}");
-    }
+    plan.orders(&["Deployment ns/h39", "mwc/h39 hook works", "Widget ns/w999"]);
 }
 
 #[test]
@@ -485,21 +424,138 @@ fn the_pod_template_of_a_custom_workload_counts() {
 
 #[test]
 fn a_target_whose_service_is_in_another_namespace_draws_a_warning() {
-    let target = |namespace: &str| Context {
-        targets: vec![Target::Service {
-            namespace: Some(namespace.into()),
-            name: "a".into(),
-        }],
-        ..context()
-    };
-    let warnings = |namespace| {
-        plan(manifests(&[service("a")]), &target(namespace))
-            .unwrap()
-            .warnings
-    };
+    let warnings =
+        |namespace| with_target(&[service("a")], service_target(namespace, "a")).warnings;
     assert_eq!(
         warnings("default"),
         ["service/default/a is not in these files; did you mean service/ns/a?"]
     );
     assert_eq!(warnings("ns"), [""; 0]);
+}
+
+#[test]
+fn webhooks_that_all_cover_each_others_pods_start_in_turn_with_edges_in_proportion() {
+    let each = (0..300).flat_map(|n| webhook(&format!("h{n}"), "", "pods", json!({})));
+    let plan = try_plan(&Vec::from_iter(each)).unwrap();
+    let edges: usize = plan.graph.ids().map(|step| plan[step].after.len()).sum();
+    assert!(edges < 15 * 300, "{edges} edges");
+    plan.orders(&[
+        "mwc/h0 hook works",
+        "Deployment ns/h1",
+        "Deployment ns/h1 has its pods",
+        "MutatingWebhookConfiguration h299",
+    ])
+    .orders(&["mwc/h298 hook works", "Deployment ns/h299"]);
+}
+
+#[test]
+fn a_claim_that_a_controller_makes_counts() {
+    let set = object(
+        "apps/v1",
+        "StatefulSet",
+        "set",
+        json!({"spec": {"template": {}, "volumeClaimTemplates": [{}]}}),
+    );
+    let ephemeral = deployment(
+        "app",
+        json!({"volumes": [{"ephemeral": {"volumeClaimTemplate": {}}}]}),
+    );
+    planned(&[
+        vec![set, ephemeral, deployment("plain", json!({}))],
+        on("", "persistentvolumeclaims"),
+    ])
+    .orders(&[WORKS, "StatefulSet ns/set"])
+    .orders(&[WORKS, "Deployment ns/app"])
+    .frees("Deployment ns/plain", WORKS);
+}
+
+#[test]
+fn a_server_that_is_scaled_to_zero_holds_nothing_if_it_fails_open_and_is_not_waited_for() {
+    for (policy, holds) in [("Ignore", false), ("Fail", true)] {
+        let mut objects = webhook("a", "example.com", "*", json!({"failurePolicy": policy}));
+        objects[2]["spec"]["replicas"] = json!(0);
+        assert!(!try_plan(&objects).unwrap().listing().contains(WORKS));
+        assert_eq!(
+            planned(&[objects, vec![widget("w")]])
+                .listing()
+                .contains(WORKS),
+            holds
+        );
+    }
+}
+
+#[test]
+fn an_excluded_webhook_holds_nothing() {
+    let objects = [
+        webhook("a", "example.com", "*", json!({"failurePolicy": "Ignore"})),
+        vec![widget("w")],
+    ]
+    .concat();
+    let excluding = |target| Selection {
+        excluded: vec![target],
+        ..Selection::default()
+    };
+    for (selection, remaining) in [
+        (excluding(service_target("ns", "a")), 0),
+        (excluding(Target::Named(Kind::Mutating, "a".into())), 0),
+        (excluding(Target::Webhook("hook".into())), 0),
+        (excluding(Target::Named(Kind::Validating, "a".into())), 1),
+        (
+            Selection {
+                skip_fail_open: true,
+                ..Selection::default()
+            },
+            0,
+        ),
+    ] {
+        let plan = plan(
+            manifests(&objects),
+            &facts(),
+            &selection,
+            Installer::WebhookAwait,
+        )
+        .unwrap();
+        assert_eq!(plan.webhooks.len(), remaining);
+    }
+}
+
+#[test]
+fn with_no_cluster_kube_system_has_only_its_name() {
+    let selector = json!({"namespaceSelector": {"matchLabels": {"inject": "yes"}}});
+    let app = with(
+        deployment("app", json!({})),
+        json!({"metadata": {"namespace": "kube-system"}}),
+    );
+    planned(&[webhook("a", "", "pods", selector), vec![app]])
+        .frees("Deployment kube-system/app", WORKS);
+}
+
+#[test]
+fn a_constraint_follows_its_template_and_comes_before_what_it_governs() {
+    let names = json!({"spec": {"crd": {"spec": {"names": {"kind": "Labels"}}}}});
+    let objects = vec![
+        core("ConfigMap", "early"),
+        object(
+            "constraints.gatekeeper.sh/v1beta1",
+            "Labels",
+            "c",
+            json!({}),
+        ),
+        object(
+            "templates.gatekeeper.sh/v1",
+            "ConstraintTemplate",
+            "labels",
+            names,
+        ),
+        core("ConfigMap", "late"),
+    ];
+    planned(&[on("*", "*"), objects])
+        .orders(&[
+            WORKS,
+            "ConstraintTemplate ns/labels",
+            "Labels ns/c",
+            "Labels ns/c has taken effect",
+            "ConfigMap ns/late",
+        ])
+        .frees("ConfigMap ns/early", "Labels ns/c");
 }

@@ -16,7 +16,7 @@ use crate::k8s::Error;
 /// One cluster and one identity. It holds secrets, so it has no `Debug`.
 pub struct Config {
     /// The name of the kubeconfig's context; `None` for a pod's service account.
-    pub(in crate::client) context: Option<String>,
+    pub context: Option<String>,
     pub(in crate::client) cluster: Cluster,
     pub(in crate::client) user: User,
     pub(in crate::client) impersonation: Impersonation,

@@ -8,74 +8,59 @@
 
 mod access;
 mod child;
-mod clock;
 mod command;
 mod helm;
 mod hold;
-mod journal;
+mod ledger;
 mod request;
 mod server;
-mod wire;
 
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
 
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::{LocalSet, spawn_local};
 
 use self::access::Access;
 use self::child::Signals;
-use self::clock::Clock;
 pub use self::command::CommandLine;
-use self::journal::Journal;
-use crate::client::forward::Forwarder;
-use crate::client::reader::Reader;
-use crate::client::writer::Writer;
-use crate::engine::Engine;
+use self::ledger::Ledger;
+pub use self::ledger::Summary;
+use super::clock::Clock;
+use super::cluster::Cluster;
+use super::events::Event;
+use crate::bundle::Selection;
 use crate::k8s::Error;
-use crate::k8s::target::Target;
-use crate::output::Style;
-use crate::readiness::options::Options;
 
-/// Helm sends every object of a kind at once, and each would take a connection of its own.
-const WRITES_AT_ONCE: usize = 24;
 const NOT_READY: u8 = 1;
 
 pub struct Setup {
     pub command: CommandLine,
-    pub targets: Vec<Target>,
-    /// The standard of readiness. Its targets are not used.
-    pub policy: Options,
-    pub quiet: bool,
+    pub selection: Selection,
     /// The name and the namespace of the user's context, which the command's context takes over.
     pub context: Option<String>,
     pub namespace: String,
-    pub engine: Engine,
-    pub reader: Reader,
-    pub writer: Writer,
-    pub forwarder: Forwarder,
+    pub cluster: Cluster,
 }
 
 struct Proxy {
     setup: Setup,
     clock: Clock,
-    journal: Journal,
+    journal: Ledger,
     releases: RefCell<helm::Releases>,
-    writes: Semaphore,
     /// Whether any request has come with the token.
     is_used: Cell<bool>,
 }
 
-/// Returns the exit status. `say` gets what is for standard error.
-pub async fn run(setup: Setup, style: Style, say: impl Fn(String)) -> Result<u8, Error> {
+/// Returns the exit status, and what is left to say.
+pub async fn run(setup: Setup, mut say: impl FnMut(Event)) -> Result<(u8, Summary), Error> {
     let (sender, mut lines) = mpsc::unbounded_channel();
-    let limits = [setup.policy.timeout, setup.command.helm_timeout];
+    let limits = [setup.cluster.options.timeout, setup.command.helm_timeout];
     let proxy = Rc::new(Proxy {
         clock: Clock::new(limits.into_iter().flatten().min()),
-        journal: Journal::new(sender, setup.quiet),
+        journal: Ledger::new(sender),
         releases: RefCell::default(),
-        writes: Semaphore::new(WRITES_AT_ONCE),
         is_used: Cell::new(false),
         setup,
     });
@@ -95,8 +80,7 @@ pub async fn run(setup: Setup, style: Style, say: impl Fn(String)) -> Result<u8,
         say(line);
     }
     let status = status.map_err(|error| Error::option("run", format!("cannot start: {error}")))?;
-    say(proxy.journal.last_words(status != 0, style));
-    Ok(status)
+    Ok((status, proxy.journal.summary.take()))
 }
 
 async fn supervise(proxy: &Rc<Proxy>) -> io::Result<u8> {

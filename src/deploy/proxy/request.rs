@@ -1,125 +1,80 @@
 //! What a request would change, read from its method, path and body.
 
-use bytes::Bytes;
+use http::Method;
 use http::header::CONTENT_TYPE;
-use http::{Method, Request, Response};
 use percent_encoding::percent_decode_str;
 
-use super::wire;
+use crate::client::writer::Call;
+use crate::deploy::send::WriteRequest;
+use crate::deploy::wire;
 use crate::k8s::manifest;
-use crate::k8s::request::{Manifest, Operation, Resource};
+use crate::k8s::request::{Operation, Resource};
 use crate::k8s::text::printable;
-use crate::k8s::write::{Write, Written};
 
 pub const APPLY: &str = "application/apply-patch+yaml";
 
-/// A request and an answer that are held whole, so that they can be read and sent again.
-pub type Call = Request<Bytes>;
-pub type Reply = Response<Bytes>;
-
-pub struct Change {
-    /// Its kind is empty.
-    pub resource: Resource,
-    pub namespace: Option<String>,
-    /// Empty for a whole collection, or where the API server is to generate it.
-    pub name: String,
-    pub operation: Operation,
-    /// `None` unless the body is the whole object, as JSON or YAML.
-    pub object: Option<Manifest>,
-    pub is_dry_run: bool,
+/// `None` for a read, and for a connection to a pod, a node or a Service.
+pub fn write_of(call: &Call) -> Option<WriteRequest> {
+    let operation = match *call.method() {
+        Method::POST => Operation::Create,
+        Method::PUT | Method::PATCH => Operation::Update,
+        Method::DELETE => Operation::Delete,
+        _ => return None,
+    };
+    let (resource, namespace, mut name) = address(call.uri().path())?;
+    let media = call.headers().get(CONTENT_TYPE);
+    let media = media.and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let is_whole = resource.subresource.is_empty()
+        && operation != Operation::Delete
+        && [APPLY, "application/json", "application/yaml"]
+            .iter()
+            .any(|whole| media.starts_with(whole));
+    let mut object = None;
+    if is_whole && let Ok(mut objects) = manifest::parse("the request", call.body()) {
+        object = objects.pop();
+    }
+    if let Some(object) = &mut object {
+        object.namespace.clone_from(&namespace);
+    }
+    if name.is_empty() && operation == Operation::Create {
+        name = match &object {
+            Some(object) => object.name.clone().unwrap_or_default(),
+            None => wire::metadata(call.body()).name,
+        };
+    }
+    Some(WriteRequest {
+        resource,
+        namespace,
+        name,
+        operation,
+        object,
+        is_dry_run: parameter(call, "dryRun").is_some(),
+    })
 }
 
-impl Change {
-    /// `None` for a read, and for a connection to a pod, a node or a Service.
-    pub fn of(call: &Call) -> Option<Self> {
-        let operation = match *call.method() {
-            Method::POST => Operation::Create,
-            Method::PUT | Method::PATCH => Operation::Update,
-            Method::DELETE => Operation::Delete,
-            _ => return None,
-        };
-        let (resource, namespace, mut name) = address(call.uri().path())?;
-        let media = call.headers().get(CONTENT_TYPE);
-        let media = media.and_then(|it| it.to_str().ok()).unwrap_or_default();
-        let is_whole = resource.subresource.is_empty()
-            && operation != Operation::Delete
-            && [APPLY, "application/json", "application/yaml"]
-                .iter()
-                .any(|whole| media.starts_with(whole));
-        let mut object = None;
-        if is_whole && let Ok(mut objects) = manifest::parse("the request", call.body()) {
-            object = objects.pop();
-        }
-        if let Some(object) = &mut object {
-            object.namespace.clone_from(&namespace);
-        }
-        if name.is_empty() && operation == Operation::Create {
-            name = match &object {
-                Some(object) => object.name.clone().unwrap_or_default(),
-                None => wire::metadata(call.body()).name,
-            };
-        }
-        Some(Self {
-            resource,
-            namespace,
-            name,
-            operation,
-            object,
-            is_dry_run: parameter(call, "dryRun").is_some(),
-        })
-    }
+/// A read of one object, as the update that it prepares for.
+pub fn before_update(call: &Call) -> Option<WriteRequest> {
+    let (resource, namespace, name) = address(call.uri().path())?;
+    (call.method() == Method::GET && !name.is_empty()).then_some(WriteRequest {
+        resource,
+        namespace,
+        name,
+        operation: Operation::Update,
+        object: None,
+        is_dry_run: true,
+    })
+}
 
-    /// A read of one object, as the update that it prepares for.
-    pub fn before_update(call: &Call) -> Option<Self> {
-        let (resource, namespace, name) = address(call.uri().path())?;
-        (call.method() == Method::GET && !name.is_empty()).then_some(Self {
-            resource,
-            namespace,
-            name,
-            operation: Operation::Update,
-            object: None,
-            is_dry_run: true,
-        })
-    }
-
-    /// The question for the engine.
-    pub fn write(&self) -> Write {
-        match &self.object {
-            Some(object) => Write::Object(object.clone()),
-            None => Write::Request {
-                resource: self.resource.clone(),
-                operation: self.operation,
-                namespace: self.namespace.clone(),
-                name: self.name.clone(),
-            },
-        }
-    }
-
-    pub fn written(&self, reply: &Reply) -> Written {
-        Written {
-            group: self.resource.group.clone(),
-            plural: self.resource.plural.clone(),
-            namespace: self.namespace.clone().unwrap_or_default(),
-            name: self.name.clone(),
-            resource_version: match self.operation {
-                // A deleted object comes back with the version that it had before.
-                Operation::Delete => String::new(),
-                _ => wire::metadata(reply.body()).resource_version,
-            },
-        }
-    }
-
-    /// `Deployment shop/web`, or `deployments shop/web` if the request does not tell the kind.
-    pub fn describe(&self) -> String {
-        let kind = match &self.object {
-            Some(object) => object.kind.clone(),
-            None => self.resource.full_name(),
-        };
-        printable(&match &self.namespace {
-            Some(namespace) => format!("{kind} {namespace}/{}", self.name),
-            None => format!("{kind} {}", self.name),
-        })
-    }
+/// `Deployment shop/web`, or `deployments shop/web` if the request does not tell the kind.
+pub fn describe(request: &WriteRequest) -> String {
+    let kind = match &request.object {
+        Some(object) => object.kind.clone(),
+        None => request.resource.full_name(),
+    };
+    printable(&match &request.namespace {
+        Some(namespace) => format!("{kind} {namespace}/{}", request.name),
+        None => format!("{kind} {}", request.name),
+    })
 }
 
 pub fn parameter(call: &Call, name: &str) -> Option<String> {
@@ -160,10 +115,10 @@ fn address(path: &str) -> Option<(Resource, Option<String>, String)> {
 mod tests {
     use super::*;
 
-    fn change(line: &str, media: &str, body: &'static str) -> Option<Change> {
+    fn change(line: &str, media: &str, body: &'static str) -> Option<WriteRequest> {
         let (method, uri) = line.split_once(' ').unwrap();
-        let call = Request::builder().method(method).uri(uri);
-        Change::of(&call.header(CONTENT_TYPE, media).body(body.into()).unwrap())
+        let call = http::Request::builder().method(method).uri(uri);
+        write_of(&call.header(CONTENT_TYPE, media).body(body.into()).unwrap())
     }
 
     #[test]
@@ -188,7 +143,7 @@ mod tests {
                 Some("roles system:a\\u{1b}"),
             ),
         ] {
-            let found = change(line, "", "").map(|it| it.describe());
+            let found = change(line, "", "").map(|write| describe(&write));
             assert_eq!(found.as_deref(), expected, "{line}");
         }
     }
@@ -198,7 +153,7 @@ mod tests {
         let body = r#"{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}"#;
         let pods = "/api/v1/namespaces/a/pods";
         let create = change(&format!("POST {pods}?dryRun=All"), "application/json", body).unwrap();
-        assert!(create.is_dry_run && create.describe() == "Pod a/p");
+        assert!(create.is_dry_run && describe(&create) == "Pod a/p");
         let patch = |media| change(&format!("PATCH {pods}/p"), media, body).unwrap();
         assert!(patch(APPLY).object.is_some() && !patch(APPLY).is_dry_run);
         assert!(patch("application/merge-patch+json").object.is_none());

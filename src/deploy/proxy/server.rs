@@ -22,10 +22,10 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use super::access::{Door, Token};
-use super::request::{Call, Change};
+use super::request::write_of;
 use super::{Proxy, helm};
 use crate::client::reader::LARGEST_OBJECT;
-use crate::deploy::survey::explain;
+use crate::client::writer::Call;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 /// `accept` fails while the process is out of files, until some connection ends.
@@ -81,7 +81,7 @@ async fn answer(proxy: &Proxy, token: &Token, mut request: Request<Incoming>) ->
         }
         Err(_) => return failure(StatusCode::BAD_REQUEST, "the request was cut short"),
     };
-    let (change, reading) = (Change::of(&call), helm::Reading::of(proxy, &call));
+    let (change, reading) = (write_of(&call), helm::Reading::of(proxy, &call));
     if change.is_some() || reading.is_some() {
         // The answer has to be read here.
         call.headers_mut().remove(ACCEPT_ENCODING);
@@ -120,9 +120,9 @@ fn onward(mut call: Call) -> Call {
 
 /// A read, a watch, or a connection such as `kubectl exec`.
 async fn stream(proxy: &Proxy, call: Call, upgraded: OnUpgrade) -> Response<Body> {
-    let mut response = match proxy.setup.forwarder.send(call.map(Body::from)).await {
+    let mut response = match proxy.setup.cluster.writer.stream(call).await {
         Ok(response) => response,
-        Err(error) => return failure(StatusCode::BAD_GATEWAY, &explain(&error)),
+        Err(error) => return failure(StatusCode::BAD_GATEWAY, &error.to_string()),
     };
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let onward = upgrade::on(&mut response);

@@ -22,17 +22,13 @@ pub fn config_map(name: &str) -> Options {
 }
 
 pub fn configuration_written(name: &str, version: u64) -> Written {
-    let resource = Resource::new(
-        "admissionregistration.k8s.io",
-        "v1",
-        "validatingwebhookconfigurations",
-        "",
-        false,
-    );
-    Written::new(
-        &resource,
-        &json!({"metadata": {"name": name, "resourceVersion": version.to_string()}}),
-    )
+    Written {
+        group: "admissionregistration.k8s.io".into(),
+        plural: "validatingwebhookconfigurations".into(),
+        namespace: String::new(),
+        name: name.into(),
+        resource_version: version.to_string(),
+    }
 }
 
 #[test]

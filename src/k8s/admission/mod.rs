@@ -11,6 +11,7 @@ pub mod matching;
 pub mod metrics;
 pub mod pasted;
 mod patch;
+pub mod refusal;
 pub mod reply;
 pub mod review;
 pub mod rollout;

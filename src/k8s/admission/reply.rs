@@ -101,12 +101,12 @@ pub fn busy(response: &Response) -> ApiError {
     }
 }
 
-fn is_rbac_refusal(message: &str) -> bool {
+pub fn is_rbac_refusal(message: &str) -> bool {
     message.contains("forbidden: User \"") && message.contains("\" cannot ")
 }
 
 /// Only the start of a message is the API server's: a denial may quote any of these phrases.
-fn named_webhook(message: &str) -> Option<Admission<'_>> {
+pub fn named_webhook(message: &str) -> Option<Admission<'_>> {
     let message = message.trim_start_matches("Internal error occurred: ");
     if let Some(rest) = message.strip_prefix("admission webhook \"") {
         let (webhook, rest) = rest.split_once('"')?;

@@ -1,4 +1,4 @@
-//! The Pods that a workload's controller will create, which go through admission too.
+//! The Pods and claims that a workload's controller will create, which go through admission too.
 
 use serde_json::{Value, json};
 
@@ -49,4 +49,34 @@ pub fn pod_of(workload: &Manifest) -> Option<Manifest> {
         labels,
         raw: RawObject::new(pod),
     })
+}
+
+/// The PersistentVolumeClaims that controllers will create: from a StatefulSet's templates, and for
+/// the ephemeral volumes of `pod`, which is the workload's.
+pub fn claims_of(workload: &Manifest, pod: &Manifest) -> Vec<Manifest> {
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let mut templates = list(&pod.raw.value()["spec"]["volumes"]);
+    for volume in &mut templates {
+        *volume = volume["ephemeral"]["volumeClaimTemplate"].clone();
+    }
+    if (&*workload.group, &*workload.kind) == ("apps", "StatefulSet") {
+        let spec = &workload.raw.value()["spec"];
+        // The controller adds the selector's labels to each claim.
+        let labels = json!({"metadata": {"labels": spec["selector"]["matchLabels"].as_object().cloned().unwrap_or_default()}});
+        for mut template in list(&spec["volumeClaimTemplates"]) {
+            json_patch::merge(&mut template, &labels);
+            templates.push(template);
+        }
+    }
+    let claim = |template: Value| Manifest {
+        kind: "PersistentVolumeClaim".into(),
+        labels: serde_json::from_value(template["metadata"]["labels"].clone()).unwrap_or_default(),
+        raw: RawObject::new(template),
+        ..pod.clone()
+    };
+    templates
+        .into_iter()
+        .filter(Value::is_object)
+        .map(claim)
+        .collect()
 }

@@ -8,11 +8,10 @@ use serde_json::{Value, json};
 
 use super::record::Method;
 use crate::bundle::Object;
-use crate::deploy::proxy::hold::Turn;
-use crate::deploy::proxy::request::{APPLY, Call, Change, Reply};
-use crate::deploy::proxy::{Proxy, wire};
-use crate::deploy::secret;
-use crate::deploy::survey::{collection_path, object_path};
+use crate::client::writer::{Call, Reply};
+use crate::deploy::proxy::Proxy;
+use crate::deploy::proxy::request::{APPLY, write_of};
+use crate::deploy::send::{Turn, WriteRequest, explain};
 use crate::k8s::request::{Manifest, RawObject};
 use crate::k8s::to_yaml;
 
@@ -25,7 +24,7 @@ pub struct Sender {
     pub method: Method,
     /// Whether Helm applies with `--force-conflicts`.
     pub force: Cell<bool>,
-    /// Those of Helm's that say who is asking.
+    /// Helm's User-Agent and impersonation headers.
     headers: HeaderMap,
 }
 
@@ -61,9 +60,15 @@ impl Sender {
         Ok(call)
     }
 
+    /// A forced server-side apply.
+    pub fn forced_apply(&self, object: &Object) -> Result<Call, String> {
+        let uri = format!("{}?fieldManager={FIELD_MANAGER}&force=true", object.path());
+        self.request(Verb::PATCH, uri, APPLY, to_yaml::flow(&desired(object)))
+    }
+
     /// The object as the cluster has it. Helm reads each one too, before it writes it.
     pub async fn read(&self, proxy: &Proxy, object: &Object) -> Result<Option<Value>, String> {
-        let call = self.request(Verb::GET, path(object), JSON, String::new())?;
+        let call = self.request(Verb::GET, object.path(), JSON, String::new())?;
         let reply = proxy.exchange(&call).await?;
         match reply.status() {
             StatusCode::NOT_FOUND => Ok(None),
@@ -84,7 +89,7 @@ impl Sender {
     ) -> Result<Option<Call>, String> {
         let (desired, query) = (desired(object), format!("?fieldManager={FIELD_MANAGER}"));
         if self.method == Method::ServerSide {
-            let (path, force) = (path(object), self.force.get());
+            let (path, force) = (object.path(), self.force.get());
             let uri = format!("{path}{query}&fieldValidation=Strict&force={force}");
             return self
                 .request(Verb::PATCH, uri, APPLY, to_yaml::flow(&desired))
@@ -92,7 +97,7 @@ impl Sender {
         }
         let call = match self.read(proxy, object).await? {
             None => {
-                let uri = collection_path(&object.resource, object.namespace.as_deref()) + &query;
+                let uri = object.resource.path(object.namespace.as_deref()) + &query;
                 self.request(Verb::POST, uri, JSON, desired.to_string())
             }
             Some(live) if is_passed || contains(&live, &desired) => return Ok(None),
@@ -104,7 +109,7 @@ impl Sender {
                     STRATEGIC_MERGE
                 };
                 let patch = without_nulls(desired).to_string();
-                self.request(Verb::PATCH, path(object) + &query, media, patch)
+                self.request(Verb::PATCH, object.path() + &query, media, patch)
             }
         };
         call.map(Some)
@@ -112,7 +117,7 @@ impl Sender {
 }
 
 pub async fn send(proxy: &Proxy, object: &Object, call: Call, turn: Turn) -> Result<Sent, String> {
-    let mut change = Change::of(&call).ok_or_else(|| format!("{object} cannot be written"))?;
+    let mut change = write_of(&call).ok_or_else(|| format!("{object} cannot be written"))?;
     let whole = change.object.replace(placed(object));
     // It is listed first, since the answer may never come.
     proxy.journal.sending_ahead(object, true);
@@ -132,7 +137,7 @@ pub async fn send(proxy: &Proxy, object: &Object, call: Call, turn: Turn) -> Res
 impl Sent {
     /// Whether Helm's request is the very one that was sent, so that the answer to one is the answer to both.
     /// To send it twice would fail a create, and could undo a `caBundle` that has been injected since.
-    pub fn answers(&self, call: &Call, change: &Change) -> bool {
+    pub fn answers(&self, call: &Call, change: &WriteRequest) -> bool {
         let content = |object: &Manifest| without_nulls(object.raw.value());
         match (&self.object, &change.object) {
             (Some(ours), Some(helms)) => {
@@ -148,7 +153,7 @@ pub fn as_update(mut call: Call, object: &Object) -> Result<Call, String> {
     if call.method() == Verb::POST {
         let uri = format!(
             "{}?{}",
-            path(object),
+            object.path(),
             call.uri().query().unwrap_or_default()
         );
         *call.uri_mut() = uri
@@ -159,10 +164,6 @@ pub fn as_update(mut call: Call, object: &Object) -> Result<Call, String> {
         call.headers_mut().insert(CONTENT_TYPE, media);
     }
     Ok(call)
-}
-
-pub fn path(object: &Object) -> String {
-    object_path(&object.resource, object.namespace.as_deref(), object.name())
 }
 
 /// Helm fills in the namespace, or takes it out where the kind lives in none.
@@ -183,14 +184,8 @@ pub fn placed(object: &Object) -> Manifest {
     }
 }
 
-fn refusal(object: &Object, reply: &Reply) -> String {
-    match wire::message(reply.body()).as_str() {
-        "" => format!(
-            "the API server answered with status {}",
-            reply.status().as_u16()
-        ),
-        message => secret::about(object, message),
-    }
+pub fn refusal(object: &Object, reply: &Reply) -> String {
+    explain(&WriteRequest::of(object), reply)
 }
 
 fn without_nulls(value: Value) -> Value {

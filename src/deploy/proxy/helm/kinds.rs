@@ -16,19 +16,15 @@ use super::install::Install;
 use super::record::{Method, Record, have_one_owner, is_hook};
 use super::release::Release;
 use crate::bundle::Object;
-use crate::client::writer::FieldManager;
-use crate::deploy::outcome::Hold;
+use crate::deploy::events::{Blocker, Event, Note};
 use crate::deploy::proxy::access::Access;
 use crate::deploy::proxy::{Proxy, child};
-use crate::deploy::survey::{discover, explain, get};
-use crate::deploy::waits::pause;
+use crate::deploy::send::{Turn, WriteRequest};
 use crate::k8s::manifest::{self, LARGEST};
 use crate::k8s::objects::Crd;
 use crate::k8s::request::{Manifest, api_version};
-use crate::k8s::text::quoted;
-use crate::k8s::to_yaml;
 use crate::k8s::webhook::{Kind, Webhook};
-use crate::k8s::write::Written;
+use crate::readiness::timing::AFTER_FAILED_WRITE;
 
 const AGGREGATED_DISCOVERY: &str =
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
@@ -181,7 +177,7 @@ impl Helm<'_> {
     /// The flags that give `helm template` this cluster's `.Capabilities`.
     async fn capabilities(&self) -> Vec<String> {
         let read = async |path, accept| {
-            let found: Result<Value, _> = get(&self.proxy.setup.reader, path, accept).await;
+            let found: Result<Value, _> = self.proxy.setup.cluster.reader.get(path, accept).await;
             found.unwrap_or_default()
         };
         let (version, core, groups) = tokio::join!(
@@ -225,15 +221,16 @@ fn api_versions(discovery: &Value) -> BTreeSet<String> {
 /// Applies each CRD that an object of the release lacks, and waits until Helm will find its kind.
 async fn define(proxy: &Proxy, release: &Release) -> Result<(), String> {
     let (order, mut seen, mut awaited) = (&release.order, BTreeSet::new(), Vec::new());
-    let steps = order.plan.objects.iter().enumerate();
-    let ordinary = steps.filter_map(|(step, object)| (!order.is_hook(step)).then_some(object));
-    for object in ordinary.clone() {
+    let steps = order.plan.bundle.each();
+    let ordinary = steps.filter_map(|(id, object)| (!order.is_hook(id)).then_some(object));
+    let ordinary: Vec<&Object> = ordinary.collect();
+    for &object in &ordinary {
         let name = format!("{}.{}", object.resource.plural, object.resource.group);
-        if !object.is_defined_here || release.survey.serves(object) || !seen.insert(name.clone()) {
+        if object.definition.is_none() || object.is_served || !seen.insert(name.clone()) {
             continue;
         }
         let is_it = |crd: &&Object| crd.registers() == Some(Kind::Conversion) && crd.name() == name;
-        let Some(crd) = ordinary.clone().find(is_it) else {
+        let Some(crd) = ordinary.iter().copied().find(is_it) else {
             continue;
         };
         // One that exists lacks a version. If it is someone else's, Helm will say so.
@@ -241,10 +238,12 @@ async fn define(proxy: &Proxy, release: &Release) -> Result<(), String> {
             Some(live) if !have_one_owner(&live, &ahead::desired(crd)) => continue,
             live => proxy.journal.sending_ahead(crd, live.is_some()),
         }
-        proxy
-            .journal
-            .progress(&format!("sending {crd} ahead of Helm"));
-        let applied = apply(proxy, crd).await;
+        let (object_name, of) = (crd.to_string(), "Helm".into());
+        proxy.journal.tell(Event::SendingAhead {
+            object: object_name,
+            of,
+        });
+        let applied = apply(proxy, release, crd).await;
         applied.inspect_err(|_| proxy.journal.no_longer_ahead(crd))?;
         proxy.releases.borrow_mut().defined.push(crd.clone());
         awaited.push(object);
@@ -266,35 +265,28 @@ async fn until_served(proxy: &Proxy, object: &Object, what: &str) {
         &object.resource.kind,
     );
     for tries in 0..u32::MAX {
-        sleep(pause(tries)).await;
-        let why = match discover(&proxy.setup.reader, group, version).await {
+        sleep(AFTER_FAILED_WRITE.pause(tries)).await;
+        let why = match proxy.setup.cluster.reader.discover(group, version).await {
             Ok(served) if served.iter().any(|resource| resource.kind == *kind) => return,
             Ok(_) => format!("the cluster does not serve {kind} yet; look at its CRD's conditions"),
-            Err(error) => explain(&error),
+            Err(error) => error.to_string(),
         };
         if tries > QUIET_TRIES {
-            proxy.journal.held(what, Hold::Words(why));
+            proxy.journal.note(what, Note::Held(Blocker::Other(why)));
         }
     }
 }
 
 /// Applied rather than created, even for Helm 3, so that no later write of Helm's conflicts with it.
-async fn apply(proxy: &Proxy, crd: &Object) -> Result<(), String> {
-    let manager = FieldManager {
-        name: ahead::FIELD_MANAGER.into(),
-        force: true,
-    };
-    let (path, body) = (ahead::path(crd), to_yaml::flow(&ahead::desired(crd)));
-    let answer = proxy.setup.writer.apply(&path, body, &manager).await;
-    let answer =
-        answer.map_err(|error| format!("{crd} may not be applied: {}", explain(&error)))?;
-    if !(200..300).contains(&answer.code) {
-        let message = answer.body["message"].as_str().unwrap_or_default();
-        return Err(format!("{crd} was refused: {}", quoted(message)));
+async fn apply(proxy: &Proxy, release: &Release, crd: &Object) -> Result<(), String> {
+    let (call, request) = (release.sender.forced_apply(crd)?, WriteRequest::of(crd));
+    match proxy.deliver(&call, &request, Turn::AtOnce).await? {
+        reply if reply.status().is_success() => Ok(()),
+        reply => Err(format!(
+            "{crd} was refused: {}",
+            ahead::refusal(crd, &reply)
+        )),
     }
-    let written = Written::new(&crd.resource, &answer.body);
-    proxy.setup.engine.wrote(written);
-    Ok(())
 }
 
 pub fn has_conversion_webhook(object: &Manifest) -> bool {
@@ -323,13 +315,13 @@ pub async fn hand_over(proxy: &Proxy, release: &Release) {
     let defined = std::mem::take(&mut proxy.releases.borrow_mut().defined);
     for early in defined {
         let is_it = |it: &&Object| it.registers() == early.registers() && it.name() == early.name();
-        let Some(crd) = release.order.plan.objects.iter().find(is_it) else {
+        let Some(crd) = release.order.plan.bundle.objects.iter().find(is_it) else {
             continue;
         };
         proxy.journal.sending_ahead(crd, true);
         if release.sender.method != Method::ServerSide
             && crd.manifest.raw != early.manifest.raw
-            && let Err(why) = apply(proxy, crd).await
+            && let Err(why) = apply(proxy, release, crd).await
         {
             proxy.journal.warn(&why);
         }

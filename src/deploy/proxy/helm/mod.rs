@@ -21,9 +21,11 @@ pub(super) use self::kinds::define_kinds;
 use self::record::{Record, Stage, Unread};
 use self::release::Release;
 use super::Proxy;
-use super::hold::{Turn, failed_call};
-use super::request::{Call, Change, Reply, parameter};
-use crate::bundle::{Object, StepId};
+use super::request::{before_update, parameter};
+use crate::bundle::{Object, ObjectId};
+use crate::client::writer::{Call, Reply};
+use crate::deploy::send::{Turn, WriteRequest, refusal};
+use crate::k8s::admission::refusal::Refusal;
 use crate::k8s::request::Manifest;
 
 #[derive(Default)]
@@ -37,7 +39,7 @@ pub struct Releases {
 }
 
 impl Releases {
-    fn find(&self, change: &Change) -> Option<(Rc<Release>, StepId)> {
+    fn find(&self, change: &WriteRequest) -> Option<(Rc<Release>, ObjectId)> {
         let mut open = self.open.values();
         open.find_map(|release| Some((release.clone(), release.find(change)?)))
     }
@@ -46,15 +48,15 @@ impl Releases {
 /// Helm's look at a custom resource before it updates it, which a conversion webhook can fail.
 pub(super) struct Reading {
     release: Rc<Release>,
-    step: StepId,
-    change: Change,
+    step: ObjectId,
+    change: WriteRequest,
 }
 
 impl Reading {
     pub fn of(proxy: &Proxy, call: &Call) -> Option<Self> {
-        let change = Change::before_update(call)?;
+        let change = before_update(call)?;
         let (release, step) = proxy.releases.borrow().find(&change)?;
-        let is_custom = release.order.plan.objects[step].is_custom();
+        let is_custom = release.order.plan[step].is_custom();
         (is_custom && parameter(call, "watch").is_none()).then_some(Self {
             release,
             step,
@@ -64,7 +66,7 @@ impl Reading {
 
     pub async fn send(self, proxy: &Proxy, call: &Call) -> Result<Reply, String> {
         let reply = proxy.exchange(call).await?;
-        if failed_call(&reply).is_none() {
+        if reply.status().is_success() || !matches!(refusal(&reply), Refusal::CallFailed(_)) {
             return Ok(reply);
         }
         self.release.prepare(proxy, self.step).await?;
@@ -73,7 +75,11 @@ impl Reading {
 }
 
 /// Answers any write, whether or not it is a release's.
-pub(super) async fn write(proxy: &Proxy, call: &Call, mut change: Change) -> Result<Reply, String> {
+pub(super) async fn write(
+    proxy: &Proxy,
+    call: &Call,
+    mut change: WriteRequest,
+) -> Result<Reply, String> {
     if change.is_dry_run {
         return proxy.deliver(call, &change, Turn::AfterWebhooks).await;
     }
@@ -94,7 +100,12 @@ pub(super) async fn write(proxy: &Proxy, call: &Call, mut change: Change) -> Res
 }
 
 /// A release that cannot be ordered is refused here, before Helm has stored anything of it.
-async fn store(proxy: &Proxy, call: &Call, change: &Change, stage: Stage) -> Result<Reply, String> {
+async fn store(
+    proxy: &Proxy,
+    call: &Call,
+    change: &WriteRequest,
+    stage: Stage,
+) -> Result<Reply, String> {
     let key = (change.namespace.clone().unwrap_or_default(), stage.release);
     let is_new = call.method() == Method::POST && stage.status.starts_with("pending-");
     // Once the time is spent no gate can open, and `--atomic` must still be able to roll back.

@@ -6,13 +6,13 @@
 
 use std::collections::HashSet;
 
-use crate::bundle::{Action, Edge, Gate, Plan, Reason, StepId, Through};
+use crate::bundle::{Action, Edge, KnownWebhook, ObjectId, Plan, Reason, StepId, Through};
 
 pub struct Order {
     pub plan: Plan,
     /// The objects from here on are not in the release's manifest, and are never sent ahead: its later
     /// hooks, and any CRD that came before it.
-    hooks_from: StepId,
+    hooks_from: ObjectId,
     /// Each step's place in the plan's order.
     places: Vec<usize>,
 }
@@ -22,99 +22,98 @@ pub struct Before {
     /// The steps that are not done yet, in the order to take them.
     pub steps: Vec<StepId>,
     /// The edges that are given up, each with the hook that it would have waited for.
-    pub unawaited: Vec<(Edge, StepId)>,
+    pub unawaited: Vec<(Edge, ObjectId)>,
 }
 
 impl Order {
     pub fn new(plan: Plan, hooks: usize) -> Self {
-        let mut places = vec![0; plan.steps.len()];
+        let mut places = vec![0; plan.graph.size()];
         for (place, step) in plan.order.iter().enumerate() {
-            places[*step] = place;
+            places[step.0] = place;
         }
         Self {
-            hooks_from: plan.objects.len().saturating_sub(hooks),
+            hooks_from: ObjectId(plan.bundle.objects.len().saturating_sub(hooks)),
             places,
             plan,
         }
     }
 
-    pub fn is_object(&self, step: StepId) -> bool {
-        step < self.plan.objects.len()
+    pub fn is_hook(&self, object: ObjectId) -> bool {
+        object >= self.hooks_from
     }
 
-    pub fn is_hook(&self, step: StepId) -> bool {
-        step >= self.hooks_from && self.is_object(step)
-    }
-
-    pub fn gate(&self, step: StepId) -> Option<&Gate> {
-        match self.plan.steps[step].action {
-            Action::Works(gate) => Some(&self.plan.gates[gate]),
-            _ => None,
-        }
+    fn hook(&self, step: StepId) -> Option<ObjectId> {
+        self.plan.written_by(step).filter(|id| self.is_hook(*id))
     }
 
     /// What must be done before Helm's write of an object may go.
-    pub fn before(&self, object: StepId, done: &[bool]) -> Before {
+    pub fn before(&self, object: ObjectId, done: &[bool]) -> Before {
         let mut before = Before::default();
         for edge in self.binding_edges(object) {
             let mut steps = self.ancestry(edge.from, done);
             // A CRD is there already, and a server that may read every ConfigMap does not need one
             // that comes only after it.
-            let is_awaited = |step: &&StepId| {
-                let kind = || self.plan.objects[**step].manifest.kind.as_str();
-                self.is_hook(**step) && !matches!(kind(), "ConfigMap" | "CustomResourceDefinition")
+            let is_awaited = |id: &ObjectId| {
+                !matches!(
+                    &*self.plan[*id].manifest.kind,
+                    "ConfigMap" | "CustomResourceDefinition"
+                )
             };
-            match steps.iter().find(is_awaited) {
+            match steps
+                .iter()
+                .filter_map(|step| self.hook(*step))
+                .find(is_awaited)
+            {
                 Some(hook) if !self.can_do_without_hooks(edge.from) => {
-                    before.unawaited.push((edge, *hook));
+                    before.unawaited.push((edge, hook))
                 }
                 _ => {
-                    steps.retain(|step| !self.is_hook(*step));
+                    steps.retain(|step| self.hook(*step).is_none());
                     before.steps.extend(steps);
                 }
             }
         }
-        before.steps.sort_by_key(|step| self.places[*step]);
+        before.steps.sort_by_key(|step| self.places[step.0]);
         before.steps.dedup();
         before
     }
 
     /// What `before` will say of each object that is not a hook, if Helm writes them one by one.
-    pub fn forecast(&self) -> Vec<Before> {
-        let mut done = vec![false; self.plan.steps.len()];
+    pub fn forecast(&self) -> Vec<(ObjectId, Before)> {
+        let mut done = vec![false; self.plan.graph.size()];
         let mut all = Vec::new();
-        for object in 0..self.hooks_from {
+        for object in (0..self.hooks_from.0).map(ObjectId) {
             let before = self.before(object, &done);
-            for step in before.steps.iter().chain([&object]) {
-                done[*step] = true;
+            for step in before.steps.iter().chain([&self.plan.step_of(object)]) {
+                done[step.0] = true;
             }
-            all.push(before);
+            all.push((object, before));
         }
         all
     }
 
     /// Whether the API server is sure to call this edge's webhook for the object, and to insist on it.
-    pub fn blocks(&self, edge: Edge, object: StepId) -> bool {
-        let Some(gate) = self.gate(edge.from) else {
-            return false;
-        };
-        edge.reason == Reason::Intercepts(Through::Itself)
-            && !gate.fails_open()
-            && gate.registration.is_some_and(|step| step < object)
+    pub fn blocks(&self, edge: Edge, object: ObjectId) -> bool {
+        self.plan.awaited_by(edge.from).is_some_and(|webhook| {
+            edge.reason == Reason::Intercepts(Through::Itself)
+                && !webhook.fails_open()
+                && webhook
+                    .registration
+                    .is_some_and(|registration| registration < object)
+        })
     }
 
     /// The edges that hold an object, with one for each webhook of a group.
-    fn binding_edges(&self, object: StepId) -> Vec<Edge> {
-        let mut edges = Vec::new();
-        for edge in &self.plan.steps[object].after {
-            let from = &self.plan.steps[edge.from];
-            match (edge.reason, &from.action) {
-                (reason, Action::All(_)) if reason.is_admission() => edges.extend(&from.after),
-                (Reason::GoesAhead { .. }, _) | (_, Action::Works(_)) => edges.push(*edge),
-                _ => {}
-            }
-        }
+    fn binding_edges(&self, object: ObjectId) -> Vec<Edge> {
+        let edges = self.plan[self.plan.step_of(object)].after.iter();
+        let binds = |edge: &Edge| {
+            matches!(edge.reason, Reason::GoesAhead { .. })
+                || self.plan.awaited_by(edge.from).is_some()
+        };
         edges
+            .flat_map(|edge| self.plan.graph.flatten(*edge))
+            .filter(binds)
+            .collect()
     }
 
     /// A step and what comes before it, less what is done. An object that Helm has written says
@@ -122,9 +121,9 @@ impl Order {
     fn ancestry(&self, step: StepId, done: &[bool]) -> Vec<StepId> {
         let (mut found, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![step]);
         while let Some(step) = pending.pop() {
-            if seen.insert(step) && (self.is_object(step) || !done[step]) {
-                found.extend((!done[step]).then_some(step));
-                pending.extend(self.plan.steps[step].after.iter().map(|edge| edge.from));
+            if seen.insert(step) && (self.plan.written_by(step).is_some() || !done[step.0]) {
+                found.extend((!done[step.0]).then_some(step));
+                pending.extend(self.plan[step].after.iter().map(|edge| edge.from));
             }
         }
         found
@@ -133,17 +132,23 @@ impl Order {
     /// Which workload writes a `caBundle` is a guess. Where the webhook fails closed, so that giving
     /// it up would end the install, it is waited for if anything but a hook could write it.
     fn can_do_without_hooks(&self, step: StepId) -> bool {
-        if self.gate(step).is_none_or(Gate::fails_open) {
+        if self
+            .plan
+            .awaited_by(step)
+            .is_none_or(KnownWebhook::fails_open)
+        {
             return false;
         }
-        let edges = self.plan.steps[step].after.iter();
-        let completers = edges.filter(|edge| edge.reason == Reason::Completes);
+        let completers = self.plan[step]
+            .after
+            .iter()
+            .filter(|edge| edge.reason == Reason::Completes);
         let mut pending: Vec<StepId> = completers.map(|edge| edge.from).collect();
         while let Some(step) = pending.pop() {
-            if !self.is_object(step) {
-                pending.extend(self.plan.steps[step].after.iter().map(|edge| edge.from));
-            } else if !self.is_hook(step) {
-                return true;
+            match self.plan[step].action {
+                Action::Apply(object) if !self.is_hook(object) => return true,
+                Action::Apply(_) => {}
+                _ => pending.extend(self.plan[step].after.iter().map(|edge| edge.from)),
             }
         }
         false
@@ -163,11 +168,14 @@ mod tests {
     /// For each object that waits, the objects that go ahead of it and the hooks that it does not wait for.
     fn forecast(objects: &[Value], hooks: usize) -> Vec<String> {
         let order = Order::new(try_plan(objects).unwrap(), hooks);
-        let kind = |step: StepId| &*order.plan.objects[step].manifest.kind;
+        let kind = |id: ObjectId| &*order.plan[id].manifest.kind;
         let mut lines = Vec::new();
-        for (object, before) in order.forecast().iter().enumerate() {
-            let ahead = before.steps.iter().filter(|step| order.is_object(**step));
-            let ahead: Vec<&str> = ahead.map(|step| kind(*step)).collect();
+        for (object, before) in order.forecast() {
+            let ahead = before
+                .steps
+                .iter()
+                .filter_map(|step| order.plan.written_by(*step));
+            let ahead: Vec<&str> = ahead.map(kind).collect();
             if !before.steps.is_empty() {
                 lines.push(format!("{} after {ahead:?}", kind(object)));
             }

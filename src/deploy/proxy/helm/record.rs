@@ -9,8 +9,9 @@ use flate2::read::GzDecoder;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::deploy::proxy::request::{Call, Change};
-use crate::deploy::proxy::wire;
+use crate::client::writer::Call;
+use crate::deploy::send::WriteRequest;
+use crate::deploy::wire;
 use crate::k8s::manifest::{self, LARGEST};
 use crate::k8s::objects::{Configuration, or_default};
 use crate::k8s::request::{Manifest, RawObject};
@@ -29,7 +30,7 @@ pub struct Stage {
 
 impl Stage {
     /// `None` unless the request stores a record.
-    pub fn of(call: &Call, change: &Change) -> Option<Self> {
+    pub fn of(call: &Call, change: &WriteRequest) -> Option<Self> {
         let is_driver = change.resource.group.is_empty()
             && matches!(&*change.resource.plural, "secrets" | "configmaps");
         if !is_driver || !change.name.starts_with("sh.helm.release.v1.") {
@@ -94,7 +95,7 @@ struct Hook {
 }
 
 impl Record {
-    pub fn read(call: &Call, change: &Change) -> Result<Self, Unread> {
+    pub fn read(call: &Call, change: &WriteRequest) -> Result<Self, Unread> {
         let is_secret = change.resource.plural == "secrets";
         let encoded = wire::data(call.body(), "release", is_secret);
         Self::decode(&encoded.ok_or(Unread::Unknown)?)

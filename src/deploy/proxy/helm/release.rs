@@ -6,37 +6,31 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 use tokio::sync::Mutex;
-use tokio::time::sleep;
 
 use super::ahead::{self, Sender, Sent};
 use super::kinds;
 use super::order::Order;
 use super::record::{Method, Record, is_hook};
-use crate::bundle::{Object, StepId, plan};
-use crate::client::writer::FieldManager;
-use crate::deploy::Applier;
+use crate::bundle::{Object, ObjectId, StepId};
+use crate::client::writer::{Call, Reply};
+use crate::deploy::events::Event;
 use crate::deploy::proxy::Proxy;
-use crate::deploy::proxy::hold::Turn;
-use crate::deploy::proxy::request::{Call, Change, Reply, parameter};
-use crate::deploy::survey::{Survey, explain};
-use crate::k8s::request::{Manifest, Operation};
+use crate::deploy::proxy::request::parameter;
+use crate::deploy::send::{Turn, WriteRequest};
+use crate::deploy::{planning, waits};
+use crate::k8s::request::Operation;
 use crate::k8s::text::printable;
-use crate::readiness::timing::POLL;
-
-/// How often the cluster is read again after an error, before the release is refused.
-const SURVEY_RETRIES: u32 = 4;
 
 pub struct Release {
     pub order: Order,
-    pub survey: Survey,
     pub sender: Sender,
     /// By group, plural, namespace and name.
-    by_address: HashMap<[String; 4], StepId>,
+    by_address: HashMap<[String; 4], ObjectId>,
     /// A step is locked while it is under way. Its holder locks only steps that come before it.
     steps: Vec<Mutex<State>>,
     done: RefCell<Vec<bool>>,
     /// The furthest object that Helm has come to. `None` while its earlier hooks run.
-    reached: Cell<Option<StepId>>,
+    reached: Cell<Option<ObjectId>>,
 }
 
 enum State {
@@ -67,30 +61,40 @@ impl Release {
                 extras += 1;
             }
         }
-        let mut survey = survey(proxy, &objects, &namespace).await?;
-        if proxy.setup.command.is_helm {
-            survey.context.targets.clone_from(&proxy.setup.targets);
+        const WHAT: &str = "the release";
+        let notes = |note| proxy.journal.note(WHAT, note);
+        let reading =
+            planning::read_facts(&proxy.setup.cluster.reader, &objects, &namespace, &notes);
+        let mut facts =
+            (proxy.clock.within(reading).await).ok_or_else(|| proxy.journal.give_up(WHAT))?;
+        proxy.journal.released(WHAT);
+        let mut selection = proxy.setup.selection.clone();
+        if !proxy.setup.command.is_helm {
+            selection.targets.clear();
         }
         // They are not in the cluster yet, and will be before the first object.
-        let known = &mut survey.context.webhooks;
+        let known = &mut facts.webhooks;
         known.retain(|old| {
             let mut newer = earlier_webhooks.iter();
             !newer.any(|new| (new.kind, &new.configuration) == (old.kind, &old.configuration))
         });
         known.extend(earlier_webhooks.into_iter().map(Arc::new));
-        let plan = plan(objects, &survey.context).map_err(|error| printable(&error.to_string()))?;
-        plan.warnings.iter().for_each(|it| proxy.journal.warn(it));
-        let address = |(step, object): (StepId, &Object)| {
+        let plan = planning::plan(objects, facts, selection)
+            .await
+            .map_err(|error| printable(&error.to_string()))?;
+        for warning in plan.warnings.iter().chain(&plan.guessed_bypasses(|_| true)) {
+            proxy.journal.warn(warning);
+        }
+        let address = |(step, object): (ObjectId, &Object)| {
             let (group, plural) = (&*object.resource.group, &*object.resource.plural);
             let key = [group, plural, object.scope(), object.name()].map(String::from);
             (key, step)
         };
         let release = Self {
-            survey,
             sender: Sender::new(method, headers, proxy.setup.command.forces_conflicts),
-            by_address: plan.objects.iter().enumerate().map(address).collect(),
-            steps: plan.steps.iter().map(|_| Mutex::new(State::Open)).collect(),
-            done: RefCell::new(vec![false; plan.steps.len()]),
+            by_address: plan.bundle.each().map(address).collect(),
+            steps: plan.graph.ids().map(|_| Mutex::new(State::Open)).collect(),
+            done: RefCell::new(vec![false; plan.graph.size()]),
             reached: Cell::new(None),
             order: Order::new(plan, extras),
         };
@@ -102,10 +106,10 @@ impl Release {
     async fn check(&self, proxy: &Proxy, is_install: bool) -> Result<(), String> {
         let plan = &self.order.plan;
         let mut is_update = (!is_install).then_some(true);
-        for (step, before) in self.order.forecast().into_iter().enumerate() {
-            let object = &plan.objects[step];
+        for (step, before) in self.order.forecast() {
+            let object = &plan[step];
             for (edge, hook) in before.unawaited.into_iter().filter(|_| is_install) {
-                let (Some(gate), hook) = (self.order.gate(edge.from), &plan.objects[hook]) else {
+                let (Some(gate), hook) = (plan.awaited_by(edge.from), &plan[hook]) else {
                     continue;
                 };
                 let why = format!("{gate} cannot work until the hook {hook} has run");
@@ -124,7 +128,7 @@ impl Release {
             for need in before
                 .steps
                 .iter()
-                .filter_map(|step| plan.objects.get(*step))
+                .filter_map(|step| Some(&plan[plan.written_by(*step)?]))
             {
                 if is_update.is_none() {
                     is_update = Some(self.adopts_any(proxy).await?);
@@ -145,11 +149,11 @@ impl Release {
     /// An install that finds one of its objects there already, or a CRD that `run` is about to apply,
     /// proceeds as an upgrade does.
     async fn adopts_any(&self, proxy: &Proxy) -> Result<bool, String> {
-        for (step, object) in self.order.plan.objects.iter().enumerate() {
+        for (step, object) in self.order.plan.bundle.each() {
             if self.order.is_hook(step) {
                 break;
             }
-            let is_undefined = object.is_defined_here && !self.survey.serves(object);
+            let is_undefined = object.definition.is_some() && !object.is_served;
             if is_undefined || self.sender.read(proxy, object).await?.is_some() {
                 return Ok(true);
             }
@@ -158,7 +162,7 @@ impl Release {
     }
 
     /// The step that a request carries out, if it is one of this release's.
-    pub fn find(&self, change: &Change) -> Option<StepId> {
+    pub fn find(&self, change: &WriteRequest) -> Option<ObjectId> {
         let resource = &change.resource;
         if change.operation == Operation::Delete || !resource.subresource.is_empty() {
             return None;
@@ -177,16 +181,16 @@ impl Release {
     pub async fn write(
         &self,
         proxy: &Proxy,
-        step: StepId,
+        step: ObjectId,
         call: &Call,
-        mut change: Change,
+        mut change: WriteRequest,
     ) -> Result<Reply, String> {
-        let object = &self.order.plan.objects[step];
+        let object = &self.order.plan[step];
         self.reach(step);
         if parameter(call, "force").is_some_and(|force| force == "true") {
             self.sender.force.set(true);
         }
-        let mut state = self.steps[step].lock().await;
+        let mut state = self.steps[self.order.plan.step_of(step).0].lock().await;
         let mut call = call.clone();
         proxy.journal.no_longer_ahead(object);
         if let State::Ahead(sent) = std::mem::replace(&mut *state, State::Open) {
@@ -203,7 +207,7 @@ impl Release {
             Err(why) => Err(why),
         };
         *state = match &sent {
-            Ok(reply) if reply.status().is_success() => self.finish(step),
+            Ok(reply) if reply.status().is_success() => self.finish(self.order.plan.step_of(step)),
             // Helm repeats a write after a conflict, or when it is told to slow down.
             Ok(reply) if matches!(reply.status().as_u16(), 409 | 429) => State::Open,
             Ok(_) => State::Failed(format!("it comes after {object}, which was refused")),
@@ -212,33 +216,33 @@ impl Release {
         sent
     }
 
-    fn reach(&self, step: StepId) {
+    fn reach(&self, step: ObjectId) {
         self.reached.set(self.reached.get().max(Some(step)));
     }
 
-    fn turn(&self, step: StepId) -> Turn {
-        match self.order.plan.needed[step] {
+    fn turn(&self, step: ObjectId) -> Turn {
+        match self.order.plan.needed.contains(&step) {
             true => Turn::AtOnce,
             false => Turn::AfterWebhooks,
         }
     }
 
     fn finish(&self, step: StepId) -> State {
-        self.done.borrow_mut()[step] = true;
+        self.done.borrow_mut()[step.0] = true;
         State::Done
     }
 
     /// Takes every step that must come before an object.
-    pub async fn prepare(&self, proxy: &Proxy, object: StepId) -> Result<(), String> {
+    pub async fn prepare(&self, proxy: &Proxy, object: ObjectId) -> Result<(), String> {
         self.reach(object);
         let before = self.order.before(object, &self.done.borrow());
-        let held = self.order.plan.objects[object].to_string();
+        let held = self.order.plan[object].to_string();
         for step in before.steps {
-            let mut state = self.steps[step].lock().await;
+            let mut state = self.steps[step.0].lock().await;
             if matches!(*state, State::Open) {
-                let taken = match self.order.is_object(step) {
-                    true => self.send_ahead(proxy, step, &held).await,
-                    false => self.wait(proxy, step, &held).await,
+                let taken = match self.order.plan.written_by(step) {
+                    Some(need) => self.send_ahead(proxy, need, &held).await,
+                    None => self.wait(proxy, step, &held).await,
                 };
                 *state = taken.unwrap_or_else(State::Failed);
             }
@@ -249,68 +253,36 @@ impl Release {
         Ok(())
     }
 
-    async fn send_ahead(&self, proxy: &Proxy, step: StepId, held: &str) -> Result<State, String> {
+    async fn send_ahead(&self, proxy: &Proxy, step: ObjectId, held: &str) -> Result<State, String> {
         if proxy.clock.is_spent() {
             return Err(proxy.journal.give_up(held));
         }
-        let object = &self.order.plan.objects[step];
+        let object = &self.order.plan[step];
         let is_passed = Some(step) < self.reached.get();
         let Some(call) = self.sender.call(proxy, object, is_passed).await? else {
-            return Ok(self.finish(step));
+            return Ok(self.finish(self.order.plan.step_of(step)));
         };
         if !is_passed {
-            let words = format!("sending {object} ahead of {held}");
-            proxy.journal.progress(&words);
+            let (object, of) = (object.to_string(), held.into());
+            proxy.journal.tell(Event::SendingAhead { object, of });
         }
         let sent = ahead::send(proxy, object, call, self.turn(step)).await?;
-        self.finish(step);
+        self.finish(self.order.plan.step_of(step));
         Ok(State::Ahead(Box::new(sent)))
     }
 
     async fn wait(&self, proxy: &Proxy, step: StepId, held: &str) -> Result<State, String> {
-        let (setup, journal) = (&proxy.setup, &proxy.journal);
-        let applier = Applier {
-            plan: &self.order.plan,
-            survey: &self.survey,
-            policy: &setup.policy,
-            manager: &self.manager(),
-            engine: setup.engine.clone(),
-            reader: setup.reader.clone(),
-            writer: setup.writer.clone(),
-        };
-        let outcome = self.order.plan.describe(step);
-        let what = match self.order.gate(step) {
+        let (plan, journal) = (&self.order.plan, &proxy.journal);
+        let what = match plan.awaited_by(step) {
             Some(_) => held.to_owned(),
-            None => format!("{held} until {outcome}"),
+            None => format!("{held} until {}", plan.describe(step)),
         };
-        let waiting = applier.wait_for(step, |it| journal.held(&what, it), |it| journal.warn(it));
-        let waited = proxy.clock.within(waiting).await;
-        waited.ok_or_else(|| journal.give_up(&what))?;
-        if journal.is_held(&what) {
-            journal.progress(&format!("no longer waiting until {outcome}"));
+        let notes = |note| journal.note(&what, note);
+        let waiting = waits::wait(&proxy.setup.cluster, plan, step, true, &notes);
+        let is_met = (proxy.clock.within(waiting).await).ok_or_else(|| journal.give_up(&what))?;
+        if journal.released(&what) && is_met {
+            journal.tell(Event::met(plan, step));
         }
-        journal.released(&what);
         Ok(self.finish(step))
-    }
-
-    pub fn manager(&self) -> FieldManager {
-        FieldManager {
-            name: ahead::FIELD_MANAGER.into(),
-            force: self.sender.force.get(),
-        }
-    }
-}
-
-async fn survey(proxy: &Proxy, objects: &[Manifest], namespace: &str) -> Result<Survey, String> {
-    let mut tries = 0;
-    loop {
-        match Survey::take(&proxy.setup.reader, objects, namespace).await {
-            Ok(survey) => return Ok(survey),
-            Err(error) if tries == SURVEY_RETRIES => {
-                return Err(format!("cannot plan the release: {}", explain(&error)));
-            }
-            Err(_) => sleep(POLL.pause(tries)).await,
-        }
-        tries += 1;
     }
 }

@@ -1,18 +1,21 @@
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
+use std::collections::BTreeMap;
+
 use super::*;
 use crate::bundle::tests::property::Model;
 use crate::bundle::tests::*;
 use crate::output::generate::job::{HOOK, WAVE};
+use crate::readiness::options::Options;
 
 fn rendered(manifests: Vec<Manifest>) -> Result<Rendered, Error> {
     let settings = Settings {
-        policy: &Options::default(),
+        options: &Options::default(),
         image: "image",
         namespace: None,
     };
-    render(manifests, &context(), &settings)
+    render(manifests, &facts(), &Selection::default(), &settings)
 }
 
 fn parsed(rendered: &Rendered) -> Vec<Manifest> {
@@ -65,7 +68,14 @@ fn a_gate_lies_between_a_webhook_and_its_objects() {
     assert_eq!(gate["metadata"]["annotations"][HOOK], "Sync");
     assert_eq!(
         gate["spec"]["template"]["spec"]["containers"][0]["args"],
-        json!(["wait", "service/ns/a", "--timeout=4m", "--webhook=hook"])
+        json!([
+            "wait",
+            "service/ns/a",
+            "--timeout=4m",
+            "--probe-resource=widgets.example.com",
+            "--probe-namespace=ns",
+            "--webhook=hook"
+        ])
     );
 }
 
@@ -102,6 +112,49 @@ fn a_configuration_and_a_claim_go_as_late_as_they_may() {
 }
 
 #[test]
+fn what_has_a_health_goes_last_unless_a_gate_needs_it() {
+    let balancer = with(service("lb"), json!({"spec": {"type": "LoadBalancer"}}));
+    let more = [
+        deployment("app", json!({})),
+        balancer,
+        service("plain"),
+        widget("w"),
+    ];
+    assert_eq!(
+        layout(&on_widgets(json!({}), &more)),
+        "0: Mut/a Ser/a Dep/a Ser/plain | 1: GATE | 2: Dep/app Ser/lb Wid/w"
+    );
+}
+
+#[test]
+fn a_kind_that_is_made_at_run_time_skips_the_dry_run_and_follows_what_makes_it() {
+    let names = json!({"spec": {"crd": {"spec": {"names": {"kind": "Labels"}}}}});
+    let constraint = object(
+        "constraints.gatekeeper.sh/v1beta1",
+        "Labels",
+        "c",
+        json!({}),
+    );
+    let objects = [
+        annotated(constraint, SYNC_OPTIONS, "Prune=false"),
+        object(
+            "templates.gatekeeper.sh/v1",
+            "ConstraintTemplate",
+            "t",
+            names,
+        ),
+    ];
+    assert_eq!(layout(&objects), "0: Con/t | 1: Lab/c");
+    let constraint = parsed(&rendered(manifests(&objects)).unwrap())[0]
+        .raw
+        .value();
+    assert_eq!(
+        constraint["metadata"]["annotations"][SYNC_OPTIONS],
+        format!("Prune=false,{SKIP_DRY_RUN}")
+    );
+}
+
+#[test]
 fn the_users_waves_and_hooks_keep_their_order() {
     let in_wave = |name: &str, wave: &str| annotated(core("ConfigMap", name), WAVE, wave);
     let hook = annotated(job("migrate", json!({})), "helm.sh/hook", "pre-install");
@@ -123,7 +176,7 @@ fn the_users_waves_and_hooks_keep_their_order() {
     objects[2] = annotated(objects[2].clone(), WAVE, "5");
     assert_eq!(
         layout(&objects),
-        "Wid/post | 0: Mut/a Ser/a | 5: Dep/a | 6: GATE | 7: Wid/w"
+        "Wid/post | 0: Ser/a | 5: Mut/a Dep/a | 6: GATE | 7: Wid/w"
     );
 }
 

@@ -1,0 +1,48 @@
+//! Plans a bundle against a cluster.
+
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use super::events::{Blocker, Note, Notes};
+use crate::bundle::{self, ClusterFacts, Installer, Plan, Selection};
+use crate::client::facts;
+use crate::client::reader::Reader;
+use crate::k8s::Error;
+use crate::k8s::request::Manifest;
+use crate::readiness::timing::AFTER_READ_ERROR;
+
+/// Tries for as long as it is awaited, since a cluster may be starting.
+pub async fn read_facts(
+    reader: &Reader,
+    manifests: &[Manifest],
+    namespace: &str,
+    notes: Notes<'_>,
+) -> ClusterFacts {
+    let mut failures = 0;
+    loop {
+        match facts::read(reader, manifests, namespace).await {
+            Ok(facts) => return facts,
+            Err(error) => notes(Note::Held(Blocker::Other(error.to_string()))),
+        }
+        sleep(AFTER_READ_ERROR.pause(failures)).await;
+        failures = failures.saturating_add(1);
+    }
+}
+
+/// Plans on another thread, so that the deadline and signals are still heard.
+pub async fn plan(
+    manifests: Vec<Manifest>,
+    facts: ClusterFacts,
+    selection: Selection,
+) -> Result<Plan, Error> {
+    let hides_webhooks = facts.hides_webhooks;
+    let planning = move || bundle::plan(manifests, &facts, &selection, Installer::WebhookAwait);
+    let mut plan = spawn_blocking(planning)
+        .await
+        .map_err(|error| Error::option("-f", error.to_string()))??;
+    if hides_webhooks {
+        let warning = "this account may not list the cluster's webhook configurations, so only the API server's own errors can hold a write for one";
+        plan.warnings.push(warning.into());
+    }
+    Ok(plan)
+}

@@ -1,0 +1,91 @@
+//! The waits for an object's status. Each reads, judges, and watches for the next change.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::reads::{self, Reading};
+use super::status;
+use crate::bundle::{Condition, Plan, StepId};
+use crate::client::reader::Reader;
+use crate::deploy::events::{Blocker, Note, Notes};
+use crate::k8s::snapshot::ApiError;
+use crate::readiness::timing::AFTER_READ_ERROR;
+
+/// A wait that ends sooner is not worth telling of, and a watch is renewed this often.
+const BRIEF: Duration = Duration::from_secs(2);
+/// How long a controller is given where its work may not be read.
+const UNOBSERVED: Duration = Duration::from_secs(10);
+/// That a policy's status will tell is a guess, so it holds later objects no longer than this.
+const FOR_A_POLICY: Duration = Duration::from_secs(20);
+
+pub async fn wait(
+    reader: &Reader,
+    plan: &Plan,
+    step: StepId,
+    condition: Condition,
+    notes: Notes<'_>,
+) -> bool {
+    let (started, mut failures) = (Instant::now(), 0);
+    loop {
+        let reading = read(reader, plan, condition).await;
+        let (why, patience) = match (&reading, condition) {
+            (Ok(Reading { lack: None, .. }), _) => return true,
+            // The write that follows is repeated until its kind is served.
+            (Err(ApiError::Forbidden(_)), Condition::Established(_)) => return true,
+            (Err(error @ ApiError::Forbidden(_)), _) => (error.to_string(), Some(UNOBSERVED)),
+            (
+                Ok(Reading {
+                    lack: Some(why), ..
+                }),
+                Condition::InEffect(..),
+            ) => (why.clone(), Some(FOR_A_POLICY)),
+            (
+                Ok(Reading {
+                    lack: Some(why), ..
+                }),
+                _,
+            ) => (why.clone(), None),
+            (Err(error), _) => (error.to_string(), None),
+        };
+        if patience.is_some_and(|patience| started.elapsed() >= patience) {
+            let what = plan.describe(step);
+            notes(Note::warning(format!(
+                "going on without having seen that {what}: {why}"
+            )));
+            return false;
+        } else if started.elapsed() >= BRIEF {
+            notes(Note::Held(Blocker::Other(why)));
+        }
+        match reading {
+            Ok(reading) => {
+                reader
+                    .changed(&reading.selected, &reading.resource_version, BRIEF)
+                    .await
+            }
+            Err(_) => {
+                sleep(AFTER_READ_ERROR.pause(failures)).await;
+                failures = failures.saturating_add(1);
+            }
+        }
+    }
+}
+
+async fn read(reader: &Reader, plan: &Plan, condition: Condition) -> Result<Reading, ApiError> {
+    match condition {
+        Condition::Established(crd) => {
+            reads::object(reader, &plan[crd], status::lacks_establishment).await
+        }
+        Condition::PodsCreated(workload) => {
+            reads::object(reader, &plan[workload], status::lacks_pods).await
+        }
+        Condition::InEffect(policy, signal) => {
+            reads::object(reader, &plan[policy], |live| {
+                status::lacks_effect(live, signal)
+            })
+            .await
+        }
+        Condition::Serving(service) => reads::endpoints(reader, &plan[service]).await,
+        Condition::WebhookReady(_) => Err(ApiError::NotFound),
+    }
+}
