@@ -4,8 +4,8 @@ ARG BUILDER=rust:1.95-bookworm
 FROM --platform=$BUILDPLATFORM ${BUILDER} AS build
 ARG TARGETARCH
 RUN set -e; \
-    [ -d "$(rustc --print sysroot)/lib/rustlib/src" ] || rustup component add rust-src; \
     [ "$TARGETARCH" = arm64 ] && machine=aarch64 || machine=x86_64; \
+    [ -d "$(rustc --print sysroot)/lib/rustlib/$machine-unknown-linux-gnu" ] || rustup target add $machine-unknown-linux-gnu; \
     command -v $machine-linux-gnu-gcc || { \
       apt-get update; \
       apt-get install -y --no-install-recommends "gcc-$(echo $machine | tr _ -)-linux-gnu" "libc6-dev-$TARGETARCH-cross"; \
