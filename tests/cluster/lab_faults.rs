@@ -61,7 +61,7 @@ fn conversion_webhooks_and_aggregated_apis_are_called() {
             .iter()
             .any(|request| request.review["kind"] == "ConversionReview")
     );
-    Rig::new("aggregated")
+    Rig::for_api_service("aggregated")
         .pod()
         .service()
         .api_service(json!({}))

@@ -174,6 +174,13 @@ impl Cluster {
         }
     }
 
+    /// A second shared cluster. While an APIService is broken, discovery fails for kubectl and Helm and no namespace
+    /// finishes terminating, so the tests that register one keep away from the others.
+    pub fn for_api_services() -> Self {
+        static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| Cluster::private(&[]));
+        CLUSTER.clone()
+    }
+
     /// An empty cluster, for a test that looks at every webhook or whose webhooks would catch other tests' requests.
     /// Its API server is on network 0. It ends with its last clone.
     pub fn private(flags: &[&str]) -> Self {

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -134,7 +134,7 @@ impl Gate<'_> {
 pub struct Running {
     pub process: Process,
     started: Instant,
-    stdout: JoinHandle<(String, Instant)>,
+    stdout: mpsc::Receiver<(String, Instant)>,
     stderr: JoinHandle<()>,
     progress: Arc<Mutex<Vec<String>>>,
     seen: usize,
@@ -157,15 +157,16 @@ impl Running {
         let sink = progress.clone();
         thread::spawn(move || stdin.write_all(&input));
         let stderr = thread::spawn(move || lines.for_each(|line| sink.lock().unwrap().push(line)));
-        let stdout = thread::spawn(move || {
+        let (closed, output) = mpsc::channel();
+        thread::spawn(move || {
             let mut text = String::new();
             stdout.read_to_string(&mut text).unwrap();
-            (text, Instant::now())
+            closed.send((text, Instant::now()))
         });
         Self {
             process: Process(child),
             started,
-            stdout,
+            stdout: output,
             stderr,
             progress,
             seen: 0,
@@ -232,7 +233,8 @@ impl Running {
     #[track_caller]
     pub fn finish_within(mut self, limit: Duration) -> Finished {
         let start = Instant::now();
-        while !self.stdout.is_finished() || self.is_running() {
+        let output = self.stdout.recv_timeout(limit);
+        while output == Err(mpsc::RecvTimeoutError::Timeout) || self.is_running() {
             assert!(
                 start.elapsed() < limit,
                 "the gate did not end:\n{}",
@@ -241,7 +243,7 @@ impl Running {
             thread::sleep(Duration::from_millis(2));
         }
         let code = self.process.0.wait().unwrap().code();
-        let (stdout, ended) = self.stdout.join().unwrap();
+        let (stdout, ended) = output.expect("standard output is not UTF-8");
         self.stderr.join().unwrap();
         let stderr = self.progress.lock().unwrap().join("\n");
         let report = serde_json::from_str(&stdout).unwrap_or(Value::Null);

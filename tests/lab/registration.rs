@@ -124,7 +124,7 @@ impl Rig {
     }
 
     /// Registers the APIService `v1.GROUP` with changes to its spec, and aims `truth` and `targets` at it.
-    /// While it is broken, whole-cluster discovery fails and no namespace finishes terminating.
+    /// It needs [`Rig::for_api_service`] or a private cluster.
     pub fn api_service(&mut self, changes: Value) -> &mut Self {
         let name = format!("v1.{}", self.group);
         let spec = json!({"group": self.group, "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1});

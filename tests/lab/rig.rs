@@ -12,6 +12,7 @@ use super::http::Request;
 use super::network::{Fault, PROXIED_PORT, Rejection, refuse_at_proxy};
 use super::pki::{Cert, Draft};
 use super::pods::Pod;
+use super::registration::{CRDS, MUTATING, VALIDATING};
 use super::server::Traffic;
 use super::{With, eventually, lab_dir, unique_number};
 
@@ -51,11 +52,17 @@ pub struct Rig {
     pub(super) admin: OnceLock<Account>,
     pub(super) accounts: Mutex<Vec<Account>>,
     owned: Mutex<Vec<String>>,
+    namespaces: Mutex<Vec<String>>,
 }
 
 impl Rig {
     pub fn new(name: &str) -> Self {
         Self::on(&Cluster::shared(), name)
+    }
+
+    /// A rig that may call `api_service`.
+    pub fn for_api_service(name: &str) -> Self {
+        Self::on(&Cluster::for_api_services(), name)
     }
 
     pub fn on(cluster: &Cluster, name: &str) -> Self {
@@ -78,6 +85,7 @@ impl Rig {
             admin: OnceLock::new(),
             accounts: Mutex::default(),
             owned: Mutex::default(),
+            namespaces: Mutex::default(),
             number,
             name,
         };
@@ -85,13 +93,14 @@ impl Rig {
         rig
     }
 
-    /// Makes a namespace that pods can be created in. It also gets the label `rig: NAME`.
+    /// Makes a namespace that pods can be created in. It also gets the label `rig: NAME`, and goes with the rig.
     pub fn namespace(&self, name: &str, labels: Value) {
         let labels = labels.with(json!({"rig": self.name}));
         self.api.create(
             "/api/v1/namespaces",
             &json!({"metadata": {"name": name, "labels": labels}}),
         );
+        self.namespaces.lock().unwrap().push(name.to_owned());
         let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
         eventually("the default service account exists", || {
             self.api.send("GET", &account, None).ok()
@@ -226,6 +235,30 @@ impl Rig {
         self
     }
 
+    /// Every gate lists the cluster's namespaces, configurations and CRDs, so those left behind would slow later tests.
+    fn clean_up(&self) {
+        // A bundle that a test installs uses these names.
+        let mut paths = vec![
+            format!("{CRDS}/widgets.{}", self.group),
+            format!("{VALIDATING}/{}", self.name),
+            format!("{MUTATING}/{}", self.name),
+        ];
+        let owned = self.owned.lock().unwrap();
+        paths.retain(|path| !owned.contains(path));
+        for path in owned.iter().chain(&paths).rev() {
+            self.api.send("DELETE", path, None);
+        }
+        // The namespace controller would send a hundred requests for each. This leaves the contents in etcd instead.
+        for name in self.namespaces.lock().unwrap().iter() {
+            let path = format!("/api/v1/namespaces/{name}");
+            let finalized =
+                json!({"metadata": {"resourceVersion": null}, "spec": {"finalizers": []}});
+            let terminating = self.api.send("DELETE", &path, None).json().with(finalized);
+            self.api
+                .send("PUT", &format!("{path}/finalize"), Some(&terminating));
+        }
+    }
+
     fn assert_gates_changed_nothing(&self) {
         for account in self.accounts.lock().unwrap().iter() {
             let forbidden: Vec<_> = account
@@ -281,9 +314,7 @@ impl Truth {
 impl Drop for Rig {
     fn drop(&mut self) {
         self.faults.clear();
-        for path in self.owned.lock().unwrap().iter().rev() {
-            self.api.send("DELETE", path, None);
-        }
+        self.clean_up();
         if !std::thread::panicking() {
             self.assert_gates_changed_nothing();
         }

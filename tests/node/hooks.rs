@@ -29,11 +29,18 @@ fn race(site: &Site, helm: Helm, gate: Gate, round: u32) -> Run {
 }
 
 fn win(name: &str, helm: Helm, gate: Gate, rounds: u32) {
-    for round in 0..rounds {
-        let site = Site::new(&format!("{name}-{round}"));
-        race(&site, helm, gate, round).ok();
-        site.assert_enforcing();
-    }
+    // A round is mostly the webhook's delay, so two go at once.
+    std::thread::scope(|scope| {
+        for first in 0..2 {
+            scope.spawn(move || {
+                for round in (first..rounds).step_by(2) {
+                    let site = Site::new(&format!("{name}-{round}"));
+                    race(&site, helm, gate, round).ok();
+                    site.assert_enforcing();
+                }
+            });
+        }
+    });
 }
 
 /// A busy machine can be slow enough to win a round by luck, so this plays until one is lost.

@@ -13,7 +13,8 @@ fn until_established(rig: &Rig) {
 
 #[test]
 fn a_service_target_finds_all_four_kinds() {
-    let mut rig = working("kinds");
+    let mut rig = Rig::for_api_service("kinds");
+    rig.pod().service().hook(json!({})).until_called();
     convert_widgets(
         rig.mutating_hook(json!({"name": "mutate.example.com"})),
         json!({}),
@@ -73,7 +74,7 @@ fn a_conversion_webhook_behind_a_firewall_is_blocked() {
 /// Up to Kubernetes 1.35 the check behind `Available` does not verify the certificate, and real requests do.
 #[test]
 fn an_available_api_service_with_the_wrong_ca_is_not_ready() {
-    let mut rig = Rig::new("available");
+    let mut rig = Rig::for_api_service("available");
     rig.pod()
         .service()
         .api_service(json!({"caBundle": b64(Cert::ca("other-ca").pem)}));

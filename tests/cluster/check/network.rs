@@ -137,7 +137,7 @@ fn a_proxy_in_the_api_servers_environment_needs_no_proxy() {
 
 #[test]
 fn an_api_service_that_fails_its_discovery_check_behind_a_proxy_needs_no_proxy() {
-    let mut rig = Rig::new("proxied-api");
+    let mut rig = Rig::for_api_service("proxied-api");
     rig.pods_behind_proxy("503 Service Unavailable")
         .pod()
         .service()

@@ -224,7 +224,7 @@ fn a_configuration_that_outlived_its_namespace_says_so() {
 
 #[test]
 fn an_api_service_that_outlived_its_service_breaks_discovery() {
-    let mut rig = Rig::new("left-api");
+    let mut rig = Rig::for_api_service("left-api");
     rig.api_service(json!({}));
     let line = format!("kubectl delete apiservice/v1.{}", rig.group);
     diagnose(

@@ -130,7 +130,7 @@ fn compare(row: &Row) -> Result<Outcome, String> {
 }
 
 fn assert_agreement(table: &str, rows: &[Row]) {
-    let outcomes = in_parallel(4, rows, compare);
+    let outcomes = in_parallel(2, rows, compare);
     let (mut inconclusive, mut wrong) = (Vec::new(), Vec::new());
     for (row, outcome) in rows.iter().zip(outcomes) {
         match outcome {

@@ -1,14 +1,11 @@
 //! What the gate looks at changes under it, or is broken beside it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::support::*;
 use crate::lab::*;
-
-/// No namespace finishes terminating while an APIService is broken.
-static DISCOVERY: Mutex<()> = Mutex::new(());
 
 const STABLE_FOR: Duration = Duration::from_secs(6);
 const HOLDING: &str = "has not yet done so";
@@ -65,7 +62,6 @@ fn a_service_that_is_made_again_is_judged_again() {
 
 #[test]
 fn a_namespace_that_is_made_again_is_judged_again() {
-    let _discovery = DISCOVERY.lock().unwrap_or_else(PoisonError::into_inner);
     // The gate's account has to outlive the namespace.
     let (home, mut rig) = (Rig::new("home"), unready("namespace"));
     let mut gate = rig
@@ -159,8 +155,8 @@ fn a_certificate_that_rotates_between_the_review_and_the_call_keeps_the_gate_shu
 
 #[test]
 fn broken_webhooks_and_api_services_of_others_do_not_hold_the_gate() {
-    let _discovery = DISCOVERY.lock().unwrap_or_else(PoisonError::into_inner);
-    let (rig, mut other) = (working("bystander"), Rig::new("broken"));
+    let [mut rig, mut other] = ["bystander", "broken"].map(Rig::for_api_service);
+    rig.pod().service().hook(json!({})).until_called();
     other
         .silent_pod(true)
         .service()

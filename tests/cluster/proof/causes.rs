@@ -111,7 +111,7 @@ fn a_ca_injection_annotation_that_points_at_nothing() {
 
 #[test]
 fn an_aggregated_server_that_rejects_the_front_proxy() {
-    let mut rig = Rig::new("front-proxy");
+    let mut rig = Rig::for_api_service("front-proxy");
     let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": 401,
         "reason": "Unauthorized", "message": "Unauthorized"});
     rig.pod_with(serve().get(move |_| Reply::json(&status).status(401)))

@@ -372,7 +372,7 @@ fn the_probe_resource_goes_before_those_of_other_webhooks() {
 /// Whether an aggregated API honours `dryRun` is up to it.
 #[test]
 fn nothing_is_written_to_an_aggregated_api() {
-    let mut provider = Rig::new("provider");
+    let mut provider = Rig::for_api_service("provider");
     let version = format!("{}/v1", provider.group);
     let things = json!({"name": "things", "kind": "Thing", "namespaced": true, "verbs": ["create", "list", "update"]});
     let discovery =
@@ -382,7 +382,7 @@ fn nothing_is_written_to_an_aggregated_api() {
         .service()
         .api_service(json!({}))
         .until_called();
-    let mut rig = Rig::new("aggregated");
+    let mut rig = Rig::on(&provider.cluster, "aggregated");
     rig.pod()
         .service()
         .hook(json!({"rules": [rule(&provider.group, "things")]}));
