@@ -1,8 +1,19 @@
-.PHONY: test demo lint image arm64 e2e soak bench
+.PHONY: test offline cluster matrix demo lint image index arm64 e2e soak bench
 
-# Unit tests, then the real binary against a real control plane. FILTER narrows them by name.
-test:
+# FILTER narrows any of the tests by name. scripts/versions has the variables that pick releases.
+test: offline cluster
+
+# The unit tests, and the binary with no cluster.
+offline:
+	cargo test --locked -- $(FILTER)
+
+# The binary against a real control plane.
+cluster:
 	scripts/test $(FILTER)
+
+# The same on the oldest and newest supported Kubernetes and Helm.
+matrix:
+	scripts/matrix $(FILTER)
 
 demo:
 	@scripts/demo
@@ -10,12 +21,16 @@ demo:
 lint:
 	scripts/lint
 
-# This machine's image, and an index for amd64 and arm64.
+# This machine's image.
 image:
 	scripts/image
 
+# An index for amd64 and arm64. It needs a cross compiler.
+index:
+	scripts/image --index
+
 # The demo with the index's arm64 binary, under qemu-user.
-arm64: image
+arm64: index
 	scripts/arm64
 
 # The image and the chart on a real node. It needs root.

@@ -14,8 +14,12 @@ concurrency:
 
 jobs:
   test:
+    strategy:
+      fail-fast: false
+      matrix:
+        part: [offline, cluster, node]
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 40
     # The tests start a Kubernetes node, which takes Debian 12 and namespaces of its own.
     container:
       image: rust:1.95-bookworm
@@ -27,7 +31,7 @@ jobs:
           persist-credentials: false
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: rustup component add clippy rustfmt
-      - run: .ci/run
+      - run: .ci/run ${{ matrix.part }}
 
   image:
     strategy:

@@ -12,8 +12,9 @@ const PAIRS: usize = 9;
 pub fn run() {
     heading("Helm | Command | Alone | Under `run` | Added | Allowed");
     let chart = chart();
-    for name in ["3.19.0", "4.2.0"] {
-        let helm = helm(name);
+    for variable in ["HELM3_VERSION", "HELM4_VERSION"] {
+        let name = std::env::var(variable).expect("scripts/bench sets it");
+        let helm = helm(&name);
         // For the install and the upgrade, the times alone and under `run`.
         let mut times: [[Vec<f64>; 2]; 2] = Default::default();
         // The first pair only fills Helm's caches. The two take turns at going first.
