@@ -12,7 +12,9 @@ const RUNS: usize = 7;
 pub fn run() {
     without_a_webhook();
     after_a_webhook();
+    many_crds();
     planning();
+    mutual_webhooks();
 }
 
 fn object(api_version: &str, kind: &str, name: &str, fields: Value) -> Value {
@@ -169,5 +171,131 @@ fn planning() {
             "| {count} | {webhooks} | {time:.0} ms of CPU | {:.0} MiB |",
             costs[0].mebibytes
         );
+    }
+}
+
+/// Each server's pods are covered by every webhook, so the plan must start them one after another.
+fn mutual_webhooks() {
+    let rig = Rig::new("mutual");
+    let webhook = |number: usize| {
+        let name = format!("w{number}");
+        let entry = json!({"clientConfig": {"service": {"name": name}}, "namespaceSelector": null, "rules": [rule("", "pods")]});
+        let entries = json!({"webhooks": [rig.entry("hook").with(entry)]});
+        [
+            object(
+                "admissionregistration.k8s.io/v1",
+                "ValidatingWebhookConfiguration",
+                &name,
+                entries,
+            ),
+            object(
+                "v1",
+                "Service",
+                &name,
+                json!({"spec": {"selector": {"app": name}}}),
+            ),
+            deployment(&name).with(json!({"spec": {"replicas": 1}})),
+        ]
+    };
+    println!();
+    heading("`plan`: webhooks that all cover pods | Time | Peak memory");
+    for count in [400, 4000] {
+        let mut command = Command::new(binary());
+        command.args([
+            "plan",
+            "-n",
+            &rig.name,
+            "-f",
+            &file(&rig, (0..count).flat_map(webhook)),
+        ]);
+        let costs: Vec<Cost> = (0..3).map(|_| cost(&command)).collect();
+        assert!(
+            costs[0]
+                .stdout
+                .ends_with(&format!("{count} webhooks to wait for\n"))
+        );
+        let time = median(costs.iter().map(|cost| millis(cost.cpu)));
+        println!(
+            "| {count} | {time:.0} ms of CPU | {:.0} MiB |",
+            costs[0].mebibytes
+        );
+    }
+}
+
+/// Each tool gets a cluster of its own, as every CRD slows the next. kubectl needs two commands and a wait between them.
+fn many_crds() {
+    println!();
+    heading("300 CRDs with one object each | Time");
+    for is_ours in [true, false] {
+        let cluster = Cluster::private();
+        let rig = Rig::on(&cluster, "kinds");
+        let crd = |number: usize| {
+            let schema = json!({"openAPIV3Schema": {"type": "object"}});
+            let spec = json!({"group": format!("g{number}.example.com"), "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
+                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]});
+            object(
+                "apiextensions.k8s.io/v1",
+                "CustomResourceDefinition",
+                &format!("widgets.g{number}.example.com"),
+                json!({"spec": spec}),
+            )
+        };
+        let widget = |number| {
+            object(
+                &format!("g{number}.example.com/v1"),
+                "Widget",
+                "w",
+                json!({}),
+            )
+        };
+        let run = |program: &str, arguments: &[&str]| {
+            let mut command = Command::new(program);
+            let cost = cost(
+                command
+                    .args(arguments)
+                    .args(["-n", &rig.name])
+                    .env("KUBECONFIG", &rig.admin().kubeconfig),
+            );
+            assert_eq!(cost.code, Some(0), "{}", cost.stdout);
+            cost.wall
+        };
+        let time = if is_ours {
+            run(
+                &binary(),
+                &[
+                    "apply",
+                    "-f",
+                    &file(&rig, (0..300).map(crd).chain((0..300).map(widget))),
+                ],
+            )
+        } else {
+            let crds = file(&rig, (0..300).map(crd));
+            run("kubectl", &["apply", "--server-side", "-f", &crds])
+                + run(
+                    "kubectl",
+                    &[
+                        "wait",
+                        "--for=condition=Established",
+                        "crd/widgets.g299.example.com",
+                    ],
+                )
+                + run(
+                    "kubectl",
+                    &[
+                        "apply",
+                        "--server-side",
+                        "-f",
+                        &file(&rig, (0..300).map(widget)),
+                    ],
+                )
+        };
+        let name = if is_ours {
+            "`webhook-await apply`"
+        } else {
+            "`kubectl apply --server-side`, twice"
+        };
+        println!("| {name} | {:.1} s |", time.as_secs_f64());
+        // A rig that is dropped asserts that its accounts wrote nothing.
+        std::mem::forget(rig);
     }
 }

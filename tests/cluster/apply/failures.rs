@@ -1,28 +1,36 @@
 //! What `apply` says and leaves behind when it cannot finish.
 
 use super::support::*;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::lab::relay::Relay;
 use crate::lab::*;
 
 #[test]
-fn a_denial_is_final_and_the_rest_goes_on() {
+fn a_denial_that_only_the_real_write_draws_is_final_and_the_rest_goes_on() {
     let mut rig = Rig::new("denial");
     rig.pod_with(serve().answer(
         |request| match request.object()["metadata"]["name"].as_str() {
-            Some("own") => request.deny("no \x1b[2Jway"),
+            Some("own") if request.review["request"]["dryRun"] != true => {
+                request.deny("no \x1b[2Jway")
+            }
             _ => request.allow(),
         },
     ));
     rig.service().hook(json!({})).until_called();
     let bundle = [
         settings("own", json!({})),
-        server().remove(1),
+        deployment(
+            "app",
+            json!({"spec": {"volumes": [{"name": "own", "configMap": {"name": "own"}}]}}),
+        ),
         settings("fine", json!({})),
     ];
     let refused = rig.apply(&bundle, &["-o", "text"]).run();
     let expected = format!(
         "configmap/fine created\n\
          configmap/own not applied\n\
-         deployment.apps/webhook not applied: it comes after ConfigMap {0}/own, which was refused\n\n\
+         deployment.apps/app not applied: it comes after ConfigMap {0}/own, which was refused\n\n\
          applied 1 of 3 objects; it is safe to run this again\n\
          error: ConfigMap {0}/own: admission webhook \"hook.{1}\" denied the request: no \\u{{1b}}[2Jway\n",
         rig.name, rig.group
@@ -141,7 +149,7 @@ fn a_secrets_values_are_not_repeated_from_an_error_or_a_warning() {
     rig.service()
         .hook(json!({"rules": [rule("", "secrets"), rule("", "configmaps")]}));
     eventually("the webhook is called", || !rig.ask().warnings.is_empty());
-    let bundle = ["denied", "warned"].map(|name| {
+    let bundles = ["denied", "warned"].map(|name| {
         object(
             "v1",
             "Secret",
@@ -150,8 +158,13 @@ fn a_secrets_values_are_not_repeated_from_an_error_or_a_warning() {
         )
     });
     for format in ["text", "json"] {
-        let refused = rig.apply(&bundle, &["-v", "-o", format]).run();
-        let all = format!("{}{}", refused.assert_exit(1).stdout, refused.stderr);
+        let apply = |secret: &Value| {
+            let finished = rig
+                .apply(std::slice::from_ref(secret), &["-v", "-o", format])
+                .run();
+            finished.stdout + &finished.stderr
+        };
+        let all: String = bundles.iter().map(apply).collect();
         assert!(
             all.contains("denied the request: weak: ") && all.contains("/warned: weak: "),
             "{all}"
@@ -176,4 +189,60 @@ fn with_no_cluster_it_could_not_find_out() {
             .contains("nothing was applied"),
         "{finished}"
     );
+}
+
+#[test]
+fn a_write_that_drew_no_answer_stays_unknown_whatever_later_tries_draw() {
+    let rig = Rig::new("doubt");
+    let tries = AtomicUsize::new(0);
+    let relay = Relay::answering(&rig.api, move |request| {
+        (request.method == "PATCH").then(|| {
+            let code = if tries.fetch_add(1, Ordering::Relaxed) == 0 {
+                504
+            } else {
+                429
+            };
+            Reply::json(&json!({"kind": "Status", "code": code})).status(code)
+        })
+    });
+    let apply = rig.apply(&[settings("c", json!({}))], &[]);
+    let mut apply = apply
+        .env("KUBECONFIG", kubeconfig(&relay.url, &rig.admin().token))
+        .spawn();
+    eventually("the write is repeated", || relay.faults() > 2);
+    apply.signal("TERM");
+    assert_eq!(results(&apply.finish()), ["unknown"]);
+}
+
+#[test]
+fn a_wait_that_may_not_read_its_object_holds_and_says_so() {
+    let mut rig = Rig::new("blind");
+    let account = rig.account(&[may("create patch", "*", "*")]);
+    let bundle = [
+        server(),
+        vec![rig.mutating(json!({"rules": [rule("", "pods")]}))],
+    ]
+    .concat();
+    let mut apply = rig.apply(&bundle, &[]).account(&account).spawn();
+    apply.shut_on("has its pods: the API server refuses");
+    assert!(!rig.has(&format!("{MUTATING}/{}", rig.name)));
+    rig.start_pod(serve());
+    let applied = apply.finish();
+    assert!(
+        applied
+            .stderr
+            .contains("warning: going on without having seen"),
+        "{applied}"
+    );
+    assert_eq!(
+        applied
+            .assert_exit(0)
+            .stderr
+            .matches("may not list the cluster's webhook")
+            .count(),
+        1
+    );
+    rig.api.delete(&format!("{MUTATING}/{}", rig.name));
+    // A rig that is dropped asserts that its accounts wrote nothing.
+    std::mem::forget(rig);
 }

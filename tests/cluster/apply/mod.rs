@@ -5,4 +5,6 @@ mod failures;
 mod ordering;
 mod ownership;
 mod plan;
+mod preflight;
+mod recovery;
 pub mod support;

@@ -77,15 +77,18 @@ fn old_pods_that_still_serve_do_not_release_an_upgrade() {
     let mut rig = Rig::new("upgrade");
     let entry = json!({"failurePolicy": "Ignore"});
     let first = [vec![rig.mutating(entry.clone())], server()].concat();
-    rig.apply(&first, &[]).run().assert_exit(0);
+    // Nothing in the bundle needs the webhook. The next command does.
+    let mut install = rig.apply(&first, &[]).spawn();
+    install.shut_on("pods-not-ready");
     rig.start_pod(serve());
-    rig.until_called();
+    install.finish().assert_exit(0);
+    assert!(rig.called());
 
     rig.ca = Cert::ca("new");
     let mut second = [vec![guarded(), rig.mutating(entry)], server()].concat();
     second[3]["spec"]["template"]["metadata"]["annotations"] = json!({"ca": "new"});
     let mut apply = rig.apply(&second, &[]).spawn();
-    apply.shut_on("works: ");
+    apply.shut_on("waiting for Service");
     rig.start_pod(marking());
     let old = rig.core(&format!("pods/{}", rig.pods[0].name));
     eventually("the old pod is told to end", || {
@@ -117,23 +120,33 @@ fn a_leftover_that_blocks_the_servers_needs_is_replaced_first() {
 fn a_server_that_writes_its_own_rules_or_registration_is_waited_for() {
     for is_named in [false, true] {
         let mut rig = Rig::new("runtime");
-        let mut bundle = [vec![guarded()], server()].concat();
-        if !is_named {
-            bundle.push(rig.mutating(json!({"rules": [], "clientConfig": {"caBundle": ""}})));
+        let place = Rig::new("governed");
+        let guarded = guarded().with(json!({"metadata": {"namespace": place.name}}));
+        let everywhere = json!({"namespaceSelector": {"matchLabels": null, "matchExpressions": [
+            {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [rig.name, place.name]}]}});
+        let mut bundle = [vec![guarded], server()].concat();
+        for object in &mut bundle[1..] {
+            object["metadata"]["namespace"] = json!(rig.name);
         }
-        let targets: &[&str] = if is_named { &["service/webhook"] } else { &[] };
-        let mut apply = rig.apply(&bundle, targets).spawn();
+        if !is_named {
+            let blank = json!({"rules": [], "clientConfig": {"caBundle": ""}});
+            bundle.push(rig.mutating(everywhere.clone().with(blank)));
+        }
+        let target = format!("service/{}/webhook", rig.name);
+        let targets: &[&str] = if is_named { &[&target] } else { &[] };
+        let mut apply = rig.apply(&bundle, targets).without("-n").spawn();
         apply.shut_on(if is_named {
             "not-registered"
         } else {
             "no-rules"
         });
         rig.start_pod(marking());
-        rig.mutating_hook(json!({}));
+        rig.mutating_hook(everywhere);
         apply.finish().assert_exit(0);
-        assert_admitted(&rig.api.get(&rig.core("configmaps/guarded")));
+        assert_admitted(&rig.api.get(&place.core("configmaps/guarded")));
         // What the server wrote is neither wiped nor fought over.
-        rig.apply(&bundle, targets).run().assert_exit(0);
+        let again = rig.apply(&bundle, targets).without("-n").run();
+        assert!(!again.assert_exit(0).stderr.contains("warning"), "{again}");
         assert!(rig.called());
     }
 }
@@ -165,6 +178,25 @@ fn a_dead_bystander_that_fails_open_is_passed_with_a_warning() {
         applied.stderr.contains("fails open and is not waited for"),
         "{applied}"
     );
+}
+
+#[test]
+fn someone_elses_fail_open_webhook_is_waited_for_while_its_server_comes_up_unless_it_is_left_out() {
+    let mut rig = Rig::new("starting");
+    rig.silent_pod(false)
+        .service()
+        .mutating_hook(json!({"failurePolicy": "Ignore"}));
+    let mut apply = rig.apply(&[guarded()], &[]).spawn();
+    apply.shut_on("pods-not-ready");
+    for way_out in ["--skip-fail-open", "--exclude=service/webhook"] {
+        rig.apply(&[settings("hurried", json!({}))], &[way_out])
+            .run()
+            .assert_exit(0);
+    }
+    apply.stays_shut(std::time::Duration::from_secs(6));
+    rig.listen(0, marking()).set_ready(0, true);
+    apply.finish().assert_exit(0);
+    assert_admitted(&rig.api.get(&rig.core("configmaps/guarded")));
 }
 
 #[test]

@@ -135,3 +135,72 @@ fn an_account_that_may_only_write_its_objects_sends_nothing_but_their_patches() 
     // A rig that is dropped asserts that its accounts wrote nothing.
     std::mem::forget(rig);
 }
+
+#[test]
+fn what_another_manager_has_since_written_stays_until_the_files_change_it() {
+    let rig = Rig::new("since");
+    let secret = object("v1", "Secret", "s", json!({"data": {"tls.crt": ""}}));
+    let bundle = |value| [settings("c", json!({"a.b": value})), secret.clone()];
+    rig.apply(&bundle("file"), &[]).run().assert_exit(0);
+    rig.api.patch(
+        &rig.core("configmaps/c?fieldManager=tuner"),
+        &json!({"data": {"a.b": "tuned"}}),
+    );
+    rig.api.patch(
+        &rig.core("secrets/s?fieldManager=rotator"),
+        &json!({"data": {"tls.crt": b64("real")}}),
+    );
+
+    let again = rig.apply(&bundle("file"), &[]).run();
+    assert_eq!(results(again.assert_exit(0)), ["unchanged"; 2]);
+    assert!(
+        again.stderr.contains("keeps what tuner wrote: .data.a.b")
+            && !again.stderr.contains("warning"),
+        "{again}"
+    );
+    assert_eq!(
+        results(rig.apply(&bundle("new"), &[]).run().assert_exit(1))[0],
+        "refused"
+    );
+    rig.apply(&bundle("new"), &["--force-conflicts"])
+        .run()
+        .assert_exit(0);
+    assert_eq!(rig.api.get(&rig.core("configmaps/c"))["data"]["a.b"], "new");
+    assert_eq!(
+        rig.api.get(&rig.core("secrets/s"))["data"]["tls.crt"],
+        b64("real")
+    );
+}
+
+#[test]
+fn a_crd_that_drops_its_conversion_takes_the_injected_ca_with_it() {
+    let rig = Rig::new("unconverted");
+    let kind = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"});
+    let plain = rig
+        .crd_object(&json!({"type": "object"}), &["v1"])
+        .with(kind);
+    let client = rig.client_config().with(json!({"caBundle": null}));
+    let webhook = json!({"clientConfig": client, "conversionReviewVersions": ["v1"]});
+    let converted = plain
+        .clone()
+        .with(json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}));
+    let path = format!(
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.{}",
+        rig.group
+    );
+    rig.kubectl_apply(std::slice::from_ref(&converted), &[])
+        .assert_exit(0);
+    let injected = json!({"spec": {"conversion": {"webhook": {"clientConfig": {"caBundle": b64(&rig.ca.pem)}}}}});
+    rig.api
+        .patch(&format!("{path}?fieldManager=injector"), &injected);
+
+    rig.apply(&[plain, settings("c", json!({}))], &[])
+        .run()
+        .assert_exit(0);
+    assert_eq!(
+        rig.api.get(&path)["spec"]["conversion"],
+        json!({"strategy": "None"})
+    );
+    rig.apply(&[converted], &[]).run().assert_exit(0);
+    rig.api.delete(&path);
+}

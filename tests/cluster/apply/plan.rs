@@ -14,7 +14,10 @@ const FOR_ARGOCD: [&str; 4] = [
 fn a_dry_run_shows_the_clusters_webhooks_too_and_plan_sends_nothing() {
     let rig = working("dry");
     let input = lines(&[settings("c", json!({}))]);
-    let waits = format!("vwc/{} hook.{} works: intercepts it", rig.name, rig.group);
+    let waits = format!(
+        "wait until vwc/{} hook.{} works\n  before ConfigMap",
+        rig.name, rig.group
+    );
     let planned = rig
         .gate(&["plan", "-f", "-", "-o", "text"])
         .without("--dial")
@@ -126,7 +129,7 @@ fn the_gates_account_in_the_argo_cd_output_is_enough_for_its_job() {
         .gate(&[])
         .args(&arguments)
         .env("KUBECONFIG", credentials);
-    gate.run().assert_proof("routed");
+    gate.run().assert_proof("called");
 }
 
 #[test]
