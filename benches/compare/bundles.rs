@@ -227,7 +227,7 @@ fn many_crds() {
     println!();
     heading("300 CRDs with one object each | Time");
     for is_ours in [true, false] {
-        let cluster = Cluster::private();
+        let cluster = Cluster::private(&[]);
         let rig = Rig::on(&cluster, "kinds");
         let crd = |number: usize| {
             let schema = json!({"openAPIV3Schema": {"type": "object"}});
