@@ -7,7 +7,7 @@ use crate::k8s::Id;
 use crate::k8s::text::listed;
 
 /// How much of a cause's evidence a line has. The final report has all of it.
-const EVIDENCE: usize = 110;
+const EVIDENCE: usize = 80;
 
 pub enum Line {
     Progress(String),

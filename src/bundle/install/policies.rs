@@ -13,21 +13,19 @@ use crate::bundle::relations::policies::PolicySet;
 pub fn add(plan: &mut Plan, interceptions: &Interceptions, sets: &[PolicySet]) {
     for set in sets {
         let policies: HashMap<ObjectId, Option<Signal>> = set.policies.iter().copied().collect();
-        let is_of_the_server = |class: &Vec<_>| match &set.server {
-            Some((_, webhooks)) => class.iter().any(|id| webhooks.contains(id)),
-            None => true,
+        let reader = set.reader.as_ref();
+        let is_the_readers = |class: &Vec<_>| {
+            reader.is_none_or(|reader| class.iter().any(|id| reader.webhooks.contains(id)))
         };
-        let relevant: Vec<bool> = interceptions.classes.iter().map(is_of_the_server).collect();
+        let relevant: Vec<bool> = interceptions.classes.iter().map(is_the_readers).collect();
         // What stands for the policies so far, and those that have come since it was made.
         let (mut so_far, mut since): (Option<StepId>, Vec<ObjectId>) = (None, Vec::new());
         let mut follows_the_server = false;
         for (object, seen_by) in (0..).map(ObjectId).zip(&interceptions.seen_by) {
             if policies.contains_key(&object) {
                 since.push(object);
-                follows_the_server |= set
-                    .server
-                    .as_ref()
-                    .is_none_or(|(server, _)| *server < object);
+                follows_the_server |=
+                    reader.is_none_or(|reader| reader.workloads.first() < Some(&object));
                 continue;
             }
             // In the server's own namespace, only a workload after both it and a policy is taken for the user's.

@@ -10,11 +10,10 @@ use super::kind::Through;
 use crate::bundle::facts::ClusterFacts;
 use crate::bundle::objects::{Bundle, Object, ObjectId, RBAC};
 use crate::bundle::pods::Pods;
-use crate::bundle::rbac::{Rbac, WRITE};
+use crate::bundle::rbac::{Rbac, RoleRule, WRITE};
 use crate::bundle::webhooks::{KnownWebhook, WebhookId};
 use crate::k8s::admission::matching::{Match, equivalent_groups, reaches_as};
 use crate::k8s::admission::workload::claims_of;
-use crate::k8s::kinds::is_built_in_group;
 use crate::k8s::request::{AdmissionRequest, Manifest, Operation, Origin, Resource};
 use crate::k8s::selector::{Labels, NAMESPACE_NAME};
 use crate::k8s::target::Target;
@@ -274,9 +273,9 @@ impl<'a> Matcher<'a> {
         for rule in rbac.rules(server) {
             for (group, plural) in rule
                 .named()
-                .filter(|(group, _)| is_built_in_group(group) && *group != "*")
+                .filter(|(group, plural)| *group != "*" && *plural != "*")
             {
-                if rule.allows(WRITE, group, plural) && is_written_at_start(plural) {
+                if is_written_at_start(rule, group, plural) {
                     resources.insert((group, plural, ""));
                 }
             }
@@ -333,13 +332,16 @@ impl<'a> Matcher<'a> {
     }
 }
 
-/// Whether a server that may write this resource is likely to do so before it answers: to take a
-/// lock, or to store its certificate or its settings.
-fn is_written_at_start(plural: &str) -> bool {
-    matches!(
-        plural,
-        "leases" | "configmaps" | "secrets" | "services" | "endpoints" | "events"
-    )
+/// Whether a rule suggests that a server writes a resource before it answers: to take a lock, or to
+/// store its certificate or its defaults. Scaffolding grants every verb on an operator's own kinds,
+/// so of those only a right to create and not to delete says anything.
+fn is_written_at_start(rule: &RoleRule, group: &str, plural: &str) -> bool {
+    match plural {
+        "leases" | "configmaps" | "secrets" | "services" | "endpoints" | "events" => {
+            rule.allows(WRITE, group, plural)
+        }
+        _ => rule.allows(&["create"], group, plural) && !rule.allows(&["delete"], group, plural),
+    }
 }
 
 fn built_in((group, name, kind): (&str, &str, &str)) -> Resource {

@@ -39,6 +39,8 @@ pub enum Through {
 pub enum Signal {
     /// The condition `Ready`.
     Ready,
+    /// The same, where that is guessed from the columns of its CRD.
+    PrintedReady,
     /// An entry of `status.byPod` from each of this many webhook pods.
     ByPod(u64),
 }

@@ -12,19 +12,22 @@ use crate::bundle::webhooks::{KnownWebhook, WebhookId};
 pub struct PolicySet {
     /// In the order of the files, each with how its status shows that it has taken effect.
     pub policies: Vec<(ObjectId, Option<Signal>)>,
-    /// The workload that reads them, and its webhooks. `None` for a known policy engine, which may
-    /// be in the cluster already and is taken to see everything.
-    pub server: Option<(ObjectId, BTreeSet<WebhookId>)>,
+    /// `None` for the policies of known engines, which may be in the cluster already and are taken to see everything.
+    pub reader: Option<Reader>,
     pub basis: Basis,
 }
 
+/// A server whose verdicts are guessed to depend on the custom resources that it was written for.
+#[derive(Default)]
+pub struct Reader {
+    pub workloads: BTreeSet<ObjectId>,
+    pub webhooks: BTreeSet<WebhookId>,
+    /// The API groups that its RBAC names, or where the bundle does not show that, its rules.
+    pub groups: BTreeSet<String>,
+}
+
 pub fn of(bundle: &Bundle, rbac: &Rbac, webhooks: &[KnownWebhook]) -> Vec<PolicySet> {
-    let mut servers: BTreeMap<ObjectId, BTreeSet<WebhookId>> = BTreeMap::new();
-    for (id, webhook) in (0..).map(WebhookId).zip(webhooks) {
-        for workload in &webhook.server.workloads {
-            servers.entry(*workload).or_default().insert(id);
-        }
-    }
+    let readers = readers(bundle, rbac, webhooks);
     let (mut known, mut others) = (Vec::new(), ObjectIndex::default());
     for (id, object) in bundle.each().filter(|(_, object)| object.is_custom()) {
         let group = &object.manifest.group;
@@ -34,50 +37,75 @@ pub fn of(bundle: &Bundle, rbac: &Rbac, webhooks: &[KnownWebhook]) -> Vec<Policy
         };
         match table::facts(group, &object.manifest.kind).find_map(is_policy) {
             Some(Some(Signal::ByPod(least))) => {
-                let workloads = servers.keys().map(|server| &bundle[*server]);
-                let readers = workloads
-                    .filter(|server| rbac.rules(server).any(|rule| rule.names_group(group)));
-                let replicas = readers.filter_map(|server| Some(server.pods.as_ref()?.replicas));
+                let readers = readers
+                    .iter()
+                    .filter(|reader| reader.groups.contains(group));
+                let workloads = readers.flat_map(|reader| &reader.workloads);
+                let replicas = workloads.filter_map(|id| Some(bundle[*id].pods.as_ref()?.replicas));
                 known.push((id, Some(Signal::ByPod(replicas.max().unwrap_or(least)))));
             }
             Some(signal) => known.push((id, signal)),
-            None => others.add(group, id),
+            None => others.add(group.clone(), id),
         }
     }
     let mut sets = vec![PolicySet {
         policies: known,
-        server: None,
+        reader: None,
         basis: Basis::Derived,
     }];
-    // A server's verdicts may depend on any custom resource that its RBAC was written to read.
-    for (server, webhooks) in servers {
-        let workload = &bundle[server];
-        let groups: BTreeSet<&String> = rbac
-            .rules(workload)
-            .flat_map(|rule| &rule.api_groups)
+    let mut shows_readiness = BTreeMap::new();
+    for reader in readers {
+        let workloads = reader.workloads.iter().map(|id| &bundle[*id]);
+        let controlled: BTreeSet<&String> = workloads
+            .flat_map(|server| rbac.controlled_groups(server))
             .collect();
-        let controlled = rbac.controlled_groups(workload);
-        let mut shows_readiness = BTreeMap::new();
         let mut policies = Vec::new();
-        for &id in groups.iter().flat_map(|group| others.get(group)) {
-            let object = &bundle[id];
-            let has_signal = controlled.contains(&object.manifest.group)
-                && object.definition.is_some_and(|crd| {
-                    *(shows_readiness.entry(crd)).or_insert_with(|| has_ready_column(&bundle[crd]))
-                });
-            if rbac.may_read(workload, object) {
-                policies.push((id, has_signal.then_some(Signal::Ready)));
-            }
+        for &id in reader.groups.iter().flat_map(|group| others.get(group)) {
+            let crd = bundle[id]
+                .definition
+                .filter(|_| controlled.contains(&bundle[id].manifest.group));
+            let has_signal = crd.is_some_and(|crd| {
+                *shows_readiness
+                    .entry(crd)
+                    .or_insert_with(|| has_ready_column(&bundle[crd]))
+            });
+            policies.push((id, has_signal.then_some(Signal::PrintedReady)));
         }
         policies.sort_by_key(|(id, _)| *id);
         sets.push(PolicySet {
             policies,
-            server: Some((server, webhooks)),
+            reader: Some(reader),
             basis: Basis::Guessed,
         });
     }
     sets.retain(|set| !set.policies.is_empty());
     sets
+}
+
+/// One for each Service.
+fn readers(bundle: &Bundle, rbac: &Rbac, webhooks: &[KnownWebhook]) -> Vec<Reader> {
+    let mut readers: BTreeMap<_, Reader> = BTreeMap::new();
+    for (id, webhook) in (0..).map(WebhookId).zip(webhooks) {
+        let reader = readers.entry(webhook.service()).or_default();
+        reader.webhooks.insert(id);
+        reader.workloads.extend(&webhook.server.workloads);
+    }
+    for reader in readers.values_mut() {
+        let granted = reader
+            .workloads
+            .iter()
+            .flat_map(|id| rbac.rules(&bundle[*id]));
+        reader.groups = granted.flat_map(|rule| rule.api_groups.clone()).collect();
+        if reader.groups.is_empty() {
+            let coverages = reader
+                .webhooks
+                .iter()
+                .filter_map(|id| webhooks[id.0].coverage());
+            let rules = coverages.flat_map(|coverage| &coverage.rules);
+            reader.groups = rules.flat_map(|rule| rule.api_groups.clone()).collect();
+        }
+    }
+    readers.into_values().collect()
 }
 
 /// Whether a CRD promises the condition `Ready`, by printing it.

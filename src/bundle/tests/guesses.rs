@@ -179,7 +179,18 @@ fn a_configuration_that_covers_what_its_server_writes_is_registered_last() {
         may("a", "create", "coordination.k8s.io", "leases"),
     ])
     .orders(&[serving, CONFIGURATION]);
-    assert!(!planned(&[leases()]).listing().contains(serving));
+    planned(&[
+        on("example.com", "*"),
+        may("a", "create", "example.com", "widgets"),
+    ])
+    .orders(&[serving, CONFIGURATION]);
+    for scaffolded in [vec![], may("a", "*", "example.com", "widgets")] {
+        assert!(
+            !planned(&[on("example.com", "*"), scaffolded])
+                .listing()
+                .contains(serving)
+        );
+    }
 }
 
 #[test]
@@ -234,7 +245,12 @@ fn a_custom_resource_that_a_server_reads_comes_before_the_later_objects_that_it_
     ])
     .orders(&[WIDGET, "Deployment ns/late"])
     .frees("Deployment ns/early", WIDGET);
-    planned(&[on("apps", "*"), objects]).frees("Deployment ns/late", WIDGET);
+    planned(&[on("apps", "*"), objects.clone()]).frees("Deployment ns/late", WIDGET);
+
+    // Of a server that is not in the bundle, only the rules are known.
+    let mut configuration = configuration("a", "apps", "*", json!({}));
+    configuration["webhooks"][0]["rules"][0]["apiGroups"] = json!(["apps", "example.com"]);
+    planned(&[vec![configuration], objects]).orders(&[WIDGET, "Deployment ns/late"]);
 }
 
 #[test]

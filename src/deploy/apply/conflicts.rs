@@ -1,6 +1,7 @@
 //! Decides what becomes of the fields that a server-side apply conflicts over: what others wrote stays.
 
-use serde_json::Value;
+use json_patch::{PatchOperation, RemoveOperation};
+use serde_json::{Map, Value};
 
 /// The managers of people and of other installers, which are never taken for a bundle's own server.
 const TOOLS: [&str; 6] = [
@@ -96,10 +97,18 @@ fn is_empty(value: &Value) -> bool {
     }
 }
 
+/// Removes a field, and each map that it leaves empty, since to send one would be to claim it.
 pub fn remove(object: &mut Value, field: &str) {
-    if let Some(Ok(path)) = find(object, field).map(|pointer| pointer.parse()) {
-        let removal = json_patch::PatchOperation::Remove(json_patch::RemoveOperation { path });
-        let _ = json_patch::patch(object, &[removal]);
+    let mut pointer = find(object, field).unwrap_or_default();
+    while let Ok(path) = pointer.parse()
+        && json_patch::patch(object, &[PatchOperation::Remove(RemoveOperation { path })]).is_ok()
+        && let Some((parent, _)) = pointer.rsplit_once('/')
+        && object
+            .pointer(parent)
+            .and_then(Value::as_object)
+            .is_some_and(Map::is_empty)
+    {
+        pointer = parent.into();
     }
 }
 
@@ -119,7 +128,7 @@ fn find(value: &Value, field: &str) -> Option<String> {
     }
     let (keys, rest) = list_keys(field.strip_prefix('[')?)?;
     // A key that the file leaves out has its default.
-    let is_it = |item: &Value| {
+    let has_keys = |item: &Value| {
         keys.iter()
             .all(|(key, wanted)| item[key].is_null() || item[key] == *wanted)
     };
@@ -127,7 +136,7 @@ fn find(value: &Value, field: &str) -> Option<String> {
         .as_array()?
         .iter()
         .enumerate()
-        .find(|(_, item)| item.is_object() && is_it(item))?;
+        .find(|(_, item)| item.is_object() && has_keys(item))?;
     Some(format!("/{index}{}", find(item, rest)?))
 }
 
@@ -177,6 +186,14 @@ mod tests {
         ] {
             assert_eq!(find(&object, field).as_deref(), pointer, "{field}");
         }
+    }
+
+    #[test]
+    fn a_removed_field_takes_only_the_maps_that_it_empties() {
+        let mut object = json!({"kind": "K", "spec": {"data": {"a": 1}}, "empty": {}});
+        remove(&mut object, ".missing");
+        remove(&mut object, ".spec.data.a");
+        assert_eq!(object, json!({"kind": "K", "empty": {}}));
     }
 
     #[test]

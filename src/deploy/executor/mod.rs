@@ -163,7 +163,11 @@ impl Run<'_> {
                     .remove(&step)
                     .is_some_and(|blocker| blocker.has_cause());
                 self.schedule.done(step, was_held.then(Instant::now));
-                if was_held && is_met {
+                let service = |step| self.plan.awaited_by(step).and_then(KnownWebhook::service);
+                let mut held = self.outcome.blockers.keys();
+                let is_last =
+                    service(step).is_none() || held.all(|other| service(*other) != service(step));
+                if was_held && is_met && is_last {
                     self.tell(Event::met(self.plan, step));
                 }
             }

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::reads::{self, Reading};
 use super::status;
-use crate::bundle::{Condition, Plan, StepId};
+use crate::bundle::{Condition, Plan, Signal, StepId};
 use crate::client::reader::Reader;
 use crate::deploy::events::{Blocker, Note, Notes};
 use crate::k8s::snapshot::ApiError;
@@ -16,7 +16,7 @@ use crate::readiness::timing::AFTER_READ_ERROR;
 const BRIEF: Duration = Duration::from_secs(2);
 /// How long a controller is given where its work may not be read.
 const UNOBSERVED: Duration = Duration::from_secs(10);
-/// That a policy's status will tell is a guess, so it holds later objects no longer than this.
+/// Whatever writes a policy's status may be switched off, so it holds later objects no longer than this.
 const FOR_A_POLICY: Duration = Duration::from_secs(20);
 
 pub async fn wait(
@@ -49,6 +49,10 @@ pub async fn wait(
             (Err(error), _) => (error.to_string(), None),
         };
         if patience.is_some_and(|patience| started.elapsed() >= patience) {
+            // Most custom resources are no policy, and turn ready when what they describe does.
+            if matches!(condition, Condition::InEffect(_, Signal::PrintedReady)) {
+                return false;
+            }
             let what = plan.describe(step);
             notes(Note::warning(format!(
                 "going on without having seen that {what}: {why}"

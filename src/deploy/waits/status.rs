@@ -58,7 +58,7 @@ pub fn lacks_effect(policy: &Value, signal: Signal) -> Option<String> {
             || entry["observedGeneration"] == policy["metadata"]["generation"]
     };
     match signal {
-        Signal::Ready => {
+        Signal::Ready | Signal::PrintedReady => {
             let mut conditions = items(&policy["status"]["conditions"])
                 .iter()
                 .filter(is_current);
