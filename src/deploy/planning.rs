@@ -46,3 +46,24 @@ pub async fn plan(
     }
     Ok(plan)
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use serde_json::json;
+
+    use super::*;
+    use crate::bundle::tests::{facts, manifests, webhook};
+
+    #[tokio::test]
+    async fn planning_leaves_the_thread_to_the_deadline() {
+        let each = (0..500).flat_map(|n| webhook(&format!("h{n}"), "", "pods", json!({})));
+        let mut planning = Box::pin(plan(
+            manifests(&Vec::from_iter(each)),
+            facts(),
+            Selection::default(),
+        ));
+        assert!((&mut planning).now_or_never().is_none());
+        assert_eq!(planning.await.unwrap().webhooks.len(), 500);
+    }
+}

@@ -145,3 +145,21 @@ fn plan_refuses_bad_usage() {
         assert!(refused.assert_exit(2).stderr.contains(words), "{refused}");
     }
 }
+
+#[test]
+fn the_report_of_an_apply_keeps_its_fields() {
+    let rig = Rig::new("fields");
+    let report = rig.apply(&[settings("c", json!({}))], &[]).run().report;
+    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "namespace": rig.name, "name": "c",
+        "place": "standard input:1", "result": "created", "message": null});
+    assert!(report["elapsedSeconds"].is_f64(), "{report}");
+    for (field, value) in [
+        ("applied", json!(true)),
+        ("objects", json!([object])),
+        ("webhooks", json!([])),
+        ("waits", json!([])),
+        ("warnings", json!([])),
+    ] {
+        assert_eq!(report[field], value, "{field}");
+    }
+}

@@ -66,3 +66,37 @@ fn sigint_is_130_and_sigterm_143_with_a_report() {
         assert_eq!(report["ready"], false);
     }
 }
+
+#[test]
+fn the_plan_keeps_its_fields() {
+    let site = Site::new();
+    let rule =
+        "{apiGroups: [''], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}";
+    let entry =
+        format!("{{name: a.example.com, clientConfig: {{url: 'https://a'}}, rules: [{rule}]}}");
+    let head = "apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration";
+    site.write(
+        "webhook.yaml",
+        &format!("{{{head}, metadata: {{name: v}}, webhooks: [{entry}]}}"),
+    );
+    let plan = site
+        .exits(0, "plan -f webhook.yaml -f object.yaml -o json")
+        .json();
+    assert_eq!(plan["warnings"], json!([]));
+    for (pointer, value) in [
+        ("/1/id", json!(2)),
+        ("/1/action", json!("works")),
+        ("/1/target", json!("vwc/v")),
+        ("/1/webhook", json!("a.example.com")),
+        ("/2/action", json!("apply")),
+        ("/2/description", json!("ConfigMap default/a")),
+        (
+            "/2/object",
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "namespace": "default", "name": "a", "place": "object.yaml:1"}),
+        ),
+        ("/2/after/0/id", json!(2)),
+        ("/2/after/0/reason", json!("intercepted")),
+    ] {
+        assert_eq!(plan["steps"].pointer(pointer), Some(&value), "{pointer}");
+    }
+}
