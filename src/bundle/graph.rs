@@ -25,11 +25,16 @@ pub enum Condition {
     Serving(ObjectId),
     /// This policy has taken effect.
     InEffect(ObjectId, Signal),
+    /// This object no longer exists, and nor does what it owned.
+    Gone(ObjectId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
     Apply(ObjectId),
+    Delete(ObjectId),
+    /// A removal leaves this object alone.
+    Keep(ObjectId),
     Wait(Condition),
     /// Nothing to do. Where many steps follow the same many, this makes their edges a sum and not a product.
     Group(String),
@@ -132,6 +137,10 @@ impl Graph {
         self.steps[step.0].after.push(edge);
     }
 
+    pub fn retain_edges(&mut self, step: StepId, keeps: impl Fn(&Edge) -> bool) {
+        self.steps[step.0].after.retain(keeps);
+    }
+
     /// For each step, the steps that follow it directly, each with its edge.
     pub fn followers(&self) -> Vec<Vec<(StepId, Edge)>> {
         let mut followers = vec![Vec::new(); self.size()];
@@ -197,11 +206,11 @@ impl Graph {
             }
         }
         let strongest = |counts: &[u32]| counts.iter().rposition(|count| *count > 0);
-        // A group or a CRD's establishment takes no time to speak of, so it does not reorder the files.
+        // These steps take no time to speak of, as a rule, so they do not reorder the files.
         let entry = |id: StepId, counts: &[u32]| {
             let is_brief = matches!(
                 self[id].action,
-                Action::Group(_) | Action::Wait(Condition::Established(_))
+                Action::Group(_) | Action::Wait(Condition::Established(_) | Condition::Gone(_))
             );
             Reverse((strongest(counts), !is_brief, id))
         };
@@ -229,7 +238,7 @@ impl Graph {
             }
         }
         for (step, edge) in &dropped {
-            self.steps[step.0].after.retain(|kept| kept != edge);
+            self.retain_edges(*step, |kept| kept != edge);
         }
         Ok(Sorted { order, dropped })
     }

@@ -1,7 +1,7 @@
 //! A set of manifests that holds both webhooks and objects for them, and the order to write it in. No I/O.
 //!
 //! `objects` indexes the manifests, and `webhooks` lists the webhooks that they meet. `relations`
-//! states what depends on what, and how sure that is. `install` turns relations into a `plan`.
+//! states what depends on what, and how sure that is. `install` and `removal` each turn relations into a `plan`.
 
 pub mod facts;
 pub mod graph;
@@ -11,6 +11,7 @@ pub mod plan;
 pub mod pods;
 pub mod rbac;
 pub mod relations;
+pub mod removal;
 #[cfg(test)]
 pub mod tests;
 pub mod webhooks;

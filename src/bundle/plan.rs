@@ -69,9 +69,14 @@ impl Plan {
     /// The object that a step writes, if it writes one.
     pub fn written_by(&self, step: StepId) -> Option<ObjectId> {
         match self[step].action {
-            Action::Apply(object) => Some(object),
+            Action::Apply(object) | Action::Delete(object) | Action::Keep(object) => Some(object),
             _ => None,
         }
+    }
+
+    pub fn is_removal(&self) -> bool {
+        let first = self.graph.ids().next().map(|step| &self[step].action);
+        matches!(first, Some(Action::Delete(_) | Action::Keep(_)))
     }
 
     /// The webhook that a step waits for, if it waits for one.
@@ -85,7 +90,9 @@ impl Plan {
     /// What has come about once the step is done.
     pub fn describe(&self, step: StepId) -> String {
         match &self[step].action {
-            Action::Apply(object) => self[*object].to_string(),
+            Action::Apply(object) | Action::Delete(object) | Action::Keep(object) => {
+                self[*object].to_string()
+            }
             Action::Group(name) => printable(name),
             Action::Wait(condition) => match *condition {
                 Condition::WebhookReady(webhook) => format!("{} works", self[webhook]),
@@ -93,6 +100,7 @@ impl Plan {
                 Condition::PodsCreated(workload) => format!("{} has its pods", self[workload]),
                 Condition::Serving(service) => format!("{} has a ready endpoint", self[service]),
                 Condition::InEffect(policy, _) => format!("{} has taken effect", self[policy]),
+                Condition::Gone(object) => format!("{} is gone", self[object]),
             },
         }
     }

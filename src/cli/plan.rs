@@ -6,7 +6,7 @@ use super::args::{Files, Readiness};
 use super::job;
 use super::selection::Webhooks;
 use super::session::{Finished, Session};
-use crate::bundle::{ClusterFacts, Installer, plan};
+use crate::bundle::{ClusterFacts, Installer, plan, removal};
 use crate::k8s::Error;
 use crate::output::applied::pretty;
 use crate::output::generate::argocd::{self, Settings};
@@ -26,6 +26,9 @@ pub struct Plan {
     pub files: Files,
     #[command(flatten)]
     pub webhooks: Webhooks,
+    /// Print the order of a removal, with every reason
+    #[arg(long)]
+    pub delete: bool,
     /// The namespace of objects that name none, and of Argo CD's gate Jobs [default: default]
     #[arg(short, long, env = "WEBHOOK_AWAIT_NAMESPACE")]
     pub namespace: Option<String>,
@@ -64,6 +67,12 @@ fn render(flags: &Plan) -> Result<(String, Vec<String>), Error> {
     let (options, selection) = (builder.into_options()?, flags.webhooks.selection()?);
     let facts = ClusterFacts::offline(flags.namespace.as_deref().unwrap_or("default"));
     if flags.output == Format::Argocd {
+        if flags.delete {
+            return Err(Error::option(
+                "--delete",
+                "-o argocd orders only an install",
+            ));
+        }
         let reason = "-o argocd needs the image of this program, for its gate Jobs";
         let settings = Settings {
             options: &options,
@@ -76,12 +85,11 @@ fn render(flags: &Plan) -> Result<(String, Vec<String>), Error> {
         let rendered = argocd::render(flags.files.manifests()?, &facts, &selection, &settings)?;
         return Ok((rendered.yaml, rendered.warnings));
     }
-    let plan = plan(
-        flags.files.manifests()?,
-        &facts,
-        &selection,
-        Installer::WebhookAwait,
-    )?;
+    let manifests = flags.files.manifests()?;
+    let plan = match flags.delete {
+        true => removal::plan(manifests, &facts, &selection, None)?,
+        false => plan(manifests, &facts, &selection, Installer::WebhookAwait)?,
+    };
     let warnings = [plan.warnings.clone(), plan.guessed_bypasses(|_| true)].concat();
     let output = match flags.output {
         Format::Json => pretty(&JsonPlan::new(&plan, &warnings)),

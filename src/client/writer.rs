@@ -1,4 +1,4 @@
-//! The one client that changes the cluster. Only `apply` and `run` build one.
+//! The one client that changes the cluster. Only `apply`, `delete` and `run` build one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,7 +44,6 @@ impl Writer {
         }
     }
 
-    #[cfg(feature = "run")]
     pub fn deleting(session: Session) -> Self {
         Self {
             may_delete: true,

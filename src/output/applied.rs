@@ -1,4 +1,4 @@
-//! What `apply` has done or would meet, as text and as JSON.
+//! What `apply` or `delete` has done or would meet, as text and as JSON.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -10,9 +10,16 @@ use super::{Style, text};
 use crate::bundle::{ObjectId, Plan, StepId};
 use crate::deploy::apply::preflight::Denial;
 use crate::deploy::events::{Blocker, unready_webhooks};
-use crate::deploy::executor::{ApplyStatus, Outcome};
+use crate::deploy::executor::{ApplyStatus, Change, Outcome};
 use crate::k8s::text::{counted, listed};
 use crate::readiness::report::WebhookReport;
+
+fn verb(plan: &Plan) -> &'static str {
+    match plan.is_removal() {
+        true => "deleted",
+        false => "applied",
+    }
+}
 
 /// Why each object is not applied, if it is not.
 fn reasons(plan: &Plan, outcome: &Outcome) -> Vec<Option<String>> {
@@ -54,12 +61,12 @@ fn reasons(plan: &Plan, outcome: &Outcome) -> Vec<Option<String>> {
 
 /// A line for each object that is not applied.
 pub fn not_applied(plan: &Plan, outcome: &Outcome) -> String {
-    let mut lines = String::new();
+    let (mut lines, verb) = (String::new(), verb(plan));
     for ((id, object), reason) in plan.bundle.each().zip(reasons(plan, outcome)) {
         let state = match outcome.statuses[id.0] {
             ApplyStatus::Applied(_) => continue,
-            ApplyStatus::Unknown => "may not be applied",
-            ApplyStatus::Pending | ApplyStatus::Refused(_) => "not applied",
+            ApplyStatus::Unknown => format!("may not be {verb}"),
+            ApplyStatus::Pending | ApplyStatus::Refused(_) => format!("not {verb}"),
         };
         let _ = match reason.filter(|_| !is_error(plan, outcome, id)) {
             Some(reason) => writeln!(lines, "{} {state}: {reason}", object.kubectl_name()),
@@ -78,14 +85,19 @@ fn is_error(plan: &Plan, outcome: &Outcome, id: ObjectId) -> bool {
 
 /// How far the install came, and why no further. The causes come last, so that the tail of a log has them.
 pub fn last_words(plan: &Plan, outcome: &Outcome, style: Style) -> String {
-    let total = counted(outcome.statuses.len(), "object");
+    let count = |change| {
+        let statuses = outcome.statuses.iter();
+        statuses
+            .filter(|status| **status == ApplyStatus::Applied(change))
+            .count()
+    };
+    let (verb, kept) = (verb(plan), count(Change::Kept));
+    let total = counted(outcome.statuses.len() - kept, "object");
     if outcome.is_success() {
-        return format!("applied {total}\n");
+        return format!("{verb} {total}\n");
     }
-    let mut words = format!(
-        "applied {} of {total}; it is safe to run this again\n",
-        outcome.applied()
-    );
+    let done = outcome.applied() - kept - count(Change::Terminating);
+    let mut words = format!("{verb} {done} of {total}; it is safe to run this again\n");
     for (step, blocker) in
         waits(plan, outcome).filter(|(_, blocker)| blocker.failing().next().is_none())
     {
@@ -119,6 +131,7 @@ pub fn last_words(plan: &Plan, outcome: &Outcome, style: Style) -> String {
             "stored, and not shown to every webhook that may cover it: {unseen}"
         );
     }
+    words.extend(outcome.errors.iter().map(|why| format!("error: {why}\n")));
     words += &text::causes(&unready_webhooks(outcome.blockers.values()), style);
     words.extend(outcome.hints.iter().map(|hint| format!("hint: {hint}\n")));
     words
@@ -135,11 +148,15 @@ fn waits<'a>(plan: &'a Plan, outcome: &'a Outcome) -> impl Iterator<Item = (Step
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct JsonOutcome<'a> {
-    applied: bool,
+    /// `applied` or `deleted`.
+    #[serde(flatten)]
+    success: BTreeMap<&'static str, bool>,
     elapsed_seconds: f64,
     objects: Vec<JsonResult<'a>>,
     webhooks: Vec<WebhookReport>,
     waits: Vec<String>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    errors: &'a [String],
     warnings: Vec<&'a String>,
     hints: Vec<&'a String>,
 }
@@ -159,14 +176,18 @@ pub fn json(plan: &Plan, outcome: &Outcome, elapsed_seconds: f64) -> String {
     let each = plan.bundle.each().zip(reasons(plan, outcome));
     let objects = each.map(|((id, object), message)| JsonResult {
         object: JsonObject::from(object),
-        result: outcome.statuses[id.0].word(),
+        result: match &outcome.statuses[id.0] {
+            ApplyStatus::Pending if plan.is_removal() => "not-deleted",
+            status => status.word(),
+        },
         denied: outcome.denied_afterwards.contains_key(&id),
         message,
     });
     let waits = waits(plan, outcome)
         .map(|(step, blocker)| format!("{}: {}", plan.describe(step), blocker.summary()));
     pretty(&JsonOutcome {
-        applied: outcome.is_success(),
+        success: BTreeMap::from([(verb(plan), outcome.is_success())]),
+        errors: &outcome.errors,
         elapsed_seconds,
         objects: objects.collect(),
         webhooks: unready_webhooks(outcome.blockers.values()).webhooks,

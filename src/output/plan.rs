@@ -18,17 +18,20 @@ fn reasons(plan: &Plan, step: StepId) -> impl Iterator<Item = &Edge> {
         .filter(move |edge| seen.insert(edge.from))
 }
 
-/// Each step's place in the order, counted from 1.
-fn numbers(plan: &Plan) -> Vec<usize> {
+/// Each step's place in an order, counted from 1.
+fn numbers(plan: &Plan, order: &[StepId]) -> Vec<usize> {
     let mut numbers = vec![0; plan.graph.size()];
-    for (index, step) in plan.order.iter().enumerate() {
+    for (index, step) in order.iter().enumerate() {
         numbers[step.0] = index + 1;
     }
     numbers
 }
 
-/// The waits and what each holds, or if `verbose` every step with its reasons.
+/// The waits and what each holds, or if `verbose` or for a removal, every step with its reasons.
 pub fn text(plan: &Plan, verbose: bool) -> String {
+    if plan.is_removal() {
+        return every_step(plan);
+    }
     let steps = if verbose {
         every_step(plan)
     } else {
@@ -42,18 +45,28 @@ pub fn text(plan: &Plan, verbose: bool) -> String {
 }
 
 fn every_step(plan: &Plan) -> String {
-    let (numbers, width) = (numbers(plan), plan.order.len().to_string().len());
+    // The wait for an object to be gone has the number of its deletion, and no line.
+    let subject = |step: StepId| match plan[step].action {
+        Action::Wait(Condition::Gone(object)) => plan.step_of(object),
+        _ => step,
+    };
+    let mut shown = plan.order.clone();
+    shown.retain(|step| subject(*step) == *step);
+    let (numbers, width) = (numbers(plan, &shown), shown.len().to_string().len());
     let mut text = String::new();
-    for &step in &plan.order {
+    for step in shown {
         let verb = match plan[step].action {
             Action::Apply(_) => "apply",
+            Action::Delete(_) => "delete",
+            Action::Keep(_) => "keep",
             Action::Group(_) => "group",
-            Action::Wait(_) => "wait ",
+            Action::Wait(_) => "wait",
         };
+        let column = if plan.is_removal() { 6 } else { 5 };
         let (number, what) = (numbers[step.0], plan.describe(step));
-        let _ = writeln!(text, "{number:width$}  {verb}  {what}");
+        let _ = writeln!(text, "{number:width$}  {verb:column$}  {what}");
         for edge in reasons(plan, step) {
-            let (number, what) = (numbers[edge.from.0], plan.describe(edge.from));
+            let (number, what) = (numbers[subject(edge.from).0], plan.describe(edge.from));
             let _ = write!(text, "{:width$}           after {number}, {what}", "");
             let _ = match edge.reason.words() {
                 (_, "") => writeln!(text),
@@ -73,7 +86,7 @@ fn waits(plan: &Plan) -> String {
         let passed_on = match plan[step].action {
             Action::Apply(object) => BTreeSet::from([object]),
             Action::Group(_) => std::mem::take(&mut held[step.0]),
-            Action::Wait(_) => continue,
+            _ => continue,
         };
         for edge in &plan[step].after {
             let room = KEPT.saturating_sub(held[edge.from.0].len());
@@ -82,8 +95,9 @@ fn waits(plan: &Plan) -> String {
     }
     let is_shown = |step: &&StepId| match plan[**step].action {
         Action::Wait(Condition::WebhookReady(_)) => true,
-        Action::Wait(Condition::Established(_)) | Action::Apply(_) | Action::Group(_) => false,
+        Action::Wait(Condition::Established(_)) => false,
         Action::Wait(_) => !held[step.0].is_empty(),
+        _ => false,
     };
     let shown: Vec<&StepId> = plan.order.iter().filter(is_shown).collect();
     let mut text = String::new();
@@ -158,7 +172,7 @@ impl<'a> From<&'a Object> for JsonObject<'a> {
 
 impl<'a> JsonPlan<'a> {
     pub fn new(plan: &'a Plan, warnings: &'a [String]) -> Self {
-        let numbers = numbers(plan);
+        let numbers = numbers(plan, &plan.order);
         let edge = |edge: &Edge| JsonEdge {
             id: numbers[edge.from.0],
             reason: edge.reason.words().0,
@@ -167,6 +181,9 @@ impl<'a> JsonPlan<'a> {
         let step = |&step: &StepId| {
             let (action, object) = match plan[step].action {
                 Action::Apply(object) => ("apply", Some(object)),
+                Action::Delete(object) => ("delete", Some(object)),
+                Action::Keep(object) => ("keep", Some(object)),
+                Action::Wait(Condition::Gone(object)) => ("gone", Some(object)),
                 Action::Group(_) => ("group", None),
                 Action::Wait(Condition::WebhookReady(_)) => ("works", None),
                 Action::Wait(Condition::Established(crd)) => ("established", Some(crd)),

@@ -62,11 +62,23 @@ struct Matcher<'a> {
 }
 
 impl Interceptions {
+    /// Whether an object exists is not known, so a create and an update both count.
     pub fn of(
         bundle: &Bundle,
         rbac: &Rbac,
         webhooks: &[KnownWebhook],
         facts: &ClusterFacts,
+    ) -> Self {
+        let operations = |_| &[Operation::Create, Operation::Update][..];
+        Self::for_operations(bundle, rbac, webhooks, facts, operations)
+    }
+
+    pub fn for_operations(
+        bundle: &Bundle,
+        rbac: &Rbac,
+        webhooks: &[KnownWebhook],
+        facts: &ClusterFacts,
+        operations: impl Fn(ObjectId) -> &'static [Operation],
     ) -> Self {
         let (mut classes, mut by_key) = (Vec::<Vec<WebhookId>>::new(), HashMap::new());
         for (id, webhook) in (0..).map(WebhookId).zip(webhooks) {
@@ -91,10 +103,11 @@ impl Interceptions {
         let mut seen_by = Vec::with_capacity(bundle.objects.len());
         for (id, object) in bundle.each() {
             let mut requests = matcher.requests_for(object);
-            if let Some(pods) = object.pods.as_deref().filter(|_| servers.contains(&id)) {
+            let starts = servers.contains(&id) && operations(id).contains(&Operation::Create);
+            if let Some(pods) = object.pods.as_deref().filter(|_| starts) {
                 requests.extend(matcher.startup_requests(object, pods, rbac));
             }
-            let mut seen = matcher.classes_seeing(&requests);
+            let mut seen = matcher.classes_seeing(&requests, operations(id));
             let unsure = without_rules
                 .iter()
                 .filter(|class| may_intercept(matcher.examples[**class], object, &requests[0].0));
@@ -297,14 +310,18 @@ impl<'a> Matcher<'a> {
         requests
     }
 
-    fn classes_seeing(&self, requests: &[(AdmissionRequest, Through)]) -> BTreeMap<usize, Through> {
+    fn classes_seeing(
+        &self,
+        requests: &[(AdmissionRequest, Through)],
+        operations: &[Operation],
+    ) -> BTreeMap<usize, Through> {
         let mut seen = BTreeMap::new();
         for (request, through) in requests {
             for class in self.candidates(request) {
                 let example = self.examples[class];
                 // Such a webhook cannot keep a pod from starting, and what it skips there is not the user's.
                 let is_harmless = *through == Through::Startup && example.fails_open();
-                let sees = |webhook: &Webhook| sees(webhook, request);
+                let sees = |webhook: &Webhook| sees(webhook, request, operations);
                 if !is_harmless
                     && seen.get(&class) != Some(through)
                     && example.webhook.as_deref().is_some_and(sees)
@@ -364,11 +381,9 @@ fn named_resources(coverage: &Coverage) -> BTreeSet<(&str, &str)> {
     named
 }
 
-/// Whether the object exists is not known, so a create and an update both count, and so does "maybe".
-fn sees(webhook: &Webhook, request: &AdmissionRequest) -> bool {
-    [Operation::Create, Operation::Update]
-        .into_iter()
-        .any(|operation| reaches_as(request, operation, webhook) != Match::No)
+/// "Maybe" counts.
+fn sees(webhook: &Webhook, request: &AdmissionRequest, operations: &[Operation]) -> bool {
+    (operations.iter()).any(|operation| reaches_as(request, *operation, webhook) != Match::No)
 }
 
 impl Candidates {

@@ -85,6 +85,46 @@ pub enum Reason {
     GoesAhead {
         fails_open: bool,
     },
+    Removal(Precedence),
+}
+
+/// Why the earlier thing must be gone before the later one is deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Precedence {
+    /// It lives in the later one, a namespace.
+    Content,
+    /// It is of the kind that the later one, a CRD, defines.
+    Instance,
+    /// It is a registration that calls the later one.
+    Caller,
+    /// It is a configuration whose server is gone.
+    Dead,
+    DependsOn,
+    User,
+    /// As `User`, where the later one has a finalizer, which its user may have to run.
+    UserOfFinalized,
+    /// The later one is a controller, or something that a controller may need.
+    Finalized,
+    /// The later one is a webhook.
+    Seen,
+    /// The later one goes last, unless that closes a cycle.
+    Earlier,
+}
+
+impl Precedence {
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Content => ("content", "lives in it"),
+            Self::Instance => ("instance", "is of its kind"),
+            Self::Caller => ("caller", "calls it"),
+            Self::Dead => ("dead", "calls a server that is gone"),
+            Self::DependsOn => ("depends-on", "names it in a depends-on annotation"),
+            Self::User | Self::UserOfFinalized => ("user", "needs it"),
+            Self::Finalized => ("finalized", "may need it for a finalizer"),
+            Self::Seen => ("seen", "cannot go without a call to it"),
+            Self::Earlier => ("earlier", "may need it in order to go"),
+        }
+    }
 }
 
 impl Reason {
@@ -103,6 +143,7 @@ impl Reason {
         use Through::{Itself, Pods, Startup, UnknownRules};
         match self {
             Self::Part => ("part", ""),
+            Self::Removal(precedence) => precedence.words(),
             Self::Namespace => ("namespace", "its namespace"),
             Self::Definition => ("definition", "defines its kind"),
             Self::Converts | Self::MayConvert => ("conversion", "converts its kind"),

@@ -285,14 +285,14 @@ impl Run<'_> {
         self.outcome.statuses[id.0] = ApplyStatus::Applied(change);
         self.outcome.unseen.extend(self.plan.unseen.get(&id));
         self.schedule
-            .done(step, (change != Change::Unchanged).then(Instant::now));
+            .done(step, change.is_change().then(Instant::now));
         let (name, result) = (
             self.plan[id].kubectl_name(),
             self.outcome.statuses[id.0].word(),
         );
         self.tell(Event::Applied { name, result });
         // Pods run before they can be shown to the webhook, which no later denial undoes.
-        if change != Change::Unchanged && self.plan[id].pods.is_some() {
+        if change.is_change() && self.plan[id].pods.is_some() {
             for warning in self.plan.guessed_bypasses(|object| object == id) {
                 self.tell(Event::Warning(warning));
             }

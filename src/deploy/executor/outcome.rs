@@ -15,6 +15,18 @@ pub enum Change {
     Unchanged,
     /// What was there before could not be read.
     Applied,
+    Deleted,
+    /// Its DELETE was accepted, and it or something that it owns has not been seen to go.
+    Terminating,
+    /// There was nothing to delete.
+    Absent,
+    Kept,
+}
+
+impl Change {
+    pub fn is_change(self) -> bool {
+        !matches!(self, Self::Unchanged | Self::Absent | Self::Kept)
+    }
 }
 
 /// The API server's error for a write.
@@ -48,6 +60,8 @@ pub struct Outcome {
     pub unseen: BTreeSet<ObjectId>,
     /// The stored objects that a webhook denied when they were shown to it, with its words.
     pub denied_afterwards: BTreeMap<ObjectId, String>,
+    /// What is wrong besides the fate of the plan's objects.
+    pub errors: Vec<String>,
     pub warnings: Vec<String>,
     pub hints: BTreeSet<String>,
 }
@@ -71,6 +85,10 @@ impl ApplyStatus {
             Self::Applied(Change::Configured) => "configured",
             Self::Applied(Change::Unchanged) => "unchanged",
             Self::Applied(Change::Applied) => "serverside-applied",
+            Self::Applied(Change::Deleted) => "deleted",
+            Self::Applied(Change::Terminating) => "terminating",
+            Self::Applied(Change::Absent) => "absent",
+            Self::Applied(Change::Kept) => "kept",
             Self::Refused(_) => "refused",
             Self::Unknown => "unknown",
             Self::Pending => "not-applied",
@@ -86,6 +104,7 @@ impl Outcome {
             is_finished: false,
             unseen: BTreeSet::new(),
             denied_afterwards: BTreeMap::new(),
+            errors: Vec::new(),
             warnings: Vec::new(),
             hints: BTreeSet::new(),
         }
@@ -105,6 +124,9 @@ impl Outcome {
 
     /// Whether, besides, the webhooks have seen and allowed all that they cover.
     pub fn is_success(&self) -> bool {
-        self.is_complete() && self.unseen.is_empty() && self.denied_afterwards.is_empty()
+        self.is_complete()
+            && self.unseen.is_empty()
+            && self.denied_afterwards.is_empty()
+            && self.errors.is_empty()
     }
 }

@@ -105,9 +105,9 @@ impl<'a> Schedule<'a> {
                 .awaited_by(step)
                 .is_some_and(|webhook| webhook.origin == Origin::Foreign);
             match plan[step].action {
-                Action::Wait(Condition::Established(_)) | Action::Apply(_) | Action::Group(_) => {}
-                Action::Wait(_) if is_foreign => {}
-                Action::Wait(_) => schedule.waiting(step),
+                Action::Wait(Condition::Established(_)) => {}
+                Action::Wait(_) if !is_foreign => schedule.waiting(step),
+                _ => {}
             }
         }
         schedule

@@ -27,6 +27,6 @@ pub async fn wait(
         Action::Wait(condition) => {
             objects::wait(&cluster.reader, plan, step, condition, notes).await
         }
-        Action::Apply(_) | Action::Group(_) => true,
+        Action::Apply(_) | Action::Delete(_) | Action::Keep(_) | Action::Group(_) => true,
     }
 }

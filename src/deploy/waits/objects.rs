@@ -90,6 +90,6 @@ async fn read(reader: &Reader, plan: &Plan, condition: Condition) -> Result<Read
             .await
         }
         Condition::Serving(service) => reads::endpoints(reader, &plan[service]).await,
-        Condition::WebhookReady(_) => Err(ApiError::NotFound),
+        Condition::WebhookReady(_) | Condition::Gone(_) => Err(ApiError::NotFound),
     }
 }

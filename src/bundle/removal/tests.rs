@@ -1,0 +1,1 @@
+//! The order of a removal, with no cluster.
