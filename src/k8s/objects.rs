@@ -59,7 +59,7 @@ objects! {
         manager: String,
         time: Option<Timestamp>,
         subresource: String,
-        #[serde(rename = "fieldsV1")] fields: Fields,
+        #[serde(rename = "fieldsV1")] fields: FieldsV1,
     }
     Reference { kind: String, name: String, namespace: String, uid: String, controller: bool }
     Condition {
@@ -110,7 +110,7 @@ objects! {
     PartialObject { metadata: Meta }
     Namespace { metadata: Meta }
 
-    /// cert-manager's.
+    /// cert-manager's Certificate.
     Certificate { metadata: Meta, status: Conditions }
 
     Service { metadata: Meta, spec: ServiceSpec }
@@ -126,11 +126,12 @@ objects! {
 
     EndpointSlice { metadata: Meta, address_type: String, endpoints: Vec<SliceEndpoint>, ports: Vec<SlicePort> }
     SliceEndpoint { addresses: Vec<String>, conditions: EndpointConditions, target_ref: Option<Reference> }
-    EndpointConditions { ready: Option<bool> }
+    EndpointConditions { ready: Option<bool>, terminating: Option<bool> }
     SlicePort { name: Option<String>, port: Option<u16> }
 
     Pod { metadata: Meta, spec: PodSpec, status: PodStatus }
     PodSpec {
+        node_name: String,
         host_network: bool,
         init_containers: Vec<Container>,
         containers: Vec<Container>,
@@ -148,7 +149,7 @@ objects! {
     }
     ContainerStatus { name: String, ready: bool, restart_count: u32, state: ContainerState, last_state: ContainerState }
     ContainerState { waiting: Option<StateDetail>, running: Option<StateDetail>, terminated: Option<StateDetail> }
-    StateDetail { reason: String, message: String, exit_code: i32 }
+    StateDetail { reason: String, message: String, exit_code: i32, started_at: Option<Timestamp> }
 
     /// A Deployment, ReplicaSet, StatefulSet or DaemonSet.
     Workload { metadata: Meta, spec: WorkloadSpec, status: WorkloadStatus }
@@ -196,11 +197,11 @@ objects! {
 /// The fields that one manager owns, of which only this much is kept.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "serde_json::Value")]
-pub struct Fields {
+pub struct FieldsV1 {
     has_ca_bundle: bool,
 }
 
-impl From<serde_json::Value> for Fields {
+impl From<serde_json::Value> for FieldsV1 {
     fn from(fields: serde_json::Value) -> Self {
         fn has_ca_bundle(fields: &serde_json::Value) -> bool {
             let mut each = fields.as_object().into_iter().flatten();
@@ -213,22 +214,18 @@ impl From<serde_json::Value> for Fields {
 }
 
 impl Meta {
-    /// The field manager that last wrote a `caBundle` in it.
-    pub fn ca_bundle_manager(&self) -> Option<&str> {
-        let owners = self
-            .managed_fields
-            .iter()
-            .filter(|own| own.fields.has_ca_bundle);
-        owners
-            .max_by_key(|own| own.time)
-            .map(|own| own.manager.as_str())
+    /// The entry of `managedFields` that last wrote a `caBundle` in the object.
+    pub fn ca_bundle_writer(&self) -> Option<&ManagedField> {
+        let entries = self.managed_fields.iter();
+        let writers = entries.filter(|entry| entry.fields.has_ca_bundle);
+        writers.max_by_key(|entry| entry.time)
     }
 
     pub fn controller(&self) -> Option<&Reference> {
         self.owner_references.iter().find(|owner| owner.controller)
     }
 
-    /// Whether it may have been written within these seconds before it was read, or since. Both clocks are the API
+    /// Whether the object may have been written within these seconds before it was read, or since. Both clocks are the API
     /// server's, and both are rounded down to the second.
     pub fn is_young(&self, seconds: i64, read_at: Option<Timestamp>) -> bool {
         let age = read_at
@@ -262,7 +259,7 @@ impl Condition {
 }
 
 impl Crd {
-    /// Why it is not established, if it is not.
+    /// Why the CRD is not established, if it is not.
     pub fn trouble(&self) -> Option<String> {
         let conditions = &self.status.conditions;
         let not_established = unmet(conditions, "Established")?;
@@ -282,13 +279,13 @@ pub fn unmet(conditions: &[Condition], name: &str) -> Option<String> {
 }
 
 impl Pod {
-    /// Whether it is neither finished, evicted nor being deleted.
+    /// Whether the pod is neither finished, evicted nor being deleted.
     pub fn is_active(&self) -> bool {
         self.metadata.deletion_timestamp.is_none()
             && !matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 
-    /// The kind and name of its workload. A Deployment's name is its ReplicaSet's less the hash.
+    /// The kind and name of the pod's workload. A Deployment's name is its ReplicaSet's less the hash.
     pub fn workload(&self) -> Option<(&str, &str)> {
         let owner = self.metadata.controller()?;
         let hash = self.metadata.labels.get("pod-template-hash");
@@ -296,6 +293,30 @@ impl Pod {
             Some(deployment) => Some(("Deployment", deployment)),
             None => Some((&owner.kind, &owner.name)),
         }
+    }
+
+    /// When the longest-running of the pod's containers started, or else when the pod was created.
+    pub fn started_at(&self) -> Option<Timestamp> {
+        let containers = self.status.container_statuses.iter();
+        let starts =
+            containers.filter_map(|container| container.state.running.as_ref()?.started_at);
+        starts.min().or(self.metadata.creation_timestamp)
+    }
+
+    /// The names of the Secrets that the pod mounts.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let names = self
+            .spec
+            .volumes
+            .iter()
+            .map(|volume| volume.secret.secret_name.as_str());
+        names.filter(|name| !name.is_empty())
+    }
+
+    /// The mounted Secret whose name suggests that it holds a certificate.
+    pub fn certificate_secret(&self) -> Option<&str> {
+        self.secrets()
+            .find(|name| name.contains("cert") || name.contains("tls"))
     }
 
     pub fn port_named(&self, name: &str) -> Option<u16> {

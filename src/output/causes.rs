@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::text::who;
-use super::{BOLD, RED, Style, grouped};
-use crate::readiness::cause::{Cause, Finding, FindingStatus};
+use super::{BOLD, DIM, RED, Style, grouped, who};
+use crate::k8s::text::{listed, printable};
+use crate::readiness::cause::{Cause, Finding, FindingStatus, StopGap};
 use crate::readiness::report::{Report, WebhookReport};
 
 /// How many lines of detail one block shows. The JSON has them all.
@@ -16,7 +16,7 @@ const INDENT: &str = "       ";
 enum Urgency {
     RootCause,
     Outage,
-    /// It will heal once its root cause is mended.
+    /// The webhook will heal once its root cause is mended.
     Consequence,
     Harmless,
 }
@@ -37,7 +37,7 @@ fn urgency(webhook: &WebhookReport, finding: &Finding, blockers: &BTreeSet<&Stri
     }
 }
 
-/// They come last in a report, so that the tail of a log has them.
+/// The blocks come last in a report, so that the tail of a log has them.
 pub fn causes(report: &Report, style: Style) -> String {
     let failing = report
         .webhooks
@@ -63,53 +63,71 @@ pub fn causes(report: &Report, style: Style) -> String {
     // A second backup would overwrite the first with what the commands between them made of it.
     let mut printed = BTreeSet::new();
     // Commands are never wrapped, so that they can be pasted.
-    let mut lines = |commands: Vec<&String>| -> String {
-        commands
-            .into_iter()
-            .filter(|command| printed.insert((*command).clone()))
-            .map(|command| format!("{INDENT}{command}\n"))
-            .collect()
+    let mut command_line = |command: &str| match printed.insert(command.to_owned()) {
+        true => format!("{INDENT}{command}\n"),
+        false => String::new(),
     };
     let mut text = String::new();
     for ((cause, message, fix), members) in blocks {
-        let (webhooks, findings): (Vec<_>, Vec<&Finding>) = members.into_iter().unzip();
+        let (webhooks, findings): (Vec<_>, Vec<&Finding>) = members.iter().copied().unzip();
+        let heading = format!("{}: ", style.paint(RED, cause.name()));
         text += "\n";
-        text += &style.paragraph(
-            &format!("{}: ", style.paint(RED, cause.name())),
-            &who(&webhooks),
-        );
+        text += &style.paragraph(&heading, &who(&webhooks));
         text += &style.paragraph("  why: ", message);
-        let details = grouped(
-            findings
-                .iter()
-                .flat_map(|finding| &finding.details)
-                .map(|detail| (detail, ())),
-        );
-        for (detail, _) in details.iter().take(MOST_DETAILS) {
-            text += &style.paragraph(INDENT, detail);
+        let details = members.iter().flat_map(|(webhook, finding)| {
+            finding.details.iter().map(move |detail| (detail, *webhook))
+        });
+        for (detail, sharing) in grouped(details).into_iter().take(MOST_DETAILS) {
+            text += &match sharing.len() < webhooks.len() {
+                true => style.paragraph(INDENT, &format!("{}: {detail}", short_names(&sharing))),
+                false => style.paragraph(INDENT, detail),
+            };
         }
         text += &style.paragraph("  see: ", &format!("webhook-await explain {cause}"));
-        text += &style.paragraph(&format!("  {}", style.paint(BOLD, "fix: ")), fix);
-        text += &lines(
+        text += &style.paragraph(&style.paint(BOLD, "  fix: "), &style.paint(BOLD, fix));
+        let commands = findings.iter().flat_map(|finding| &finding.commands);
+        text.extend(commands.map(|command| command_line(command)));
+
+        let stop_gaps = joined(
             findings
                 .iter()
-                .flat_map(|finding| &finding.commands)
-                .collect(),
+                .filter_map(|finding| finding.stop_gap.as_deref()),
         );
-
-        let stop_gaps: Vec<_> = findings
-            .iter()
-            .filter_map(|finding| finding.stop_gap.as_ref())
-            .collect();
-        if let Some(first) = stop_gaps.first() {
-            text += &style.paragraph("  stop-gap: ", &first.risk);
-            text += &lines(stop_gaps.iter().flat_map(|own| &own.commands).collect());
-            text.extend(
+        if !stop_gaps.is_empty() {
+            let mut aside = style.paragraph("  stop-gap: ", StopGap::RISK);
+            for StopGap { backup, patch, .. } in &stop_gaps {
+                aside += &(command_line(&printable(backup)) + &command_line(&patch.to_string()));
+            }
+            aside.extend(
                 stop_gaps
                     .iter()
-                    .map(|own| format!("  undo: {}\n", own.undo)),
+                    .map(|stop_gap| format!("  undo: {}\n", stop_gap.undo)),
             );
+            text += &format!("\n{}\n", style.paint(DIM, aside.trim_end()));
         }
     }
     text
+}
+
+/// The block's heading has the configurations, so a detail needs only the webhooks' names.
+fn short_names(webhooks: &[&WebhookReport]) -> String {
+    let names = webhooks
+        .iter()
+        .map(|webhook| webhook.name.as_ref().unwrap_or(&webhook.target));
+    listed(names.collect::<BTreeSet<_>>())
+}
+
+/// One stop-gap for each configuration, however many of its webhooks are down.
+fn joined<'a>(stop_gaps: impl Iterator<Item = &'a StopGap>) -> Vec<StopGap> {
+    let join = |mut all: StopGap, next: StopGap| {
+        all.patch.operations.extend(next.patch.operations);
+        all.undo.operations.extend(next.undo.operations);
+        all
+    };
+    let by_configuration =
+        grouped(stop_gaps.map(|stop_gap| (&stop_gap.patch.start, stop_gap.clone())));
+    by_configuration
+        .into_iter()
+        .filter_map(|(_, each)| each.into_iter().reduce(join))
+        .collect()
 }

@@ -13,6 +13,9 @@ pub mod text;
 
 use anstyle::{AnsiColor, Style as Color};
 
+use crate::k8s::text::listed;
+use crate::readiness::report::WebhookReport;
+
 /// How text is laid out for where it is going.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Style {
@@ -51,6 +54,13 @@ impl Style {
             options.word_splitter(textwrap::WordSplitter::NoHyphenation),
         ) + "\n"
     }
+}
+
+/// The webhooks' labels, as prose.
+pub fn who(webhooks: &[&WebhookReport]) -> String {
+    let mut labels: Vec<String> = webhooks.iter().map(|webhook| webhook.label()).collect();
+    labels.dedup();
+    listed(labels)
 }
 
 /// Groups items by a key, in the order in which the keys first appear.

@@ -4,6 +4,7 @@ use std::fmt;
 
 pub use super::causes::causes;
 use super::table::table;
+pub use super::who;
 use super::{GREEN, RED, Style, YELLOW, grouped};
 use crate::k8s::text::{counted, listed};
 use crate::readiness::report::{ApiServers, Outcome, Proof, Report, ServerCoverage, WebhookReport};
@@ -16,7 +17,7 @@ impl fmt::Display for Report {
 
 pub fn render(report: &Report, with_table: bool, style: Style) -> String {
     let mut text = String::new();
-    if with_table && report.webhooks.iter().any(|own| own.name.is_some()) {
+    if with_table && report.webhooks.iter().any(|webhook| webhook.name.is_some()) {
         text += &(table(&report.webhooks, style).join("\n") + "\n\n");
     }
     text += &style.paragraph("", &headline(report, style));
@@ -39,7 +40,7 @@ pub fn render(report: &Report, with_table: bool, style: Style) -> String {
         let names: Vec<&str> = report
             .excluded
             .iter()
-            .map(|own| own.name.as_str())
+            .map(|excluded| excluded.name.as_str())
             .collect();
         text += &style.paragraph("left out: ", &names.join(", "));
     }
@@ -59,12 +60,6 @@ pub fn render(report: &Report, with_table: bool, style: Style) -> String {
         text += &style.paragraph("API servers: ", &how);
     }
     text + &causes(report, style)
-}
-
-pub fn who(webhooks: &[&WebhookReport]) -> String {
-    let mut labels: Vec<String> = webhooks.iter().map(|webhook| webhook.label()).collect();
-    labels.dedup();
-    listed(labels)
 }
 
 pub fn headline(report: &Report, style: Style) -> String {

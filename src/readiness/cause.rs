@@ -3,9 +3,11 @@
 use std::fmt;
 
 use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 
 use crate::k8s::permission::Permission;
 use crate::k8s::snapshot::ApiError;
+use crate::k8s::text::{printable, shell_word};
 
 /// One of the five things that must hold, in the order that they are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -162,7 +164,7 @@ pub enum FindingStatus {
     Fault,
     /// The gate could not find out.
     Unknown,
-    /// The answer is on its way.
+    /// A probe or a read is still under way.
     Pending,
 }
 
@@ -176,13 +178,13 @@ pub struct Finding {
     pub fix: String,
     /// Shell commands that carry out the fix, in order.
     pub commands: Vec<String>,
-    /// The commands mend it, as opposed to showing more.
+    /// The commands mend the fault, as opposed to showing more.
     pub is_mended_by_commands: bool,
-    /// What holds for one webhook, where several may share the message.
+    /// What holds for this one webhook, where several may share the message. A detail does not name the webhook.
     pub details: Vec<String>,
     /// The API server's calls fail.
     pub is_outage: bool,
-    /// And so do the requests that cause them.
+    /// The requests that would call the webhook fail too.
     pub blocks_requests: bool,
     /// The name of another webhook, whose outage is the cause of this one.
     pub blocked_by: Option<String>,
@@ -197,12 +199,40 @@ pub struct Refusal {
     pub user: String,
 }
 
-/// A way to let requests through until a webhook is mended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+/// A way to let requests through until a webhook is mended: it is made to fail open.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StopGap {
-    pub risk: String,
-    pub commands: Vec<String>,
-    pub undo: String,
+    /// The command that saves the configuration first.
+    pub backup: String,
+    pub patch: PatchCommand,
+    pub undo: PatchCommand,
+}
+
+/// A `kubectl patch`. Several of one object can be joined into one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PatchCommand {
+    /// The command without its last word, which is the operations.
+    pub start: String,
+    pub operations: Vec<Value>,
+}
+
+impl StopGap {
+    pub const RISK: &str = "let it fail open; until you undo that, objects are admitted without its checks and changes";
+}
+
+impl Serialize for StopGap {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let commands = [printable(&self.backup), self.patch.to_string()];
+        json!({"risk": Self::RISK, "commands": commands, "undo": self.undo.to_string()})
+            .serialize(serializer)
+    }
+}
+
+impl fmt::Display for PatchCommand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let operations = shell_word(&json!(self.operations).to_string());
+        f.write_str(&printable(&format!("{} {operations}", self.start)))
+    }
 }
 
 impl Finding {

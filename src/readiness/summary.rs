@@ -126,18 +126,9 @@ fn worded(mut finding: Finding, location: &Location) -> Finding {
         fix,
         commands,
         details,
-        stop_gap,
         ..
     } = &mut finding;
-    let stop_gap = stop_gap
-        .iter_mut()
-        .flat_map(|stop_gap| stop_gap.commands.iter_mut().chain([&mut stop_gap.undo]));
-    for text in [message, fix]
-        .into_iter()
-        .chain(commands)
-        .chain(details)
-        .chain(stop_gap)
-    {
+    for text in [message, fix].into_iter().chain(commands).chain(details) {
         *text = printable(text);
     }
     finding

@@ -40,8 +40,8 @@ fn collect<'a>(
         let number = slice
             .ports
             .iter()
-            .filter(|own| own.name.as_ref() == Some(&port.name))
-            .find_map(|own| own.port);
+            .filter(|slice_port| slice_port.name.as_ref() == Some(&port.name))
+            .find_map(|slice_port| slice_port.port);
         for endpoint in &slice.endpoints {
             let ip = endpoint
                 .addresses
@@ -79,6 +79,14 @@ fn collect<'a>(
     let mut endpoints: Vec<Endpoint> = by_address.into_values().collect();
     endpoints.sort();
     endpoints
+}
+
+/// Whether a slice says that the pod at this address is terminating.
+pub fn is_terminating(slices: &[&EndpointSlice], address: IpAddr) -> bool {
+    let endpoints = slices.iter().flat_map(|slice| &slice.endpoints);
+    endpoints
+        .filter(|endpoint| endpoint.conditions.terminating == Some(true))
+        .any(|endpoint| endpoint.addresses.contains(&address.to_string()))
 }
 
 /// Whether an address means something else on the API server's machine than it does here.

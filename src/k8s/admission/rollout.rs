@@ -17,7 +17,7 @@ pub enum Controller {
 /// One of a workload's pods.
 pub struct Member<'a> {
     pub pod: &'a Pod,
-    /// The ReplicaSet between it and a Deployment.
+    /// The ReplicaSet between the pod and a Deployment.
     pub replica_set: Option<&'a Workload>,
     pub is_ready_endpoint: bool,
 }
@@ -29,7 +29,7 @@ pub enum Rollout {
     Unobserved,
     /// These ready endpoints run an old template.
     Moving(Vec<String>),
-    /// It will not finish by itself, so the old pods are what there is.
+    /// The rollout will not finish by itself, so the old pods are what there is.
     Stuck(String),
 }
 
@@ -84,7 +84,7 @@ pub fn judge(
 
 fn is_old(controller: Controller, workload: &Workload, member: &Member<'_>) -> bool {
     let (labels, annotations) = (&member.pod.metadata.labels, &workload.metadata.annotations);
-    let (own, latest) = match controller {
+    let (revision, latest) = match controller {
         Controller::Deployment => (
             member
                 .replica_set
@@ -100,8 +100,9 @@ fn is_old(controller: Controller, workload: &Workload, member: &Member<'_>) -> b
             annotations.template_generation.as_ref(),
         ),
     };
-    own.zip(latest)
-        .is_some_and(|(own, latest)| !latest.is_empty() && own != latest)
+    revision
+        .zip(latest)
+        .is_some_and(|(revision, latest)| !latest.is_empty() && revision != latest)
 }
 
 /// Why a pod will not get ready by waiting.

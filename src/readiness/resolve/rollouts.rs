@@ -45,7 +45,7 @@ pub fn examine(
         let ready = endpoints.iter().filter(|endpoint| endpoint.ready);
         ready
             .filter_map(|endpoint| endpoint.pod.as_ref())
-            .any(|own| own.name == pod.metadata.name)
+            .any(|target| target.name == pod.metadata.name)
     };
     for (workload, pods) in by_workload {
         let (controller, what, name) = match workload {
@@ -101,6 +101,6 @@ pub fn examine(
 fn named<'a>(workloads: &[&'a Arc<Workload>], name: &str) -> Option<&'a Workload> {
     workloads
         .iter()
-        .find(|own| own.metadata.name == name)
-        .map(|own| &***own)
+        .find(|workload| workload.metadata.name == name)
+        .map(|workload| &***workload)
 }

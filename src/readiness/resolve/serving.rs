@@ -66,7 +66,7 @@ impl Serving {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Replica {
     Address(Endpoint),
-    /// By port-forward.
+    /// An endpoint that is reached by port-forward.
     Forwarded(Endpoint),
     /// `inside` is whether private addresses are the cluster's.
     Url {
@@ -83,7 +83,7 @@ impl Replica {
         }
     }
 
-    /// How messages refer to it.
+    /// How messages refer to the replica.
     pub fn name(&self) -> String {
         match self {
             Self::Address(endpoint) | Self::Forwarded(endpoint) => endpoint
@@ -121,7 +121,7 @@ pub fn resolve(
             name,
             port,
         } => {
-            let reference = ServiceReference {
+            let reference = CalledPort {
                 namespace,
                 name,
                 port: *port,
@@ -164,15 +164,15 @@ fn is_machine_local(url: &Url) -> bool {
     }
 }
 
-/// One port of one Service.
-struct ServiceReference<'a> {
+/// The port of a Service that a webhook calls.
+struct CalledPort<'a> {
     namespace: &'a str,
     name: &'a str,
     port: u16,
     question: &'a Question,
 }
 
-impl ServiceReference<'_> {
+impl CalledPort<'_> {
     fn examine(
         &self,
         serving: &mut Serving,
@@ -210,8 +210,15 @@ impl ServiceReference<'_> {
             serving.undialable = Some("its Service is an ExternalName");
             return Ok(());
         }
-        let Some(service_port) = service.spec.ports.iter().find(|own| own.port == port) else {
-            let ports = listed(service.spec.ports.iter().map(|own| own.port.to_string()));
+        let Some(service_port) = service.spec.ports.iter().find(|served| served.port == port)
+        else {
+            let ports = listed(
+                service
+                    .spec
+                    .ports
+                    .iter()
+                    .map(|served| served.port.to_string()),
+            );
             let message = format!(
                 "it calls port {port} of Service {namespace}/{name}, which has only {ports}"
             );
@@ -241,15 +248,20 @@ impl ServiceReference<'_> {
 
         // The gate's own pod cannot get ready, nor its rollout end, until the gate has opened.
         let location = &question.location;
-        let is_own =
+        let is_the_gate =
             |pod: &str| location.namespace == namespace && location.pod.as_deref() == Some(pod);
-        let own_pod = pods.extract_if(.., |pod| is_own(&pod.metadata.name)).next();
-        let own_endpoints = serving.endpoints.extract_if(.., |own| {
-            own.pod.as_ref().is_some_and(|pod| is_own(&pod.name))
+        let gate_pod = pods
+            .extract_if(.., |pod| is_the_gate(&pod.metadata.name))
+            .next();
+        let gate_endpoints = serving.endpoints.extract_if(.., |endpoint| {
+            endpoint
+                .pod
+                .as_ref()
+                .is_some_and(|pod| is_the_gate(&pod.name))
         });
-        let selects_the_gate = own_endpoints.count() > 0 || own_pod.is_some();
+        let selects_the_gate = gate_endpoints.count() > 0 || gate_pod.is_some();
         serving.pods = pods.iter().copied().cloned().collect();
-        pods.retain(|pod| own_pod.is_none_or(|own| own.workload() != pod.workload()));
+        pods.retain(|pod| gate_pod.is_none_or(|gate| gate.workload() != pod.workload()));
 
         let mut moving = None;
         // Asked even while no endpoint is ready, so that the answer is there when one is.
@@ -270,13 +282,19 @@ impl ServiceReference<'_> {
                 Err(Finding::new(Cause::SelfDeadlock, message).fix(fix))
             }
             ready if ready < question.options.policy.min_ready => {
-                Err(self.too_few(service, service_port, serving))
+                Err(self.too_few(service, service_port, &slices, serving))
             }
             _ => moving.map_or(Ok(()), Err),
         }
     }
 
-    fn too_few(&self, service: &Service, port: &ServicePort, serving: &Serving) -> Finding {
+    fn too_few(
+        &self,
+        service: &Service,
+        port: &ServicePort,
+        slices: &[&EndpointSlice],
+        serving: &Serving,
+    ) -> Finding {
         let name = format!("Service {}/{}", self.namespace, self.name);
         let active: Vec<_> = serving.pods.iter().filter(|pod| pod.is_active()).collect();
         if let Some(wanted) = port.target_port.as_str()
@@ -290,7 +308,19 @@ impl ServiceReference<'_> {
             let fix = "make the Service's targetPort the name or number of a container port";
             return Finding::new(Cause::ServicePortMissing, message).fix(fix);
         }
-        let known = active.len().max(serving.endpoints.len());
+        let is_leaving = |endpoint: &&Endpoint| {
+            endpoints::is_terminating(slices, endpoint.address.ip())
+                || serving
+                    .pod_behind(endpoint)
+                    .is_some_and(|pod| !pod.is_active())
+        };
+        let leaving = serving.endpoints.iter().filter(is_leaving).count();
+        let known = active.len().max(serving.endpoints.len() - leaving);
+        let deleted = serving
+            .pods
+            .iter()
+            .filter(|pod| pod.metadata.deletion_timestamp.is_some());
+        let terminating = deleted.count().max(leaving);
         if known > 0 {
             let short = match serving.ready().count() {
                 0 => "no ready endpoint yet".into(),
@@ -303,6 +333,10 @@ impl ServiceReference<'_> {
                 Cause::PodsNotReady,
                 format!("{name} has {} and {short}", counted(known, "pod")),
             )
+        } else if terminating > 0 {
+            let pods = counted(terminating, "terminating pod");
+            Finding::new(Cause::NoPods, format!("{name} has only {pods}"))
+                .fix("bring the webhook's workload back; or, if it is being uninstalled, remove what calls it")
         } else if service.spec.selector.is_empty() {
             Finding::new(
                 Cause::NoPods,

@@ -251,3 +251,134 @@ fn nobody_is_told_to_delete_a_crd_that_outlived_its_service() {
     );
     assert_silent_on(&outcome, "kubectl delete");
 }
+
+#[test]
+fn pods_on_their_way_out_are_not_said_to_be_on_their_way() {
+    let mut rig = Rig::new("draining");
+    let pod = rig.deployment(json!({})).adopt_pod();
+    rig.listen(pod, serve()).set_ready(pod, true);
+    rig.service().hook(json!({})).until_called();
+
+    // With no kubelet, the pod stays in Terminating.
+    let deployment = rig.path("apps/v1", "deployments/webhook");
+    rig.api
+        .patch(&deployment, &json!({"spec": {"replicas": 0}}));
+    rig.until_refused("no endpoints");
+    let words = ["only 1 terminating pod", "is scaled to 0", "--replicas=1"];
+    assert_silent_on(&diagnose(&rig, "no-pods", &words), "yet");
+
+    rig.api.delete(&deployment);
+    diagnose(
+        &rig,
+        "no-pods",
+        &["only 1 terminating pod", "being uninstalled"],
+    );
+
+    // A finalizer keeps the Service for as long as the test looks.
+    rig.api.patch(
+        &rig.core("services/webhook"),
+        &json!({"metadata": {"finalizers": ["example.com/test"]}}),
+    );
+    let outsider = Rig::new("outsider");
+    rig.api.delete(&format!("/api/v1/namespaces/{}", rig.name));
+    let target = format!("vwc/{}", rig.name);
+    let look = || outsider.gate(&["check", &target]).run();
+    shut_until(look, |outcome| outcome.says("is being deleted"))
+        .assert_cause("no-pods")
+        .assert_says("is being deleted")
+        .assert_says("kubectl delete validatingwebhookconfiguration");
+    rig.api.patch(
+        &rig.core("services/webhook"),
+        &json!({"metadata": {"finalizers": null}}),
+    );
+    rig.remove_pod(pod);
+}
+
+#[test]
+fn a_rollout_does_not_hide_an_outage() {
+    let mut rig = Rig::new("rolling");
+    let old = rig.deployment(json!({})).adopt_pod();
+    rig.listen(old, serve()).set_ready(old, true);
+    rig.service().hook(json!({})).until_called();
+    rig.roll_out("2").adopt_pod();
+    diagnose(&rig, "rollout-in-progress", &[]);
+
+    rig.hook(bundle(Cert::ca("other").pem))
+        .until_refused("x509");
+    diagnose(&rig, "ca-mismatch", &["is rolling out", "blocks CREATE"]);
+}
+
+#[test]
+fn a_server_whose_probe_meets_no_certificate_needs_one() {
+    let message = r#"Readiness probe failed: Get "https://10.0.0.1:8443/": remote error: tls: unrecognized name"#;
+    let rig = without_ready_pod("certless", |rig, pod| {
+        crash(rig, pod, "Error", 137);
+        let event = json!({"metadata": {"name": "probe"}, "type": "Warning", "reason": "Unhealthy", "message": message,
+            "involvedObject": {"kind": "Pod", "namespace": rig.name, "name": "webhook-0"}});
+        rig.api.create(&rig.core("events"), &event);
+    });
+    let words = [
+        "webhook-0 has no serving certificate",
+        "get its serving certificate issued",
+    ];
+    assert_silent_on(&diagnose(&rig, "pods-not-ready", &words), "describe");
+}
+
+#[test]
+fn a_webhook_that_blocks_the_binding_of_its_own_pods_is_a_deadlock() {
+    let mut rig = Rig::new("binding");
+    rig.new_pod(json!({"spec": {"nodeName": null}}));
+    let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "webhook-0"}, "target": {"name": "node"}});
+    rig.truth = Truth {
+        body: Some(binding),
+        ..Truth::create(&rig.core("pods/webhook-0/binding?dryRun=All"), json!({}))
+    };
+    let rules = json!({"rules": [rule("", "pods/binding")]});
+    rig.service()
+        .hook(rules.clone())
+        .until_refused("failed calling webhook");
+    diagnose(
+        &rig,
+        "self-deadlock",
+        &["the scheduler cannot bind", "pods/binding"],
+    );
+
+    rig.hook(rules.with(json!({"failurePolicy": "Ignore"})));
+    diagnose(&rig, "pods-not-ready", &[]);
+}
+
+#[test]
+fn a_missing_service_may_have_a_revision_in_its_name() {
+    let mut rig = Rig::new("revision");
+    for name in ["webhook-1-10-5", "metrics"] {
+        let service = json!({"metadata": {"name": name}, "spec": {"ports": [{"port": 443}]}});
+        rig.api.create(&rig.core("services"), &service);
+    }
+    rig.hook(json!({}));
+    let outcome = diagnose(
+        &rig,
+        "service-missing",
+        &["webhook-1-10-5", "correct clientConfig.service"],
+    );
+    assert_silent_on(&outcome, "metrics");
+}
+
+#[test]
+fn a_path_that_only_an_earlier_version_served_gets_a_delete_line() {
+    let mut rig = Rig::new("dropped");
+    let version =
+        |version: &str| json!({"metadata": {"labels": {"app.kubernetes.io/version": version}}});
+    let pod = rig.new_pod(version("2"));
+    rig.listen(pod, serve().answer(|_| Reply::new(404, "no such path")));
+    rig.set_ready(pod, true).service().hook(json!({}));
+    let configuration = format!("{VALIDATING}/{}", rig.name);
+
+    rig.api.patch(&configuration, &version("2"));
+    assert_silent_on(&diagnose(&rig, "http-status", &["404"]), "kubectl delete");
+    rig.api.patch(&configuration, &version("1"));
+    diagnose(
+        &rig,
+        "http-status",
+        &["of version 1, and the pods of 2", "kubectl delete"],
+    );
+}

@@ -125,3 +125,26 @@ fn a_secrets_name_with_shell_characters_stays_text() {
     assert!(ran.assert_exit(1).stderr.contains(&whole), "{ran}");
     assert!(!terminal.folder.join("ran").exists());
 }
+
+#[test]
+fn a_restart_is_not_offered_again_for_a_newer_ca_that_is_the_wrong_one() {
+    let mut rig = Rig::new("wrong-ca");
+    let served = Draft::leaf(&[&rig.host])
+        .days(-30, 30)
+        .signed_by(&ca_of_last_month());
+    let pod = rig.new_pod(json!({}));
+    rig.listen(pod, serve().cert(served)).set_ready(pod, true);
+    rig.service().hook(json!({})).until_refused("x509");
+    let terminal = Terminal::new(&rig);
+    terminal
+        .diagnose("ca-mismatch")
+        .assert_prints("restart the pods");
+
+    let restarted = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(2);
+    let running = json!({"state": {"running": {"startedAt": format!("{restarted:.0}")}}});
+    rig.set_status(pod, true, json!({}), running);
+
+    let report = terminal.diagnose("ca-mismatch");
+    report.assert_prints("caBundle is the stale side");
+    assert!(!report.stdout.contains("restart"), "{report}");
+}

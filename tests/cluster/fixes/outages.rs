@@ -133,6 +133,11 @@ fn one_cause_is_one_block_and_its_see_line_explains_it() {
 
     report.assert_exit(1).assert_prints("6 of 6 webhooks");
     assert_eq!(report.after("why:").len(), 1, "{report}");
+    assert_eq!(
+        report.after("undo:").len(),
+        2,
+        "one for each configuration: {report}"
+    );
     let [see] = report.after("see:")[..] else {
         panic!("wanted one see: line: {report}");
     };

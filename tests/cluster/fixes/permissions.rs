@@ -63,3 +63,29 @@ fn rbac_binds_a_group_and_as_group_joins_it() {
     until_ready(&terminal, &format!("{check} --as-group team:{name}"));
     terminal.run(&check).assert_exit(3);
 }
+
+#[test]
+fn a_namespaces_pipeline_is_offered_reads_alone_as_a_command_for_an_administrator() {
+    let rig = working_with("pipeline", json!({"failurePolicy": "Ignore"}));
+    let pipeline = rig.account(&[]);
+    let terminal = Terminal::with_account(&rig, &pipeline);
+    let (namespace, name) = (&rig.name, &pipeline.name);
+    terminal.paste(&[&format!("kubectl -n {namespace} create role deploy --verb=create --resource=configmaps"),
+        &format!("kubectl -n {namespace} create rolebinding deploy --role=deploy --serviceaccount={namespace}:{name}")]);
+    let kubeconfig = pipeline.kubeconfig.display();
+    let wait = format!("webhook-await check -f app.yaml --dial auto --kubeconfig {kubeconfig}");
+
+    let report = terminal.run(&wait);
+
+    let commands = report.assert_exit(3).commands("fix:");
+    let user = &pipeline.user;
+    assert_eq!(
+        commands,
+        [format!(
+            "webhook-await rbac --all --metrics --user={user} | kubectl apply -f -"
+        )]
+    );
+    terminal.paste(&commands);
+    until_ready(&terminal, &wait);
+    terminal.run(&wait).assert_prints("proof: called");
+}

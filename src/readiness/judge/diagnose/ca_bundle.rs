@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Diagnoser, kubectl};
 use crate::k8s::objects::{Certificate, Meta, Pod, unmet};
-use crate::k8s::observation::{Direct, Link};
+use crate::k8s::observation::{CertFault, Direct, Link};
 use crate::k8s::pki::bundle::{self, Trust};
 use crate::k8s::pki::x509;
 use crate::k8s::registration::Registration;
@@ -29,11 +28,13 @@ const GITOPS_MANAGERS: [&str; 5] = [
 /// Where tools that issue a serving certificate keep its CA in the Secret.
 const CA_KEYS: [&str; 3] = ["ca.crt", "ca", "ca-cert.pem"];
 
+/// Which side of a `ca-mismatch` is out of date, with the reason for thinking so.
 #[derive(Clone)]
 pub enum Stale {
-    /// With the reason for thinking so, and one of the pods.
-    Pods(&'static str, Option<Arc<Pod>>),
+    Certificate(&'static str, Option<Arc<Pod>>),
     Bundle(String, CaSource),
+    /// The `caBundle` is newer, and holds a CA of another name: either a new issuer's, or just the wrong one.
+    Either(CaSource),
 }
 
 /// Where the right CA is.
@@ -62,14 +63,14 @@ impl Diagnoser<'_> {
     }
 
     /// What is wrong with the object that cert-manager's annotation points at, and the fix. The
-    /// gate reads no Secret, so of one it can tell only that the reference is bad.
+    /// gate reads no Secret, so of a Secret it can tell only that the reference is bad.
     fn source_trouble(&mut self, metadata: &Meta) -> Option<(String, &'static str)> {
         const CORRECT: &str = "correct the annotation to NAMESPACE/NAME of the object that holds the CA, or create that object";
-        let notes = &metadata.annotations;
-        let reference = notes
+        let annotations = &metadata.annotations;
+        let reference = annotations
             .inject_from_certificate
             .as_ref()
-            .or(notes.inject_from_secret.as_ref())?;
+            .or(annotations.inject_from_secret.as_ref())?;
         let Some((namespace, name)) = reference
             .split_once('/')
             .filter(|(namespace, name)| is_dns_label(namespace) && is_dns_name(name))
@@ -85,7 +86,7 @@ impl Diagnoser<'_> {
                 CORRECT,
             ));
         }
-        notes.inject_from_certificate.as_ref()?;
+        annotations.inject_from_certificate.as_ref()?;
         let query = Query::within(namespace, Watched::Certificates, Filter::Name(name.into()));
         match self.lookup.one::<Certificate>(&query) {
             Ok(None) => Some((
@@ -120,79 +121,87 @@ impl Diagnoser<'_> {
             self.stale_sides
                 .insert(backend.id, self.stale_side(backend));
         }
-        finding
-            .details
-            .extend(injector(&registration.metadata).or_else(|| {
-                let manager = registration.metadata.ca_bundle_manager()?;
-                Some(format!(
-                    "the caBundle of {} was written by {}",
-                    registration.name(),
-                    quoted(manager)
-                ))
-            }));
-        match self.stale_sides.get(&backend.id).cloned().flatten() {
-            None => finding,
-            Some(Stale::Pods(why, pod)) => {
-                finding = finding.and(format_args!("the certificate is the stale side, as {why}"));
-                finding = finding.fix("restart the pods so that they load the new certificate");
-                let Some((pod, (kind, name))) =
-                    pod.as_ref().and_then(|pod| Some((pod, pod.workload()?)))
-                else {
-                    return finding;
-                };
-                let object = format!("{}/{name}", kind.to_lowercase());
-                finding.is_mended_by_commands = true;
-                finding.command(self.kubectl.command(&[
-                    "-n",
-                    &pod.metadata.namespace,
-                    "rollout",
-                    "restart",
-                    &object,
-                ]))
+        let metadata = &registration.metadata;
+        let writer = metadata.ca_bundle_writer();
+        let written =
+            writer.map(|writer| format!("its caBundle was written by {}", quoted(&writer.manager)));
+        finding.details.extend(injector(metadata).or(written));
+        let source = match self.stale_sides.get(&backend.id).cloned().flatten() {
+            None => return finding,
+            Some(Stale::Certificate(why, pod)) => {
+                let finding =
+                    finding.and(format_args!("the certificate is the stale side, as {why}"));
+                return self.restart(finding, pod.as_deref(), backend);
             }
             Some(Stale::Bundle(why, source)) => {
-                finding = finding.and(format_args!("caBundle is the stale side, as {why}"));
-                finding = finding.fix("put the CA that signed the certificate in caBundle, and see why whatever writes it has not");
-                if let Some(reading) = self.read_ca(&source) {
-                    let (path, mut operations) = kubectl::ca_bundle(registration, webhook);
-                    operations.push(json!({"op": "replace", "path": path, "value": "\u{1}"}));
-                    // The patch is in single quotes, which end around the variable.
-                    let patch = self
-                        .kubectl
-                        .patch(registration, operations)
-                        .replace(r"\u0001", r#"'"$ca"'"#);
-                    let mending = format!(r#"ca=$({reading}) && test -n "$ca" && {patch}"#);
-                    finding.is_mended_by_commands = true;
-                    finding = finding
-                        .command(self.kubectl.backup(registration))
-                        .command(mending);
-                }
-                with_gitops(finding, &registration.metadata)
+                finding = finding
+                    .and(format_args!("caBundle is the stale side, as {why}"))
+                    .fix("put the CA that signed the certificate in caBundle, and see why whatever writes it has not");
+                source
             }
+            Some(Stale::Either(source)) => {
+                finding = finding
+                    .and("that CA is newer than the certificate, but may be the wrong one")
+                    .fix("put the CA of the pods' Secret in caBundle; if it is there already, replace the pods, so that they load their new certificate");
+                source
+            }
+        };
+        if let Some(reading) = self.read_ca(&source) {
+            let (path, mut operations) = kubectl::ca_bundle(registration, webhook);
+            operations.push(json!({"op": "replace", "path": path, "value": "\u{1}"}));
+            // The patch is in single quotes, which end around the variable.
+            let patch = self.kubectl.patch(registration, operations).to_string();
+            let patch = patch.replace(r"\u0001", r#"'"$ca"'"#);
+            finding.is_mended_by_commands = true;
+            finding = finding
+                .command(self.kubectl.backup(registration))
+                .command(format!(r#"ca=$({reading}) && test -n "$ca" && {patch}"#));
         }
+        with_gitops(finding, metadata)
+    }
+
+    fn restart(&self, mut finding: Finding, pod: Option<&Pod>, backend: &Backend) -> Finding {
+        // The only finding that lets the pods be probed is a rollout.
+        if backend.serving.finding.is_some() {
+            return finding.fix("let the rollout finish, as the new pods load the new certificate");
+        }
+        finding = finding.fix("restart the pods so that they load the new certificate");
+        let Some((pod, (kind, name))) = pod.and_then(|pod| Some((pod, pod.workload()?))) else {
+            return finding;
+        };
+        let words = [
+            "rollout",
+            "restart",
+            &format!("{}/{name}", kind.to_lowercase()),
+        ];
+        finding.is_mended_by_commands = true;
+        finding.command(self.kubectl.in_namespace(&pod.metadata.namespace, &words))
     }
 
     fn stale_side(&self, backend: &Backend) -> Option<Stale> {
         let (ledger, serving) = (self.evidence.ledger(backend.id), &backend.serving);
-        let (mut untrusted, mut any_verified) = (None, false);
+        let (mut untrusted, mut any_verified) = (Vec::new(), false);
         for (index, replica) in serving.replicas.iter().enumerate() {
+            let pod = replica
+                .endpoint()
+                .and_then(|endpoint| serving.pod_behind(endpoint));
             for last in ledger.of_replica(index) {
                 match &last.seen {
-                    Direct::Failed(Link::Untrusted(_, chain)) => {
-                        untrusted = untrusted.or(Some((replica, chain)))
+                    Direct::Failed(Link::Untrusted(fault, chain)) => {
+                        untrusted.push((pod, fault, chain))
                     }
                     Direct::Verified { .. } => any_verified = true,
                     _ => {}
                 }
             }
         }
-        let (replica, chain) = untrusted?;
-        let pod = replica
-            .endpoint()
-            .and_then(|endpoint| serving.pod_behind(endpoint))
-            .cloned();
+        // The pod that started last is the likeliest to have the current certificate.
+        let (pod, fault, chain) = untrusted
+            .into_iter()
+            .max_by_key(|(pod, ..)| pod.and_then(|pod| pod.started_at()))?;
+        let (started, pod) = (pod.and_then(|pod| pod.started_at()), pod.cloned());
         if any_verified {
-            return Some(Stale::Pods("other replicas verify", pod));
+            return Some(Stale::Certificate("other replicas verify", pod));
         }
         let chain: Vec<&[u8]> = chain.iter().map(Vec::as_slice).collect();
         let verifies = |webhook: &&Arc<Webhook>| {
@@ -203,44 +212,43 @@ impl Diagnoser<'_> {
                         .is_ok_and(|expires| expires.is_some())
                 })
         };
-        if let Some(other) = self
-            .resolution
-            .all_webhooks
-            .iter()
-            .flat_map(|all| &all.in_order)
-            .find(verifies)
-        {
-            let why = format!(
-                "that of {}/{} verifies the same pod",
-                other.kind.short_name(),
-                other.configuration
-            );
+        let all = self.resolution.all_webhooks.iter();
+        if let Some(other) = all.flat_map(|all| &all.in_order).find(verifies) {
+            let (kind, name) = (other.kind.short_name(), &other.configuration);
+            let why = format!("that of {kind}/{name} verifies the same pod");
             return Some(Stale::Bundle(why, CaSource::Webhook(other.clone())));
         }
         let issued = x509::not_before(chain.first()?)?;
         let Trust::Roots(roots) = &*backend.trust else {
             return None;
         };
-        let newest_ca: Timestamp = roots
+        let newest_ca = roots
             .iter()
             .filter_map(|root| x509::not_before(root))
             .max()?;
-        let started = pod.as_ref().and_then(|pod| pod.metadata.creation_timestamp);
-        if newest_ca > issued {
-            Some(Stale::Pods("the CA in caBundle is newer than it", pod))
+        let writers = backend
+            .webhooks
+            .iter()
+            .filter_map(|targeted| targeted.registration.metadata.ca_bundle_writer());
+        let written = writers.filter_map(|writer| writer.time).min();
+        let why = if newest_ca > issued {
+            if written.is_none() || started <= written {
+                return Some(match fault {
+                    CertFault::RegeneratedCa(_) => {
+                        Stale::Certificate("the CA in caBundle is newer than it", pod)
+                    }
+                    _ => Stale::Either(CaSource::Pod(pod)),
+                });
+            }
+            "a pod that started after caBundle was written still serves this certificate"
         } else if started.is_some_and(|started| issued > started) {
-            Some(Stale::Bundle(
-                "the certificate is newer than its pod".into(),
-                CaSource::Pod(pod),
-            ))
+            "the certificate is newer than its pod"
         } else if issued > newest_ca {
-            Some(Stale::Bundle(
-                "the certificate is newer than every CA in it".into(),
-                CaSource::Pod(pod),
-            ))
+            "the certificate is newer than every CA in it"
         } else {
-            None
-        }
+            return None;
+        };
+        Some(Stale::Bundle(why.into(), CaSource::Pod(pod)))
     }
 
     /// A command that prints the right CA, in base64.
@@ -260,33 +268,19 @@ impl Diagnoser<'_> {
             }
             CaSource::Pod(pod) => {
                 let pod = pod.as_ref()?;
-                let secrets: Vec<&str> = pod
-                    .spec
-                    .volumes
-                    .iter()
-                    .map(|volume| volume.secret.secret_name.as_str())
-                    .filter(|name| !name.is_empty())
-                    .collect();
-                let is_certificate = |name: &&&str| name.contains("cert") || name.contains("tls");
-                let secret = if let [only] = secrets[..] {
-                    only
-                } else {
-                    secrets.iter().find(is_certificate)?
-                };
-                // The first that is there: a Secret may hold the CA under several.
+                let only = pod.secrets().next().filter(|_| pod.secrets().count() == 1);
+                let secret = only.or(pod.certificate_secret())?;
+                // A Secret may hold the CA under several keys, so only the first that it has is read.
                 let keys: String = CA_KEYS
                     .iter()
                     .map(|key| format!(r#"(index .data "{key}") "#))
                     .collect();
                 let object = format!("secret/{secret}");
-                Some(self.kubectl.command(&[
-                    "-n",
-                    &pod.metadata.namespace,
-                    "get",
-                    &object,
-                    "-o",
-                    &format!(r#"go-template={{{{or {keys}""}}}}"#),
-                ]))
+                let template = format!(r#"go-template={{{{or {keys}""}}}}"#);
+                Some(
+                    self.kubectl
+                        .in_namespace(&pod.metadata.namespace, &["get", &object, "-o", &template]),
+                )
             }
         }
     }
@@ -294,22 +288,22 @@ impl Diagnoser<'_> {
 
 /// Who is to write a `caBundle`, going by the annotations.
 fn injector(metadata: &Meta) -> Option<String> {
-    let notes = &metadata.annotations;
+    let annotations = &metadata.annotations;
     let injectors = [
         (
-            &notes.inject_from_certificate,
+            &annotations.inject_from_certificate,
             "cert-manager's cainjector is to copy it from Certificate",
         ),
         (
-            &notes.inject_from_secret,
+            &annotations.inject_from_secret,
             "cert-manager's cainjector is to copy it from Secret",
         ),
         (
-            &notes.inject_api_server_ca,
+            &annotations.inject_api_server_ca,
             "cert-manager's cainjector is to write it, as inject-apiserver-ca is",
         ),
         (
-            &notes.inject_openshift,
+            &annotations.inject_openshift,
             "OpenShift's service CA operator is to write it, as inject-cabundle is",
         ),
     ];
@@ -320,7 +314,10 @@ fn injector(metadata: &Meta) -> Option<String> {
 
 fn with_gitops(finding: Finding, metadata: &Meta) -> Finding {
     let is_gitops = |manager: &&str| GITOPS_MANAGERS.iter().any(|known| manager.contains(known));
-    let Some(manager) = metadata.ca_bundle_manager().filter(is_gitops) else {
+    let manager = metadata
+        .ca_bundle_writer()
+        .map(|writer| writer.manager.as_str());
+    let Some(manager) = manager.filter(is_gitops) else {
         return finding;
     };
     let message = format!(

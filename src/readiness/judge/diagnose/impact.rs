@@ -19,9 +19,10 @@ impl Diagnoser<'_> {
         else {
             return finding;
         };
-        let name = format!("{}/{}", registration.kind.short_name(), registration.name());
         if let Some(owner) = owner(&registration.metadata) {
-            finding.details.push(format!("{name} belongs to {owner}"));
+            finding
+                .details
+                .push(format!("its configuration belongs to {owner}"));
         }
         let is_idle = entry.position.is_some_and(|at| {
             self.resolution.backends[at.backend].webhooks[at.webhook]
@@ -32,7 +33,7 @@ impl Diagnoser<'_> {
         let Some(blocks) = blocks(webhook).filter(|_| !is_idle) else {
             return finding;
         };
-        finding.details.push(format!("{} {blocks}", webhook.name));
+        finding.details.push(format!("this {blocks}"));
         finding.blocks_requests = true;
         if webhook.coverage().is_some() && !finding.is_mended_by_commands {
             let (path, guard) = kubectl::entry(registration, webhook);
@@ -42,8 +43,8 @@ impl Diagnoser<'_> {
                     .patch(registration, [guard.clone(), vec![change]].concat())
             };
             finding.stop_gap = Some(Box::new(StopGap {
-                risk: "let it fail open; until you undo that, objects are admitted without its checks and changes".into(),
-                commands: vec![self.kubectl.backup(registration), set("Ignore")],
+                backup: self.kubectl.backup(registration),
+                patch: set("Ignore"),
                 undo: set("Fail"),
             }));
         }
@@ -52,16 +53,16 @@ impl Diagnoser<'_> {
 }
 
 fn owner(metadata: &Meta) -> Option<String> {
-    let notes = &metadata.annotations;
+    let annotations = &metadata.annotations;
     let label = |key: &str| metadata.labels.get(key).map(String::as_str);
-    let application = notes
+    let application = annotations
         .argocd_tracking_id
         .as_deref()
         .and_then(|id| id.split(':').next());
     let owner = if let Some(application) = application.or(label("argocd.argoproj.io/instance")) {
         format!("Argo CD application {application}")
-    } else if let Some(release) = &notes.helm_release {
-        let namespace = notes
+    } else if let Some(release) = &annotations.helm_release {
+        let namespace = annotations
             .helm_namespace
             .as_ref()
             .map(|name| format!(" in namespace {name}"));
@@ -75,7 +76,7 @@ fn owner(metadata: &Meta) -> Option<String> {
     Some(quoted(&owner))
 }
 
-/// `None` if it blocks nothing.
+/// The requests that fail while the webhook is down. `None` if none do.
 fn blocks(webhook: &Webhook) -> Option<String> {
     Some(match &webhook.role {
         Role::Aggregated { .. } => {

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use crate::k8s::registration::Registration;
 use crate::k8s::text::shell_word;
 use crate::k8s::webhook::{Kind, Webhook};
+use crate::readiness::cause::PatchCommand;
 
-/// It holds the flags that chose the cluster, so that a command goes to the same one.
+/// The flags that chose the cluster, so that each command goes to the same one.
 #[derive(Clone, Copy)]
 pub struct Kubectl<'a>(pub &'a [String]);
 
@@ -20,6 +21,10 @@ impl Kubectl<'_> {
         words.fold("kubectl".into(), |line, word| {
             line + " " + &shell_word(word)
         })
+    }
+
+    pub fn in_namespace(self, namespace: &str, words: &[&str]) -> String {
+        self.command(&[&["-n", namespace], words].concat())
     }
 
     /// `TYPE/NAME` is one word, so a name cannot be taken for a flag.
@@ -50,12 +55,9 @@ impl Kubectl<'_> {
         )
     }
 
-    pub fn patch(self, registration: &Registration, operations: Vec<Value>) -> String {
-        self.on(
-            "patch",
-            registration,
-            &["--type=json", "-p", &Value::from(operations).to_string()],
-        )
+    pub fn patch(self, registration: &Registration, operations: Vec<Value>) -> PatchCommand {
+        let start = self.on("patch", registration, &["--type=json", "-p"]);
+        PatchCommand { start, operations }
     }
 }
 
@@ -67,7 +69,7 @@ pub fn entry(registration: &Registration, webhook: &Webhook) -> (String, Vec<Val
             let index = registration
                 .webhooks
                 .iter()
-                .position(|own| own.name == webhook.name)
+                .position(|entry| entry.name == webhook.name)
                 .unwrap_or_default();
             let guard = json!({"op": "test", "path": format!("/webhooks/{index}/name"), "value": webhook.name});
             (format!("/webhooks/{index}"), vec![guard])

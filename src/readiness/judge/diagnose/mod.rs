@@ -18,8 +18,8 @@ use kubectl::Kubectl;
 pub use pods::lasting_trouble;
 
 use crate::k8s::Id;
-use crate::k8s::objects::Event;
-use crate::k8s::snapshot::{Filter, Watched};
+use crate::k8s::objects::{Event, Meta};
+use crate::k8s::snapshot::{Filter, Query, Watched};
 use crate::k8s::webhook::Destination;
 use crate::readiness::cause::{Cause, Finding, FindingStatus, Stage};
 use crate::readiness::evidence::Evidence;
@@ -32,7 +32,7 @@ pub struct Diagnoser<'a> {
     evidence: &'a Evidence,
     kubectl: Kubectl<'a>,
     now: Timestamp,
-    /// By backend, as it takes signature checks.
+    /// Which side of a `ca-mismatch` is stale, kept by backend because it takes signature checks.
     stale_sides: BTreeMap<Id, Option<ca_bundle::Stale>>,
 }
 
@@ -92,15 +92,45 @@ impl<'a> Diagnoser<'a> {
         else {
             return finding;
         };
+        let is_being_deleted = self
+            .namespace(namespace)
+            .is_some_and(|meta| meta.deletion_timestamp.is_some());
         match finding.cause {
-            Cause::ServiceMissing => self.left_over(finding, entry, namespace, name),
+            Cause::NoPods | Cause::PodsNotReady if is_being_deleted => {
+                let message = format!(
+                    "namespace {namespace} is being deleted, and the pods of Service {name} with it"
+                );
+                let fix = "back up and remove what calls the Service, or reinstall it once the namespace is gone";
+                self.removal(Finding::new(Cause::NoPods, message).fix(fix), entry, |sibling| {
+                    matches!(&sibling.destination, Destination::Service { namespace: other, .. } if other == namespace)
+                })
+            }
+            Cause::ServiceMissing if is_being_deleted => self.service_missing(
+                finding.and("its namespace is being deleted"),
+                entry,
+                namespace,
+                name,
+            ),
+            Cause::ServiceMissing => self.service_missing(finding, entry, namespace, name),
+            Cause::HttpStatus => self.path_missing(finding, entry, backend),
             Cause::NoPods => self.no_pods(finding, backend),
-            Cause::PodsNotReady => self.pods_not_ready(finding, namespace, &backend.serving.pods),
+            Cause::PodsNotReady => match self.unscheduled(&finding, backend) {
+                Some(held) => held,
+                None => self.pods_not_ready(finding, namespace, &backend.serving.pods),
+            },
             Cause::Unreachable | Cause::ApiServerBlocked => {
                 self.network_policies(finding, namespace, &backend.serving)
             }
             _ => finding,
         }
+    }
+
+    fn namespace(&mut self, name: &str) -> Option<&'a Meta> {
+        let all = self
+            .lookup
+            .items(&Query::cluster(Watched::Namespaces, Filter::All))
+            .ok()?;
+        all.get(&(String::new(), name.into()))?.object.metadata()
     }
 
     fn events(&mut self, namespace: &str) -> Vec<&'a Event> {

@@ -54,9 +54,9 @@ impl Diagnoser<'_> {
         let kind_of = |target: &str| target.split_once('/').map(|(kind, _)| kind.to_owned());
         if meant
             .iter()
-            .any(|own| kind_of(own) == kind_of(&entry.target))
+            .any(|name| kind_of(name) == kind_of(&entry.target))
         {
-            meant.retain(|own| kind_of(own) == kind_of(&entry.target));
+            meant.retain(|name| kind_of(name) == kind_of(&entry.target));
         }
         match meant.as_slice() {
             [] => finding,

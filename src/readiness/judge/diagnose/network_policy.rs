@@ -72,13 +72,15 @@ fn opens(rule: &IngressRule, pod: &Pod, port: u16) -> bool {
     let mut tcp = rule
         .ports
         .iter()
-        .filter(|own| own.protocol.as_deref().unwrap_or("TCP") == "TCP");
+        .filter(|opened| opened.protocol.as_deref().unwrap_or("TCP") == "TCP");
     rule.ports.is_empty()
-        || tcp.any(|own| match (own.port.as_u64(), own.port.as_str()) {
-            (Some(first), _) => {
-                (first..=own.end_port.map_or(first, u64::from)).contains(&port.into())
-            }
-            (_, Some(name)) => pod.port_named(name) == Some(port),
-            _ => true,
-        })
+        || tcp.any(
+            |opened| match (opened.port.as_u64(), opened.port.as_str()) {
+                (Some(first), _) => {
+                    (first..=opened.end_port.map_or(first, u64::from)).contains(&port.into())
+                }
+                (_, Some(name)) => pod.port_named(name) == Some(port),
+                _ => true,
+            },
+        )
 }

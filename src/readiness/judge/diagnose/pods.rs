@@ -8,6 +8,14 @@ use crate::k8s::text::quoted;
 use crate::readiness::cause::Finding;
 
 const CRASHING: &str = "read the last run's output";
+const NO_CERTIFICATE: &str = "get its serving certificate issued: check the Secret that should hold it, and what should write that Secret";
+/// What a Go server without a certificate answers to the kubelet's HTTPS probe, or says as it exits.
+const SIGNS_OF_NO_CERTIFICATE: [&str; 4] = [
+    "tls: unrecognized name",
+    "tls: internal error",
+    "tls.crt: no such file",
+    "failed to find any PEM data",
+];
 
 impl Diagnoser<'_> {
     pub(super) fn pods_not_ready(
@@ -28,14 +36,24 @@ impl Diagnoser<'_> {
         let Some((pod, Trouble { fix, .. })) = troubles.first() else {
             return finding;
         };
-        let pod = format!("pod/{}", pod.metadata.name);
-        let words: &[&str] = if *fix == Some(CRASHING) {
-            &["logs", &pod, "--all-containers", "--previous"]
-        } else {
-            &["describe", &pod]
+        let object = format!("pod/{}", pod.metadata.name);
+        let is_running = pod.status.phase == "Running";
+        let words: &[&str] = match *fix {
+            Some(CRASHING) => &["logs", &object, "--all-containers", "--previous"],
+            Some(NO_CERTIFICATE) => &["logs", &object, "--all-containers"],
+            None if is_running => &["logs", &object, "--all-containers"],
+            _ => &["describe", &object],
         };
-        finding.fix = fix.map_or(finding.fix, String::from);
-        finding.command(self.kubectl.command(&[&["-n", namespace], words].concat()))
+        finding.fix = match (fix, pod.certificate_secret()) {
+            (Some(fix), _) => (*fix).into(),
+            (None, _) if !is_running => finding.fix,
+            (None, Some(secret)) => format!(
+                "if it stays so, check that Secret {} holds its certificate, and read its logs",
+                quoted(secret)
+            ),
+            (None, None) => "if it stays so, read its logs".into(),
+        };
+        finding.command(self.kubectl.in_namespace(namespace, words))
     }
 }
 
@@ -60,8 +78,13 @@ fn trouble(pod: &Pod, events: &[&Event]) -> Option<Trouble> {
     {
         return None;
     }
-    let trouble = from_status(pod)
-        .or_else(|| from_events(pod, events))
+    let (status, event) = (from_status(pod), from_events(pod, events));
+    let fix_of = |trouble: &Option<Trouble>| trouble.as_ref()?.fix;
+    // A liveness probe that fails for want of a certificate makes the container restart too.
+    let is_explained = fix_of(&status) == Some(CRASHING) && fix_of(&event) == Some(NO_CERTIFICATE);
+    let trouble = status
+        .filter(|_| !is_explained)
+        .or(event)
         .unwrap_or_else(|| match pod.status.phase.as_str() {
             "Running" => Trouble {
                 what: "is running, but has not passed its readiness probe".into(),
@@ -129,6 +152,12 @@ fn container(status: &ContainerStatus) -> Option<Trouble> {
             format!("has had its container {name} OOMKilled"),
             "raise the container's memory limit",
         ),
+        (_, Some(end)) if let Some(sign) = sign_of_no_certificate(&end.message) => {
+            Trouble::lasting(
+                format!("has no serving certificate: its container {name} exits with {sign:?}"),
+                NO_CERTIFICATE,
+            )
+        }
         (Some(state), Some(end)) if state.reason == "CrashLoopBackOff" => Trouble::lasting(
             format!(
                 "is in CrashLoopBackOff: its container {name} exits with status {}",
@@ -161,10 +190,14 @@ fn container(status: &ContainerStatus) -> Option<Trouble> {
 fn from_events(pod: &Pod, events: &[&Event]) -> Option<Trouble> {
     let is_running = pod.status.phase == "Running";
     // A mount that failed before the pod started is history.
-    let own = events.iter().filter(|event| {
+    let about_the_pod = events.iter().filter(|event| {
         event.is_about("Pod", &pod.metadata) && (event.reason == "Unhealthy") == is_running
     });
-    let latest = own.max_by_key(|event| event.last_timestamp)?;
+    let latest = about_the_pod.max_by_key(|event| event.last_timestamp)?;
+    if is_running && sign_of_no_certificate(&latest.message).is_some() {
+        let what = format!("has no serving certificate: {}", quoted(&latest.message));
+        return Some(Trouble::lasting(what, NO_CERTIFICATE));
+    }
     let fix = (latest.reason == "FailedMount").then_some(
         "create what the volume refers to; for a certificate's Secret, check its issuer",
     );
@@ -172,6 +205,12 @@ fn from_events(pod: &Pod, events: &[&Event]) -> Option<Trouble> {
         what: format!("reports {}", with_message(&latest.reason, &latest.message)),
         fix,
     })
+}
+
+fn sign_of_no_certificate(message: &str) -> Option<&'static str> {
+    SIGNS_OF_NO_CERTIFICATE
+        .into_iter()
+        .find(|sign| message.contains(sign))
 }
 
 fn with_message(reason: &str, message: &str) -> String {

@@ -1,191 +1,250 @@
-//! A Service with no pods: the workload that should have made them, and what refuses them.
+//! A Service with no pod on a node: the workload that should have made one, and the webhooks that refuse it.
 
 use std::sync::Arc;
 
 use super::Diagnoser;
-use crate::k8s::admission::matching::covers_new_pods;
+use crate::k8s::admission::matching::covers;
 use crate::k8s::admission::reply::failing_webhook;
-use crate::k8s::objects::{Service, Workload, condition};
-use crate::k8s::selector::Selector;
+use crate::k8s::objects::{Meta, Pod, Service, Workload, condition};
+use crate::k8s::request::{Operation, Resource};
+use crate::k8s::selector::{Labels, Selector};
 use crate::k8s::snapshot::{Filter, Watched};
 use crate::k8s::text::{listed, quoted};
 use crate::k8s::webhook::{Destination, Webhook};
 use crate::readiness::cause::{Cause, Finding};
-use crate::readiness::resolve::{Backend, namespace_labels};
+use crate::readiness::resolve::Backend;
 
 /// How many webhooks, each blocking the pods of the one before, are followed.
 const LONGEST_CHAIN: usize = 4;
 
-/// The workload behind a Service.
-struct Behind<'a> {
-    kind: &'static str,
-    workload: &'a Workload,
-    /// Why its controller cannot create pods.
+/// The next request that a Service's pods need: a controller's create, or the scheduler's binding.
+struct PodRequest<'a> {
+    namespace: &'a str,
+    /// The labels of the pod to create. `None` for a binding, which has no labels.
+    labels: Option<&'a Labels>,
+    /// The error that the request last drew.
     refusal: Option<&'a str>,
 }
 
 impl<'a> Diagnoser<'a> {
-    pub(super) fn no_pods(&mut self, mut finding: Finding, backend: &Backend) -> Finding {
-        let Some(behind) = backend
-            .serving
-            .service
-            .as_ref()
-            .and_then(|service| self.behind(service))
-        else {
+    pub(super) fn no_pods(&mut self, finding: Finding, backend: &Backend) -> Finding {
+        let service = backend.serving.service.as_ref();
+        let Some((kind, workload)) = service.and_then(|service| self.workload(service)) else {
             return finding;
         };
-        let metadata = &behind.workload.metadata;
-        let name = format!("{} {}", behind.kind, metadata.name);
-        let object = format!("{}/{}", behind.kind.to_lowercase(), metadata.name);
+        let metadata = &workload.metadata;
+        let name = format!("{kind} {}", metadata.name);
+        let object = format!("{}/{}", kind.to_lowercase(), metadata.name);
         let kubectl = self.kubectl;
-        let command =
-            |words: &[&str]| kubectl.command(&[&["-n", &metadata.namespace], words].concat());
-        if behind.workload.spec.replicas == Some(0) {
-            let scale = command(&["scale", &object, "--replicas=1"]);
+        let command = |words: &[&str]| kubectl.in_namespace(&metadata.namespace, words);
+        if metadata.deletion_timestamp.is_some() {
+            return finding.and(format_args!("{name} is being deleted"));
+        }
+        if workload.spec.replicas == Some(0) {
             return finding
                 .and(format_args!("{name} is scaled to 0"))
                 .fix(format!("scale {name} up"))
-                .command(scale);
+                .command(command(&["scale", &object, "--replicas=1"]));
         }
-        let chain = self.blockers(&behind, backend);
+        let create = self.creation(kind, workload);
+        self.refused(&finding, &create, &format!("{name} cannot create"), backend)
+            .unwrap_or_else(|| {
+                finding
+                    .and(format_args!("{name} has yet to create new ones"))
+                    .fix(format!("describe {name}"))
+                    .command(command(&["describe", &object]))
+            })
+    }
+
+    /// `None` unless a webhook keeps every pod from being bound to a node.
+    pub(super) fn unscheduled(&mut self, finding: &Finding, backend: &Backend) -> Option<Finding> {
+        let bind = self.binding(backend.serving.service.as_ref()?)?;
+        self.refused(finding, &bind, "the scheduler cannot bind", backend)
+    }
+
+    /// `None` if nothing is known to refuse the request. `cannot` says who makes it, and starts the message.
+    fn refused(
+        &mut self,
+        finding: &Finding,
+        request: &PodRequest<'a>,
+        cannot: &str,
+        backend: &Backend,
+    ) -> Option<Finding> {
+        let chain = self.blockers(request, backend);
         let names: Vec<&str> = chain.iter().map(|webhook| webhook.name.as_str()).collect();
-        let cannot = format!(
-            "{name} cannot create the pods behind {}",
-            backend.destination
-        );
-        match (names.as_slice(), behind.refusal) {
-            ([own], _) if chain[0].destination == backend.destination => Finding::new(
-                Cause::SelfDeadlock,
-                format!("{cannot}, because the webhook {own} must admit them first"),
-            ),
-            ([first, .., own], _)
-                if chain
-                    .last()
-                    .is_some_and(|last| last.destination == backend.destination) =>
-            {
-                let message = format!(
-                    "{cannot}, because {first} must admit them first, and its own pods wait for {own}"
-                );
-                let fix = format!(
-                    "exempt the namespaces of {} in each of them, with a namespaceSelector",
-                    listed(&names)
-                );
-                Finding::new(Cause::SelfDeadlock, message).fix(fix)
+        let is_cycle = chain
+            .last()
+            .is_some_and(|last| last.destination == backend.destination);
+        let deadlock = |why: String| {
+            let message = format!(
+                "{cannot} the pods behind {}, because {why}",
+                backend.destination
+            );
+            Finding::new(Cause::SelfDeadlock, message)
+        };
+        Some(match names[..] {
+            [only] if is_cycle && request.labels.is_none() => {
+                deadlock(format!("the webhook {only} must admit their pods/binding first"))
+                    .fix("take pods/binding out of the webhook's rules, or exempt its own namespace with a namespaceSelector")
             }
-            (_, Some(message)) => {
-                finding = finding.and(format_args!(
-                    "{name} cannot create them: {}",
-                    quoted(message)
-                ));
-                finding.blocked_by = failing_webhook(message).map(String::from);
-                match finding.blocked_by.clone() {
-                    Some(other) => finding.fix(format!(
-                        "mend the webhook {} first, which refuses the pods",
-                        quoted(&other)
-                    )),
+            [only] if is_cycle => deadlock(format!("the webhook {only} must admit them first")),
+            [first, .., last] if is_cycle => {
+                deadlock(format!("{first} must admit them first, and its own pods wait for {last}"))
+                    .fix(format!("exempt the namespaces of {} in each of them, with a namespaceSelector", listed(&names)))
+            }
+            _ => {
+                let refusal = request.refusal?;
+                let mut finding = finding.clone().and(format_args!("{cannot} them: {}", quoted(refusal)));
+                finding.blocked_by = failing_webhook(refusal).map(String::from);
+                match failing_webhook(refusal).map(quoted) {
+                    Some(other) => finding.fix(format!("mend the webhook {other} first, which refuses the pods")),
                     None => finding.fix("remove what refuses the pods"),
                 }
             }
-            (_, None) => finding
-                .and(format_args!("{name} has yet to create them"))
-                .fix(format!("describe {name}"))
-                .command(command(&["describe", &object])),
-        }
-    }
-
-    fn behind(&mut self, service: &Service) -> Option<Behind<'a>> {
-        let (namespace, selector) = (
-            &service.metadata.namespace,
-            Selector::exactly(&service.spec.selector),
-        );
-        if selector.is_empty() {
-            return None;
-        }
-        let events = self.events(namespace);
-        let kinds = [
-            ("Deployment", Watched::Deployments),
-            ("StatefulSet", Watched::StatefulSets),
-            ("DaemonSet", Watched::DaemonSets),
-        ];
-        let all = kinds.map(|(kind, what)| {
-            (
-                kind,
-                self.lookup
-                    .list_in::<Workload>(namespace, what, Filter::All)
-                    .unwrap_or_default(),
-            )
-        });
-        let mut each = all.into_iter().flat_map(|(kind, workloads)| {
-            workloads.into_iter().map(move |workload| (kind, workload))
-        });
-        let (kind, workload) =
-            each.find(|(_, workload)| selector.matches(&workload.spec.template.metadata.labels))?;
-        let failed = events.into_iter().filter(|event| {
-            event.reason == "FailedCreate" && event.is_about(kind, &workload.metadata)
-        });
-        let refusal = match condition(&workload.status.conditions, "ReplicaFailure") {
-            Some(failure) => Some(failure.message.as_str()),
-            None => failed
-                .max_by_key(|event| event.last_timestamp)
-                .map(|event| event.message.as_str()),
-        };
-        Some(Behind {
-            kind,
-            workload,
-            refusal,
         })
     }
 
-    /// The webhook that refuses a workload's pods, the one that refuses that webhook's, and so on,
-    /// until one of this backend closes the circle.
-    fn blockers(&mut self, first: &Behind<'a>, backend: &Backend) -> Vec<Arc<Webhook>> {
+    /// The kind and the object of the workload whose pods a Service selects. One that wants pods comes first.
+    fn workload(&mut self, service: &Service) -> Option<(&'static str, &'a Workload)> {
+        let selector = Some(Selector::exactly(&service.spec.selector))
+            .filter(|selector| !selector.is_empty())?;
+        let mut selected = Vec::new();
+        for (kind, what) in [
+            ("Deployment", Watched::Deployments),
+            ("StatefulSet", Watched::StatefulSets),
+            ("DaemonSet", Watched::DaemonSets),
+        ] {
+            let all =
+                self.lookup
+                    .list_in::<Workload>(&service.metadata.namespace, what, Filter::All);
+            selected.extend(
+                all.into_iter()
+                    .flatten()
+                    .map(|workload| (kind, &**workload)),
+            );
+        }
+        selected.retain(|(_, workload)| selector.matches(&workload.spec.template.metadata.labels));
+        selected
+            .into_iter()
+            .min_by_key(|(_, workload)| workload.spec.replicas == Some(0))
+    }
+
+    fn creation(&mut self, kind: &str, workload: &'a Workload) -> PodRequest<'a> {
+        let event = self.last_event("FailedCreate", kind, &workload.metadata);
+        let failure = condition(&workload.status.conditions, "ReplicaFailure");
+        PodRequest {
+            namespace: &workload.metadata.namespace,
+            labels: Some(&workload.spec.template.metadata.labels),
+            refusal: failure.map(|failure| failure.message.as_str()).or(event),
+        }
+    }
+
+    /// `None` unless the Service has pods, and none of them has a node.
+    fn binding(&mut self, service: &Service) -> Option<PodRequest<'a>> {
+        let pods = self.active_pods(service);
+        let is_unbound =
+            |pod: &&Pod| pod.spec.node_name.is_empty() && pod.status.phase == "Pending";
+        let pod = *pods.first().filter(|_| pods.iter().all(is_unbound))?;
+        let event = self.last_event("FailedScheduling", "Pod", &pod.metadata);
+        let scheduled = condition(&pod.status.conditions, "PodScheduled");
+        let error = scheduled
+            .map(|scheduled| scheduled.message.as_str())
+            .or(event);
+        Some(PodRequest {
+            namespace: &pod.metadata.namespace,
+            labels: None,
+            refusal: error.filter(|error| failing_webhook(error).is_some()),
+        })
+    }
+
+    fn active_pods(&mut self, service: &Service) -> Vec<&'a Pod> {
+        if service.spec.selector.is_empty() {
+            return Vec::new();
+        }
+        let selected = Filter::Labels(service.spec.selector.clone());
+        let pods = self
+            .lookup
+            .list_in::<Pod>(&service.metadata.namespace, Watched::Pods, selected);
+        pods.into_iter()
+            .flatten()
+            .map(Arc::as_ref)
+            .filter(|pod| pod.is_active())
+            .collect()
+    }
+
+    /// The message of an object's latest event with this reason.
+    fn last_event(&mut self, reason: &str, kind: &str, object: &Meta) -> Option<&'a str> {
+        let events = self.events(&object.namespace).into_iter();
+        let matching =
+            events.filter(|event| event.reason == reason && event.is_about(kind, object));
+        Some(&matching.max_by_key(|event| event.last_timestamp)?.message)
+    }
+
+    /// The webhook that refuses a request, the one that refuses that webhook's pods, and so on,
+    /// until a webhook of this backend closes the cycle.
+    fn blockers(&mut self, first: &PodRequest<'a>, backend: &Backend) -> Vec<Arc<Webhook>> {
         let mut chain = Vec::from_iter(self.blocker(first, backend));
-        while let Some(last) = chain
-            .last()
-            .filter(|last| last.destination != backend.destination && chain.len() < LONGEST_CHAIN)
-            && let Destination::Service {
-                namespace, name, ..
-            } = &last.destination
-            && let Ok([service]) = self
-                .lookup
-                .list_in::<Service>(namespace, Watched::Services, Filter::Name(name.clone()))
-                .as_deref()
-            && let Some(behind) = self
-                .behind(service)
-                .filter(|behind| behind.refusal.is_some())
-            && let Some(next) = self.blocker(&behind, backend)
+        while let Some(last) = chain.last()
+            && last.destination != backend.destination
+            && chain.len() < LONGEST_CHAIN
+            && let Some(request) = self.held_request(&last.destination)
+            && let Some(next) = self.blocker(&request, backend)
         {
             chain.push(next);
         }
         chain
     }
 
-    fn blocker(
-        &mut self,
-        Behind {
-            workload, refusal, ..
-        }: &Behind<'a>,
-        backend: &Backend,
-    ) -> Option<Arc<Webhook>> {
-        let namespace = namespace_labels(&workload.metadata.namespace, &mut self.lookup).flatten();
-        let must_admit = |webhook: &Webhook| {
-            webhook
-                .coverage()
-                .zip(namespace)
-                .is_some_and(|(coverage, namespace)| {
-                    !webhook.fails_open()
-                        && coverage.conditions.is_empty()
-                        && covers_new_pods(coverage)
-                        && coverage.namespace_selector.matches(namespace)
-                        && coverage
-                            .object_selector
-                            .matches(&workload.spec.template.metadata.labels)
-                })
+    /// The request that the pods of another webhook's server are stuck on.
+    fn held_request(&mut self, destination: &Destination) -> Option<PodRequest<'a>> {
+        let Destination::Service {
+            namespace, name, ..
+        } = destination
+        else {
+            return None;
         };
-        let named = refusal.and_then(failing_webhook);
-        let mut own = backend.webhooks.iter().map(|targeted| &targeted.webhook);
-        let own = own.find(|webhook| Some(webhook.name.as_str()) == named || must_admit(webhook));
-        own.or_else(|| self.resolution.all_webhooks.as_ref()?.named(named?).first())
+        let services = self.lookup.list_in::<Service>(
+            namespace,
+            Watched::Services,
+            Filter::Name(name.clone()),
+        );
+        let service = *services.ok()?.first()?;
+        self.binding(service).or_else(|| {
+            let (kind, workload) = self.workload(service)?;
+            Some(self.creation(kind, workload)).filter(|create| create.refusal.is_some())
+        })
+    }
+
+    /// A webhook of this backend that must admit the request, or else any webhook that its error names.
+    fn blocker(&mut self, request: &PodRequest<'a>, backend: &Backend) -> Option<Arc<Webhook>> {
+        let namespace = self.namespace(request.namespace);
+        let mut resource = Resource::new("", "v1", "pods", "Pod", true);
+        if request.labels.is_none() {
+            resource.subresource = "binding".into();
+        }
+        let must_admit = |webhook: &Webhook| {
+            let (Some(coverage), Some(namespace)) = (webhook.coverage(), namespace) else {
+                return false;
+            };
+            !webhook.fails_open()
+                && coverage.conditions.is_empty()
+                && coverage
+                    .rules
+                    .iter()
+                    .any(|rule| covers(rule, &resource, Operation::Create))
+                && coverage.namespace_selector.matches(&namespace.labels)
+                && coverage
+                    .object_selector
+                    .matches(request.labels.unwrap_or(&Labels::new()))
+        };
+        let named = request.refusal.and_then(failing_webhook);
+        let all = self.resolution.all_webhooks.as_ref();
+        let targeted = backend.webhooks.iter().map(|targeted| &targeted.webhook);
+        targeted
+            .chain(all.iter().flat_map(|all| &all.in_order))
+            .filter(|webhook| webhook.destination == backend.destination)
+            .find(|webhook| Some(webhook.name.as_str()) == named || must_admit(webhook))
+            .or_else(|| all?.named(named?).first())
             .cloned()
     }
 }
