@@ -1,7 +1,32 @@
-# A pod that starts only once the webhook behind the Service policy-system/policy works. Its account comes from:
+# A pod that may write ConfigMaps, and starts only once the webhook behind the Service policy-system/policy works.
+# The gate uses the pod's own permission for its dry runs. What it reads comes from `rbac`:
 #
-#   webhook-await rbac service/policy-system/policy -n apps --service-account worker | kubectl apply -f -
+#   webhook-await rbac service/policy-system/policy --user system:serviceaccount:apps:worker | kubectl apply -f -
 #   kubectl apply -n apps -f init-container.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: worker
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: worker
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: worker
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: worker
+subjects:
+  - kind: ServiceAccount
+    name: worker
+---
 apiVersion: v1
 kind: Pod
 metadata:

@@ -26,10 +26,12 @@ targets: []
 # Keep it under Helm's --timeout, which is 5m by default.
 timeout: 4m
 onTimeout: fail
-require: direct
+# Empty is the strongest proof that the webhook allows, which needs probe.resource. routed or direct accepts less.
+require: ""
 
 probe:
-  # PLURAL[.GROUP]. It grants `create` on that resource, for the dry runs that earn the proof `called`.
+  # PLURAL[.GROUP] of a resource that the webhook's rules cover; commas separate several.
+  # It grants `create` on that resource, for the dry runs that earn the proof `called`.
   resource: ""
   namespace: ""
   objects: []
@@ -37,8 +39,10 @@ probe:
 
 rbac:
   create: true
+  # Confines the account to dry runs. It needs Kubernetes 1.30.
   policy: true
-  metrics: false
+  # null grants it along with dry runs.
+  metrics: null
 
 serviceAccount:
   create: true

@@ -3,7 +3,7 @@ service:
   name: cert-manager-webhook
   namespace: cert-manager
 
-# Optional: have the API server itself call the webhook, with a dry run of an Issuer.
+# A dry run of an Issuer has the API server itself call the webhook.
 probe:
   resource: issuers.cert-manager.io
   namespace: cert-manager

@@ -2,3 +2,8 @@
 service:
   name: gatekeeper-webhook-service
   namespace: gatekeeper-system
+
+# Its webhooks cover every resource, but not in its own namespace.
+probe:
+  resource: configmaps
+  namespace: default

@@ -5,3 +5,6 @@ service:
   namespace: ingress-nginx
 hook:
   weight: 10
+probe:
+  resource: ingresses.networking.k8s.io
+  namespace: ingress-nginx

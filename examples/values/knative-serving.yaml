@@ -2,3 +2,6 @@
 service:
   name: webhook
   namespace: knative-serving
+probe:
+  resource: services.serving.knative.dev
+  namespace: knative-serving

@@ -6,3 +6,6 @@ targets:
 service:
   name: kyverno-svc
   namespace: kyverno
+probe:
+  resource: policies.kyverno.io
+  namespace: default

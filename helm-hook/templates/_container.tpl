@@ -32,10 +32,10 @@ chart's context: include "helm-hook.initContainer" .Subcharts.ALIAS
     {{- if ne .Values.onTimeout "fail" }}
     - --on-timeout={{ .Values.onTimeout }}
     {{- end }}
-    {{- if ne .Values.require "direct" }}
-    - --require={{ .Values.require }}
+    {{- with .Values.require }}
+    - --require={{ . }}
     {{- end }}
-    {{- with .Values.probe.resource }}
+    {{- range splitList "," .Values.probe.resource | compact }}
     - --probe-resource={{ . }}
     {{- end }}
     {{- with include "helm-hook.expand" (list . .Values.probe.namespace) }}

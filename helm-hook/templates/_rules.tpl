@@ -1,5 +1,5 @@
 {{/*
-The least RBAC for the targets, as JSON: lists of rules by namespace, with "" for the cluster.
+The least that the gate reads for its targets, as JSON: lists of rules by namespace, with "" for the cluster.
 `webhook-await rbac` prints the same, and a test compares the two.
 */}}
 {{- define "helm-hook.rules" -}}
@@ -13,6 +13,12 @@ The least RBAC for the targets, as JSON: lists of rules by namespace, with "" fo
 {{- $kinds := list -}}
 {{- range $targets }}{{ $kinds = append $kinds .kind | uniq }}{{ end -}}
 
+{{- /* Only the API server's counters show a call to a webhook that fails open. */ -}}
+{{- $metrics := .Values.rbac.metrics -}}
+{{- if not (kindIs "bool" $metrics) -}}
+  {{- $metrics = and (include "helm-hook.needsDryRuns" .) (or .Values.probe.resource .Values.require) -}}
+{{- end -}}
+
 {{- /* Each grant is (list NAMESPACE VERBS GROUP RESOURCES NAMES). */ -}}
 {{- $grants := list -}}
 
@@ -20,7 +26,7 @@ The least RBAC for the targets, as JSON: lists of rules by namespace, with "" fo
 {{- $whole := list -}}
 {{- if or (has "service" $kinds) (has "all" $kinds) -}}
   {{- $whole = keys $registries -}}
-{{- else if or (has "selector" $kinds) .Values.probe.resource -}}
+{{- else if or (has "selector" $kinds) .Values.probe.resource $metrics -}}
   {{- $whole = list "vwc" "mwc" -}}
 {{- end -}}
 {{- range $kind, $registry := $registries -}}
@@ -67,19 +73,13 @@ The least RBAC for the targets, as JSON: lists of rules by namespace, with "" fo
   {{- $grants = append $grants (list "default" $read "discovery.k8s.io" (list "endpointslices") list) -}}
 {{- end -}}
 
-{{- if .Values.probe.resource -}}
-  {{- $probe := include "helm-hook.probeResource" . | fromJson -}}
-  {{- $namespace := include "helm-hook.expand" (list . .Values.probe.namespace) -}}
-  {{- $grants = append $grants (list $namespace (list "create") $probe.group (list $probe.plural) list) -}}
-{{- end -}}
-
 {{- $rules := dict -}}
 {{- range $grants -}}
   {{- $rule := dict "verbs" (index . 1) "apiGroups" (list (index . 2)) "resources" (index . 3) -}}
   {{- with index . 4 }}{{ $_ := set $rule "resourceNames" . }}{{ end -}}
   {{- $_ := set $rules (first .) (append (get $rules (first .) | default list) $rule) -}}
 {{- end -}}
-{{- if .Values.rbac.metrics -}}
+{{- if $metrics -}}
   {{- $_ := set $rules "" (append (get $rules "") (dict "verbs" (list "get") "nonResourceURLs" (list "/metrics"))) -}}
 {{- end -}}
 {{- toJson $rules -}}

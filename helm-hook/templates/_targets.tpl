@@ -39,9 +39,3 @@ A kind is service, vwc, mwc, crd, apiservice, selector or all.
 {{- define "helm-hook.serviceNamespace" -}}
 {{- include "helm-hook.expand" (list . .Values.service.namespace) | default .Release.Namespace -}}
 {{- end -}}
-
-{{/* probe.resource as JSON, {"group", "plural"}. */}}
-{{- define "helm-hook.probeResource" -}}
-{{- $parts := splitList "." .Values.probe.resource -}}
-{{- toJson (dict "plural" (first $parts) "group" (rest $parts | join ".")) -}}
-{{- end -}}

@@ -40,3 +40,4 @@ spec:
     metadata: {{- include "helm-hook.podMetadata" . | fromJson | toYaml | nindent 6 }}
     spec: {{- include "helm-hook.podSpec" . | nindent 6 }}
 {{- end }}
+{{- include "helm-hook.checkProof" . }}

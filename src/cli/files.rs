@@ -148,13 +148,15 @@ fn matching(pattern: &Path, recursive: bool) -> Result<Option<Vec<PathBuf>>, Err
     Ok(found)
 }
 
-/// kubectl's patterns are Go's: `**` is `*`, `[^` negates, and a backslash escapes.
+/// kubectl's patterns are Go's: `**` is `*`, `[^` negates and `[!` does not, and a backslash escapes.
 fn from_go_pattern(pattern: &str) -> String {
     let (mut translated, mut chars) = (String::new(), pattern.chars());
     while let Some(c) = chars.next() {
         match c {
             '*' if translated.ends_with('*') => {}
             '^' if translated.ends_with('[') => translated.push('!'),
+            // No name has a NUL, and after one `!` is an ordinary character.
+            '!' if translated.ends_with('[') => translated += "\0!",
             '\\' => translated += &glob::Pattern::escape(&String::from_iter(chars.next())),
             c => translated.push(c),
         }

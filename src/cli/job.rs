@@ -3,7 +3,7 @@
 use clap::{Args, ValueEnum};
 
 use super::args::{Common, OnTimeout};
-use super::rbac::{Grants, default_namespace, print, require_name};
+use super::rbac::{Generated, Grants, destination, require_name};
 use super::session::{Finished, Session};
 use crate::k8s::Error;
 use crate::output::generate::job::{LONGEST_NAME, Waiter};
@@ -54,11 +54,10 @@ pub fn image(text: &str) -> Result<String, &'static str> {
 }
 
 pub async fn run(job: Job, session: &mut Session) -> Result<Finished, Error> {
-    let text = session.read(move || render(&job)).await?;
-    Ok(Finished::document(text))
+    session.read(move || render(&job)).await?.print().await
 }
 
-fn render(job: &Job) -> Result<String, Error> {
+fn render(job: &Job) -> Result<Generated, Error> {
     let common = &job.common;
     if !common.targets.files.filename.is_empty() {
         let reason = "a pod cannot read these files; name the webhooks, or use plan -o argocd";
@@ -72,9 +71,13 @@ fn render(job: &Job) -> Result<String, Error> {
         let reason = format!("it is longer than {LONGEST_NAME} characters");
         return Err(Error::option("--name", reason));
     }
-    let namespace = default_namespace(&common.cluster)?;
+    let (namespace, source) = destination(&common.cluster)?;
     let holder = Holder::ServiceAccount(account);
-    let grant = job.grants.grant(&options, &namespace, holder)?;
+    // A pod that writes checked objects has `create` of its own, and says so with --require called.
+    let does_other_work = job.form == Form::InitContainer && options.policy.require.is_some();
+    let grant = job
+        .grants
+        .grant(&options, &namespace, holder, does_other_work)?;
     let waiter = Waiter {
         options: &options,
         continues: common.on_timeout == OnTimeout::Continue,
@@ -91,5 +94,10 @@ fn render(job: &Job) -> Result<String, Error> {
             (waiter.support(&grant), Some(pod))
         }
     };
-    Ok(print(objects, pod, common.output.output))
+    Ok(Generated {
+        objects,
+        pod,
+        format: common.output.output,
+        source,
+    })
 }

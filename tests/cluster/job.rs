@@ -1,4 +1,4 @@
-//! `job` beside the chart, and `rbac` for users and groups.
+//! The generated gates: `job` beside the chart, each under its own RBAC, and `rbac` for users and groups.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -79,13 +79,13 @@ fn a_job_agrees_with_the_chart() {
     let probing = json!({"resource": "issuers.cert-manager.io", "namespace": "x", "objects": [probe], "expect": "deny"});
     for (flags, values) in [
         (
-            "service/hook",
-            json!({"mode": "job", "service": {"name": "hook"}}),
+            "service/hook --require=routed",
+            json!({"mode": "job", "service": {"name": "hook"}, "require": "routed"}),
         ),
         (
-            "vwc/a crd/b.example.com -l=app=x --as=argocd --wave=5 --timeout=90s --on-timeout=continue",
+            "vwc/a crd/b.example.com -l=app=x --as=argocd --wave=5 --timeout=90s --on-timeout=continue --probe-resource=pods,bs.example.com",
             json!({"mode": "argocd", "argocd": {"wave": 5}, "targets": ["vwc/a", "crd/b.example.com", "-l app=x"],
-                "timeout": "90s", "onTimeout": "continue"}),
+                "timeout": "90s", "onTimeout": "continue", "probe": {"resource": "pods,bs.example.com"}}),
         ),
         (
             "service/x/hook --as=argocd --service-port=8443 --metrics --require=called --probe=- --expect=deny \
@@ -121,8 +121,12 @@ fn a_job_agrees_with_the_chart() {
 
 #[test]
 fn an_init_container_is_the_jobs_container() {
-    let whole = job("service/hook -o=json", "").report;
-    let part = job("service/hook -o=json --as=init-container", "").report;
+    let whole = job("service/hook -o=json --probe-resource=pods", "").report;
+    let part = job(
+        "service/hook -o=json --probe-resource=pods --as=init-container",
+        "",
+    )
+    .report;
     let (pod, rbac) = whole["items"].as_array().unwrap().split_last().unwrap();
     assert_eq!(part["items"], json!(rbac));
     assert_eq!(
@@ -141,6 +145,7 @@ fn a_changed_job_can_be_applied_over_the_last() {
                 "job",
                 "service/webhook",
                 IMAGE,
+                "--require=routed",
                 "-n",
                 &rig.name,
                 "--timeout",
@@ -208,4 +213,110 @@ fn a_user_or_a_group_gets_the_grant_for_dry_runs_only() {
         });
         create("--dry-run=server").assert_exit(0);
     }
+}
+
+/// Installs the gate `name` with the chart, `job` or `rbac`, and returns the arguments of its `wait`.
+fn install(rig: &Rig, generator: &str, name: &str) -> Vec<String> {
+    let (namespace, port) = (&rig.name, rig.service_port);
+    let probing = format!(
+        "service/webhook -n={namespace} --probe-resource=configmaps --probe-namespace={namespace}"
+    );
+    let generate = |line: String| {
+        let line = format!("{line} {probing} --service-port={port}");
+        let printed = offline(&Vec::from_iter(line.split(' ')), "");
+        kubectl(&["apply", "-f=-"], &printed.assert_exit(0).stdout).assert_exit(0);
+    };
+    match generator {
+        "rbac" => {
+            generate(format!("rbac --service-account={name}"));
+            return format!("wait {probing}")
+                .split(' ')
+                .map(String::from)
+                .collect();
+        }
+        "job" => generate(format!("job --name={name} {IMAGE}")),
+        helm => {
+            let values = json!({"mode": "job", "fullnameOverride": name, "service": {"name": "webhook", "port": port},
+                "probe": {"resource": "configmaps", "namespace": namespace}});
+            let mut command = Command::new(std::env::var_os(helm).unwrap());
+            command.args([
+                "install",
+                name,
+                concat!(env!("CARGO_MANIFEST_DIR"), "/helm-hook"),
+                "-n",
+                namespace,
+                "-f=-",
+            ]);
+            Running::start(command, values.to_string().into())
+                .finish()
+                .assert_exit(0);
+
+            let created = |path: String| {
+                let object = rig.api.get(&format!(
+                    "{path}/{name}.{namespace}.webhook-await{}",
+                    if path.contains("rbac") {
+                        ".dry-runs"
+                    } else {
+                        ""
+                    }
+                ));
+                object["metadata"]["resourceVersion"]
+                    .as_str()
+                    .unwrap()
+                    .parse::<u64>()
+                    .unwrap()
+            };
+            let policy = created(
+                "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings".into(),
+            );
+            let grant = created(rig.path("rbac.authorization.k8s.io/v1", "rolebindings"));
+            assert!(policy < grant, "{helm} made the grant before its policy");
+        }
+    }
+    let jobs = rig.api.get(&rig.path("batch/v1", "jobs"));
+    let pods = jobs["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|job| &job["spec"]["template"]["spec"]);
+    let pod = pods
+        .into_iter()
+        .find(|pod| pod["serviceAccountName"] == name)
+        .unwrap();
+    serde_json::from_value(pod["containers"][0]["args"].clone()).unwrap()
+}
+
+#[test]
+fn each_generated_gate_stays_shut_behind_a_proxy_and_opens_without_one() {
+    let cases = [("Fail", "HELM3"), ("Ignore", "HELM4")]
+        .map(|case| [(case, true), (case, false)])
+        .concat();
+    in_parallel(2, &cases, |&((policy, helm), is_proxied)| {
+        let mut rig = Rig::new("generated");
+        if is_proxied {
+            rig.behind_proxy("503 Service Unavailable");
+        }
+        rig.pod().service();
+        let gates = [(helm, "chart"), ("job", "job"), ("rbac", "rbac")]
+            .map(|(generator, name)| (name, install(&rig, generator, name)));
+        rig.hook(json!({"failurePolicy": policy}));
+        for (name, arguments) in gates {
+            let token = rig.api.create(
+                &rig.core(&format!("serviceaccounts/{name}/token")),
+                &json!({"spec": {}}),
+            );
+            let kubeconfig = kubeconfig(&rig.api.url, token["status"]["token"].as_str().unwrap());
+            let mut gate = rig
+                .gate(&[])
+                .without("-n")
+                .args(&arguments)
+                .env("KUBECONFIG", kubeconfig)
+                .spawn();
+            match (is_proxied, policy) {
+                (false, _) => _ = gate.finish().assert_proof("called"),
+                (true, "Fail") => _ = gate.shut_on("api-server-proxy"),
+                (true, _) => _ = gate.shut_on("api-server-error"),
+            }
+        }
+    });
 }

@@ -8,6 +8,7 @@ use crate::tools::{Helm, documents, items, only, run, stream};
 #[track_caller]
 pub fn render(mut values: Value) -> Vec<Value> {
     values["service"] = json!({"name": "hook"});
+    values["require"] = json!("routed");
     let [mut old, mut new] = Helm::BOTH
         .map(|helm| helm.template("r helm-hook -n default --kube-version 1.34.3", &values));
     old.sort_by_key(Value::to_string);
@@ -27,7 +28,7 @@ fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
 #[test]
 fn passes_helm_lint() {
     for helm in Helm::BOTH {
-        helm.run("lint --strict helm-hook --set service.name=hook")
+        helm.run("lint --strict helm-hook --set service.name=hook,probe.resource=configmaps")
             .ok();
     }
 }
@@ -60,10 +61,12 @@ fn rbac_follows_the_mode() {
         let objects = render(
             json!({"mode": mode, "argocd": {"wave": 5}, "probe": {"resource": "configmaps"}}),
         );
-        assert_eq!(objects.len(), 8);
+        assert_eq!(objects.len(), 10);
         for object in &objects {
+            let role = object["roleRef"]["name"].as_str().unwrap_or_default();
             let step = match object["kind"].as_str().unwrap() {
                 "Job" => 2,
+                _ if mode == "post-install" && role.ends_with(".dry-runs") => 2,
                 kind => usize::from(!kind.starts_with("ValidatingAdmissionPolicy")),
             };
             assert_eq!(
@@ -92,11 +95,19 @@ fn renders_only_what_is_asked_for() {
     let own =
         json!({"rbac": {"create": false}, "serviceAccount": {"create": false, "name": "own"}});
     assert_eq!(kinds(render(own)), "Job");
-    let old = json!({"mode": "init-container", "service": {"name": "hook"}, "probe": {"resource": "configmaps"}});
-    assert_eq!(
-        kinds(Helm::V3.template("r helm-hook --kube-version 1.29.0", &old)),
-        rbac
-    );
+}
+
+#[test]
+fn grants_a_write_without_its_policy_only_when_told_to() {
+    let line = "r helm-hook --kube-version 1.29.0";
+    let mut values = json!({"service": {"name": "hook"}, "probe": {"resource": "configmaps"}});
+    for helm in Helm::BOTH {
+        helm.with(&format!("template {line}"), &values)
+            .fails_with(&["rbac.policy=false"]);
+    }
+    values["rbac"] = json!({"policy": false});
+    let text = Helm::V3.with(&format!("template {line}"), &values).ok();
+    assert!(text.contains("- create") && !text.contains("ValidatingAdmissionPolicy"));
 }
 
 #[test]
@@ -290,6 +301,15 @@ fn an_argo_cd_pod_is_the_jobs_pod() {
 fn refuses_bad_values() {
     for (values, words) in [
         (json!({}), "set service.name or targets"),
+        (json!({"targets": ["svc/a"]}), "set probe.resource"),
+        (
+            json!({"targets": ["svc/a"], "require": "called"}),
+            "set probe.resource",
+        ),
+        (
+            json!({"targets": ["svc/a"], "probe": {"resource": "pods,secrets"}}),
+            "resource",
+        ),
         (json!({"targets": ["deploy/a"]}), "is not a target"),
         (json!({"targets": ["-l a=b", "-l c=d"]}), "one selector"),
         (json!({"targets": ["vwc/ns/a"]}), "is not a target"),
@@ -318,7 +338,7 @@ fn refuses_bad_values() {
             "events",
         ),
         (
-            json!({"targets": ["svc/a"], "mode": "init-container", "networkPolicy": {"enabled": true}}),
+            json!({"targets": ["svc/a"], "require": "routed", "mode": "init-container", "networkPolicy": {"enabled": true}}),
             "for the parent chart to write",
         ),
     ] {

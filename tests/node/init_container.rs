@@ -65,7 +65,7 @@ fn ends_when_its_pod_is_deleted() {
     let rbac = run(
         BINARY,
         &format!(
-            "rbac {} -n {} --service-account worker",
+            "rbac {} --user system:serviceaccount:{}:worker",
             site.target(),
             site.apps
         ),

@@ -63,7 +63,7 @@ fn the_restricted_level_admits_the_gate_and_no_laxer_pod() {
     let site = Site::new("restricted");
     site.deploy_webhook(Helm::V4, &site.webhook(0, true)).ok();
 
-    let values = json!({"mode": "job", "targets": [site.target()], "securityContext": {"allowPrivilegeEscalation": true}});
+    let values = json!({"mode": "job", "require": "routed", "targets": [site.target()], "securityContext": {"allowPrivilegeEscalation": true}});
     Helm::V4
         .with(&format!("install lax helm-hook -n {}", site.apps), &values)
         .ok();

@@ -72,6 +72,10 @@ fn the_chart_grants_what_the_command_prints() {
             json!({"targets": ["svc/a"], "rbac": {"metrics": true}}),
         ),
         (
+            "svc/a svc/b --probe-resource pods,as.example.com --metrics=false",
+            json!({"targets": ["svc/a", "svc/b"], "probe": {"resource": "pods,as.example.com"}, "rbac": {"metrics": false}}),
+        ),
+        (
             "vwc/a --probe-resource as.example.com",
             json!({"targets": ["vwc/a"], "probe": {"resource": "as.example.com"}}),
         ),
@@ -80,7 +84,12 @@ fn the_chart_grants_what_the_command_prints() {
             json!({"targets": ["svc/a"], "probe": {"resource": "configmaps", "namespace": "y"}}),
         ),
     ];
-    for (line, values) in cases {
+    for (line, mut values) in cases {
+        let mut line = line.to_owned();
+        if values["probe"].is_null() {
+            line += " --require direct";
+            values["require"] = json!("direct");
+        }
         let printed = grants(&documents(
             &run(BINARY, &format!("rbac {line} -n home"), "").ok(),
         ));
@@ -164,7 +173,12 @@ fn the_printed_rbac_is_enough() {
     let site = Site::new("printed");
     site.deploy_webhook(Helm::V4, &site.webhook(0, false)).ok();
 
-    let report = wait_with_printed_rbac(&site, "reader", "", json!({}));
+    let report = wait_with_printed_rbac(
+        &site,
+        "reader",
+        "--require routed",
+        json!({"require": "routed"}),
+    );
     assert_eq!(report["webhooks"][0]["proof"], "routed", "{report}");
     site.create(
         json!({}),
@@ -186,12 +200,17 @@ fn the_printed_rbac_is_enough() {
 }
 
 #[test]
-fn the_charts_opt_in_allows_only_dry_runs() {
+fn the_charts_account_may_make_only_dry_runs() {
     let site = Site::new("opt-in");
     let mut values = site.webhook(0, true);
-    values["gate"]["require"] = json!("called");
-    values["gate"]["probe"] = json!({"resource": "configmaps", "namespace": site.apps});
+    // A post-install hook's grant would end with the hook.
+    values["gate"]["mode"] = json!("job");
     site.deploy_webhook(Helm::V4, &values).ok();
+    kubectl(&format!(
+        "wait --for condition=Complete job --all -n {} --timeout 3m",
+        site.system
+    ))
+    .ok();
     assert_confined(&site, &format!("{}:policy-gate", site.system));
 }
 

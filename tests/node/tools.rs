@@ -173,6 +173,10 @@ pub fn documents(yaml: &str) -> Vec<Value> {
         .unwrap()
         .into_iter()
         .filter(Value::is_object)
+        .flat_map(|document| match document["items"].as_array() {
+            Some(items) => items.clone(),
+            None => vec![document],
+        })
         .collect()
 }
 

@@ -1,6 +1,6 @@
 //! The real binary with no cluster: usage, input, limits and `rbac`.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
@@ -156,6 +156,15 @@ fn bad_usage_is_named_before_any_request() {
             "does not fetch URLs",
         ),
         ("rbac svc/a --require called", "--probe-resource"),
+        ("rbac svc/a", "--require routed"),
+        (
+            "job vwc/a --image i --as init-container",
+            "--probe-resource",
+        ),
+        (
+            "rbac svc/a --probe-resource validatingadmissionpolicies.admissionregistration.k8s.io",
+            "no webhook or policy sees",
+        ),
         ("wait svc/a --exclude deploy/a", "\"deploy/a\""),
         ("check --error -", "2>&1"),
         ("check --error secret.yaml", "it names no webhook"),
@@ -321,15 +330,15 @@ fn input_that_never_ends_meets_the_deadline() {
 #[test]
 fn rbac_is_the_least_for_each_target() {
     let site = Site::new();
+    let named = site.run("rbac vwc/123 -n ci --require direct").stdout;
+    insta::assert_snapshot!("named", named);
+    assert!(site.server.accept().is_err());
+    // The silent server does not tell its version.
     insta::assert_snapshot!(
         "service",
-        site.run(
-            "rbac service/cert-manager/webhook --probe-resource issuers.cert-manager.io --metrics"
-        )
-        .stdout
+        site.run("rbac service/cert-manager/webhook --probe-resource issuers.cert-manager.io")
+            .stdout
     );
-    insta::assert_snapshot!("named", site.run("rbac vwc/123 -n ci").stdout);
-    assert!(site.server.accept().is_err());
 }
 
 #[test]
@@ -366,11 +375,12 @@ fn explain_prints_each_entry_of_the_manual() {
 fn kubectls_habits_work() {
     let site = Site::new();
     assert_eq!(site.run("version").stdout, site.run("--version").stdout);
-    let after = site.run("rbac svc/a -n ci").stdout;
+    let after = site.run("rbac svc/a -n ci --require routed").stdout;
     assert!(after.contains("namespace: ci"));
     for line in ["-n ci", "-nci", "--namespace=ci", "-n x -n ci --context c"] {
         assert_eq!(
-            site.run(&format!("{line} rbac svc/a")).stdout,
+            site.run(&format!("{line} rbac svc/a --require routed"))
+                .stdout,
             after,
             "{line}"
         );
@@ -402,7 +412,8 @@ fn the_kubectl_plugin_prints_completions() {
 
 #[test]
 fn a_gate_job_leaves_out_what_it_is_told_to() {
-    let job = Site::new().run("job --all --exclude svc/a,b.example.com --skip-fail-open --image i");
+    let job = Site::new()
+        .run("job --all --exclude svc/a,b.example.com --skip-fail-open --image i --require direct");
     for word in [
         "--exclude=service/home/a",
         "--exclude=b.example.com",
@@ -434,6 +445,7 @@ fn files_are_named_as_kubectl_takes_them() {
         ("-f \"c,d.yml\",a.yaml", "comma a"),
         ("-f *.yaml", "a b"),
         ("-f [^a].yaml,tr?e", "b top"),
+        ("-f [!a].yaml", "a"),
         ("-f **/*.yaml", "top"),
         ("-f tr* --recursive=true", "low top"),
         ("-f tree -R --recursive=false", "top"),
@@ -519,5 +531,36 @@ fn too_few_file_descriptors_are_exit_3_with_a_report() {
         assert_eq!(output.status.code(), Some(3), "{limit}: {output:?}");
         let report: Value = serde_json::from_slice(&output.stdout).unwrap();
         assert_eq!(report["ready"], false, "{limit}");
+    }
+}
+
+#[test]
+fn a_write_is_not_granted_for_a_cluster_that_is_too_old_for_its_policy() {
+    let site = Site::new();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let cluster = json!({"server": format!("http://{}", server.local_addr().unwrap())});
+    let config = json!({"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}], "clusters": [{"name": "c", "cluster": cluster}]});
+    site.write("kubeconfig", config.to_string());
+    let cases = [
+        ("rbac", "v1.29.4-eks-1", 2),
+        ("job --image i", "v1.29.0", 2),
+        ("rbac", "v1.30.0", 0),
+    ];
+    std::thread::spawn(move || {
+        for ((_, version, _), socket) in cases.iter().zip(server.incoming().flatten()) {
+            let request = BufReader::new(&socket).lines().map_while(Result::ok);
+            request.take_while(|line| !line.is_empty()).for_each(drop);
+            let body = json!({"gitVersion": version});
+            write!(
+                &socket,
+                "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{body}"
+            )
+            .unwrap();
+        }
+    });
+    for (command, version, status) in cases {
+        let ran = site.run(&format!("{command} svc/a --probe-resource configmaps"));
+        assert_eq!(ran.code, Some(status), "{version}: {}", ran.stderr);
+        assert_eq!(ran.stdout.is_empty(), ran.stderr.contains("--no-policy"));
     }
 }

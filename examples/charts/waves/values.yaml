@@ -13,3 +13,6 @@ gate:
     kind: Pod
   service:
     name: "{{ .Release.Name }}"
+  probe:
+    resource: configmaps
+    namespace: "{{ .Release.Namespace }}"

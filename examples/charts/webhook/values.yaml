@@ -2,6 +2,9 @@ gate:
   enabled: true
   service:
     name: "{{ .Release.Name }}"
+  # What the gate creates in a dry run. It has no namespace here, since checkedNamespace may be any.
+  probe:
+    resource: configmaps
 
 # A ConfigMap that this release's own webhook must admit. Leave it off to install, and turn it on in an upgrade.
 ownObjects: false

@@ -4,6 +4,7 @@ mod credentials;
 mod exec;
 mod oidc;
 pub mod terminal;
+pub mod version;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

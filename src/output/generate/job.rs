@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::arguments::{PROBES_FILE, PROBES_FOLDER, arguments};
-use super::rbac::Grant;
 pub use super::rbac::short_digest;
+use super::rbac::{Grant, is_policy};
 use crate::k8s::to_yaml;
 use crate::readiness::options::Options;
 
@@ -20,7 +20,7 @@ pub struct Waiter<'a> {
     /// `--on-timeout continue`.
     pub continues: bool,
     pub image: &'a str,
-    /// Of the Job, and of the ConfigMap that holds the probes.
+    /// The name of the Job, and of the ConfigMap that holds the probes.
     pub name: &'a str,
     pub namespace: &'a str,
     pub account: &'a str,
@@ -41,9 +41,7 @@ impl Waiter<'_> {
     pub fn as_hook(&self, grant: &Grant, wave: i64) -> Vec<Value> {
         let mut objects = self.support(grant);
         for object in &mut objects {
-            // The policy must be in force before the grant that it confines.
-            let is_policy = object["apiVersion"] == "admissionregistration.k8s.io/v1";
-            set_wave(object, wave - if is_policy { 2 } else { 1 });
+            set_wave(object, wave - if is_policy(object) { 2 } else { 1 });
         }
         objects.push(self.hook(wave));
         objects

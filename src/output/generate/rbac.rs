@@ -14,6 +14,10 @@ use crate::readiness::options::{Dial, Options, Policy};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
+const POLICY_API: &str = "admissionregistration.k8s.io/v1";
+/// Ends the name of each role and binding that grants `create`, which come last.
+const DRY_RUNS: &str = ".dry-runs";
+
 /// What stands behind a Service, and what diagnoses it.
 const BACKEND_READS: [Watched; 9] = [
     Watched::Services,
@@ -30,7 +34,7 @@ const BACKEND_READS: [Watched; 9] = [
 /// Who gets the permissions.
 #[derive(Clone, Copy)]
 pub enum Holder<'a> {
-    /// It is created along with them.
+    /// An account that is created along with the permissions.
     ServiceAccount(&'a str),
     User(&'a str),
     Group(&'a str),
@@ -74,9 +78,8 @@ impl Grant<'_> {
                 Target::Named(..) => {}
             }
         }
-        if !self.dry_runs.is_empty() {
-            all.extend(self.dry_runs.clone());
-            // A denial counts only if no other webhook has the same name.
+        if !self.dry_runs.is_empty() || self.metrics {
+            // A denial or a counter proves a call only if no other webhook has the same name.
             listed.extend(Kind::ADMISSION);
         }
         all.extend(
@@ -139,43 +142,21 @@ impl Grant<'_> {
         all
     }
 
+    /// The policy comes first, so that the holder is confined before it is granted anything.
     pub fn objects(&self) -> Vec<Value> {
-        let mut roles: BTreeMap<Option<String>, Vec<PolicyRule>> = BTreeMap::new();
-        for Permission { namespace, rule } in self.permissions() {
-            let rules = roles.entry(namespace).or_default();
-            let mergeable = |known: &&mut PolicyRule| {
-                (&known.api_groups, &known.verbs, &known.resource_names)
-                    == (&rule.api_groups, &rule.verbs, &rule.resource_names)
-            };
-            match rules.iter_mut().find(mergeable) {
-                Some(known) => known.resources.extend(rule.resources),
-                None => rules.push(rule),
-            }
-        }
         let (name, subject) = self.name_and_subject();
-        let subjects = json!([subject]);
         let mut objects = Vec::new();
+        if self.policy && !self.dry_runs.is_empty() {
+            objects.extend(self.dry_runs_only(&name));
+        }
         if let Holder::ServiceAccount(account) = self.holder {
             let metadata = json!({"name": account, "namespace": self.namespace});
             objects
                 .push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
         }
-        for (scope, rules) in roles {
-            let (kind, metadata) = match scope {
-                Some(scope) => ("Role", json!({"name": name, "namespace": scope})),
-                None => ("ClusterRole", json!({"name": name})),
-            };
-            let (api_version, role) = (
-                format!("{RBAC}/v1"),
-                json!({"apiGroup": RBAC, "kind": kind, "name": name}),
-            );
-            objects.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}));
-            objects.push(json!({"apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata, "roleRef": role, "subjects": subjects}));
-        }
-        if self.policy && !self.dry_runs.is_empty() {
-            // First, so that the account is confined before it is granted anything.
-            objects.splice(0..0, self.dry_runs_only(&name));
-        }
+        objects.extend(roles(&name, &subject, self.permissions()));
+        let dry_runs = self.dry_runs.iter().cloned().collect();
+        objects.extend(roles(&(name + DRY_RUNS), &subject, dry_runs));
         objects
     }
 
@@ -192,12 +173,15 @@ impl Grant<'_> {
             Holder::Group(name) => ("Group", name),
         };
         // A user's or a group's name may hold characters that an object's cannot.
-        let own = format!(
+        let object_name = format!(
             "webhook-await-{}-{}",
             kind.to_lowercase(),
             short_digest(name)
         );
-        (own, json!({"apiGroup": RBAC, "kind": kind, "name": name}))
+        (
+            object_name,
+            json!({"apiGroup": RBAC, "kind": kind, "name": name}),
+        )
     }
 
     /// `*` for the operations would block the Service proxy too, which is a CONNECT.
@@ -227,7 +211,7 @@ impl Grant<'_> {
                 constraints["namespaceSelector"] = json!({"matchExpressions": [within]});
             }
         }
-        let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        let object = |kind: &str, spec: Value| json!({"apiVersion": POLICY_API, "kind": kind, "metadata": {"name": name}, "spec": spec});
         let policy = json!({
             "failurePolicy": "Fail",
             "matchConstraints": constraints,
@@ -242,6 +226,40 @@ impl Grant<'_> {
             ),
         ]
     }
+}
+
+/// A role and its binding for each namespace, and for the cluster.
+fn roles(name: &str, subject: &Value, permissions: BTreeSet<Permission>) -> Vec<Value> {
+    let mut roles: BTreeMap<Option<String>, Vec<PolicyRule>> = BTreeMap::new();
+    for Permission { namespace, rule } in permissions {
+        let rules = roles.entry(namespace).or_default();
+        let mergeable = |known: &&mut PolicyRule| {
+            (&known.api_groups, &known.verbs, &known.resource_names)
+                == (&rule.api_groups, &rule.verbs, &rule.resource_names)
+        };
+        match rules.iter_mut().find(mergeable) {
+            Some(known) => known.resources.extend(rule.resources),
+            None => rules.push(rule),
+        }
+    }
+    let (mut objects, api_version) = (Vec::new(), format!("{RBAC}/v1"));
+    for (namespace, rules) in roles {
+        let (kind, metadata) = match namespace {
+            Some(namespace) => ("Role", json!({"name": name, "namespace": namespace})),
+            None => ("ClusterRole", json!({"name": name})),
+        };
+        let role = json!({"apiGroup": RBAC, "kind": kind, "name": name});
+        objects.push(
+            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}),
+        );
+        objects.push(json!({"apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata, "roleRef": role, "subjects": [subject]}));
+    }
+    objects
+}
+
+/// Whether the object is the policy that allows only dry runs, or its binding. Those must be in force before the rest.
+pub fn is_policy(object: &Value) -> bool {
+    object["apiVersion"] == POLICY_API
 }
 
 /// Eight hexadecimal digits of the text's SHA-256, for a name, the same in every build.

@@ -1,6 +1,6 @@
 //! The first release's chart values: each keeps its default, and the schema still takes what it took.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const FIRST_VALUES: &str = include_str!("values.yaml");
 const VALUES: &str = include_str!("../../../helm-hook/values.yaml");
@@ -56,10 +56,15 @@ fn assert_kept(path: &str, first: &Value, now: Option<&Value>) {
 }
 
 #[test]
-fn every_value_keeps_its_default() {
-    let [first, now]: [Value; 2] =
+fn every_value_but_the_proof_keeps_its_default() {
+    let [mut first, now]: [Value; 2] =
         [FIRST_VALUES, VALUES].map(|text| serde_saphyr::from_str(text).unwrap());
     assert_eq!(first.as_object().unwrap().len(), 29);
+    // The default proof is now the strongest, and /metrics comes with it.
+    json_patch::merge(
+        &mut first,
+        &json!({"require": null, "rbac": {"metrics": null}}),
+    );
     assert_kept("", &first, Some(&now));
 }
 

@@ -49,7 +49,7 @@ const DEFAULTS: [(&str, &str); 8] = [
 const SUBCOMMANDS: [(&str, i32); 3] = [
     ("wait vwc/a", UNDERSTOOD),
     ("check vwc/a", UNDERSTOOD),
-    ("rbac vwc/a", 0),
+    ("rbac vwc/a --probe-resource pods", 0),
 ];
 
 #[test]
@@ -178,7 +178,9 @@ fn the_kubeconfig_and_its_context_give_the_namespace() {
         ),
         ("KUBECONFIG=kubeconfig rbac -n own", "own"),
     ] {
-        let list = site.exits(0, &format!("{start} vwc/a -o json")).json();
+        let list = site
+            .exits(0, &format!("{start} vwc/a -o json --require direct"))
+            .json();
         let mut items = list["items"].as_array().unwrap().iter();
         let account = items.find(|item| item["kind"] == "ServiceAccount").unwrap();
         assert_eq!(account["metadata"]["namespace"], namespace, "{start}");
@@ -190,7 +192,7 @@ fn the_kubeconfig_and_its_context_give_the_namespace() {
 fn rbac_keeps_its_own_flags() {
     let site = Site::new();
     let printed = |flags: &str| {
-        let line = format!("rbac service/a --probe-resource configmaps {flags}");
+        let line = format!("rbac service/a --probe-resource configmaps --require routed {flags}");
         site.exits(0, &line).stdout
     };
     let plain = printed("");

@@ -1,8 +1,7 @@
-{{- /* RBAC cannot grant a dry run without the real verb, so this takes the real verb back. */}}
-{{- $served := semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version }}
-{{- if and .Values.enabled .Values.rbac.create .Values.rbac.policy .Values.probe.resource $served }}
+{{/* RBAC cannot grant a dry run without the real verb, so this takes the real verb back. */}}
+{{- define "helm-hook.policy" -}}
 {{- $name := include "helm-hook.qualifiedName" . }}
-{{- $user := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "helm-hook.serviceAccountName" .) }}
+{{- $user := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "helm-hook.serviceAccountName" .) -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -20,11 +19,9 @@ spec:
         resources: ["*/*"]
       {{- else }}
       {{- /* An existing account may have other work, so confine only what this chart grants. */}}
-      {{- $probe := include "helm-hook.probeResource" . | fromJson }}
-      - operations: [CREATE]
-        apiGroups: [{{ quote $probe.group }}]
-        apiVersions: ["*"]
-        resources: [{{ quote $probe.plural }}]
+      {{- range (include "helm-hook.probeResources" . | fromJson).list }}
+      - {{ merge . (dict "operations" (list "CREATE") "apiVersions" (list "*")) | toJson }}
+      {{- end }}
       {{- end }}
   matchConditions:
     - name: webhook-await
@@ -32,7 +29,10 @@ spec:
   validations:
     - expression: has(request.dryRun) && request.dryRun
       message: this account may only make dry runs
----
+{{- end -}}
+
+{{- define "helm-hook.policyBinding" -}}
+{{- $name := include "helm-hook.qualifiedName" . -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -41,4 +41,4 @@ metadata:
 spec:
   policyName: {{ $name | quote }}
   validationActions: [Deny]
-{{- end }}
+{{- end -}}

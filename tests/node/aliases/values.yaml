@@ -1,0 +1,2 @@
+first: {require: routed}
+secondGate: {require: routed}
