@@ -72,6 +72,8 @@ pub struct Grant {
     /// Where they hold; `None` for everywhere.
     pub namespace: Option<String>,
     pub rules: Arc<[RoleRule]>,
+    /// Whether its role is in neither the bundle nor every cluster, so that it may allow anything.
+    pub is_unknown: bool,
 }
 
 pub struct Rbac {
@@ -101,9 +103,10 @@ impl Rbac {
             let grant = Grant {
                 binding: id,
                 namespace: object.namespace.clone(),
+                is_unknown: role.is_none() && stock_rules(name).is_none(),
                 rules: match role.and_then(|role| roles.get(&role)) {
                     Some(rules) => rules.clone(),
-                    None => stock_rules(name).into(),
+                    None => stock_rules(name).unwrap_or_default().into(),
                 },
             };
             for subject in items(&binding["subjects"]) {
@@ -165,7 +168,17 @@ impl Rbac {
     }
 
     pub fn may_read(&self, workload: &Object, object: &Object) -> bool {
-        self.allows(workload, READ, object)
+        self.allows(workload, READ, object) || self.is_elsewhere(workload)
+    }
+
+    /// Whether some of a workload's permissions are not in the bundle. An account is named in order to be given some.
+    pub fn is_elsewhere(&self, workload: &Object) -> bool {
+        let is_named = workload
+            .pods
+            .as_ref()
+            .is_some_and(|pods| pods.account != "default");
+        let mut grants = self.grants(workload).peekable();
+        is_named && grants.peek().is_none() || grants.any(|grant| grant.is_unknown)
     }
 
     pub fn may_write(&self, workload: &Object, object: &Object) -> bool {
@@ -186,7 +199,11 @@ impl Rbac {
     /// The API groups in which a workload writes a status, as a controller does.
     pub fn controlled_groups(&self, workload: &Object) -> BTreeSet<&String> {
         self.rules(workload)
-            .filter(|rule| rule.resources.iter().any(|name| name.ends_with("/status")))
+            .filter(|rule| {
+                rule.resources
+                    .iter()
+                    .any(|name| name.ends_with("/status") || name == "*")
+            })
             .flat_map(|rule| &rule.api_groups)
             .collect()
     }
@@ -197,17 +214,20 @@ fn user(namespace: &str, account: &str) -> String {
 }
 
 /// As much as matters here of the ClusterRoles that every cluster has.
-fn stock_rules(role: &str) -> Vec<RoleRule> {
+fn stock_rules(role: &str) -> Option<Vec<RoleRule>> {
     let (group, resources, verb) = match role {
         "cluster-admin" => ("*", vec!["*".into()], "*"),
         "admin" | "edit" => ("", vec!["configmaps".into(), "secrets".into()], "*"),
         "view" => ("", vec!["configmaps".into()], "get"),
-        _ => return Vec::new(),
+        _ if role.starts_with("system:") || role.starts_with("extension-apiserver-") => {
+            return Some(Vec::new());
+        }
+        _ => return None,
     };
-    vec![RoleRule {
+    Some(vec![RoleRule {
         api_groups: vec![group.into()],
         resources,
         resource_names: Vec::new(),
         verbs: vec![verb.into()],
-    }]
+    }])
 }

@@ -97,7 +97,11 @@ impl<'a> Holds<'a> {
                     .extend(&server.services);
             }
         }
-        let mut readable = HashSet::new();
+        let servers = services.keys().map(|server| &plan[*server]);
+        let unknown = servers.filter(|server| plan.rbac.is_elsewhere(server));
+        let mut readable: HashSet<_> = unknown
+            .map(|server| ["", "configmaps", server.scope()].map(String::from))
+            .collect();
         for grant in services
             .keys()
             .flat_map(|server| plan.rbac.grants(&plan[*server]))

@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::kind::{Basis, Reason};
 use super::store::{Dependencies, Node};
-use super::table::{self, Fact, GroupKind};
+use super::table::{self, Fact};
 use crate::bundle::objects::{Bundle, Object, ObjectId, ObjectIndex, RBAC};
-use crate::bundle::pods::Pods;
+use crate::bundle::pods::{Pods, words};
 use crate::bundle::rbac::Rbac;
 use crate::bundle::webhooks::{KnownWebhook, WebhookId};
 use crate::k8s::Error;
@@ -35,6 +35,8 @@ struct References<'a> {
     jobs: ObjectIndex<(&'a str, &'a str)>,
     /// Jobs that may create Secrets, by their namespace.
     generators: ObjectIndex<&'a str>,
+    /// Custom resources, by their namespace and each word in them. It is made when it is first needed.
+    named_by_custom: Option<HashMap<(String, String), ObjectId>>,
     /// Secrets, by name.
     secrets: ObjectIndex<&'a str>,
 }
@@ -159,6 +161,7 @@ impl<'a> References<'a> {
             definitions: ObjectIndex::default(),
             jobs: ObjectIndex::default(),
             generators: ObjectIndex::default(),
+            named_by_custom: None,
             secrets: ObjectIndex::default(),
         };
         for (id, object) in bundle.each() {
@@ -217,8 +220,14 @@ impl<'a> References<'a> {
         for fact in table::facts(&manifest.group, &manifest.kind) {
             if let Fact::RefersTo(path, kinds, basis) = fact {
                 let value = value.get_or_insert_with(|| manifest.raw.value());
+                let stated = table::stated_kind(value, path, kinds);
                 for name in table::names_at(value, path) {
-                    self.refer(id, kinds, name, *basis);
+                    self.refer(
+                        id,
+                        stated.as_ref().map_or(kinds, std::slice::from_ref),
+                        name,
+                        *basis,
+                    );
                 }
             }
         }
@@ -278,10 +287,10 @@ impl<'a> References<'a> {
     }
 
     /// Relates an object to one that it names, or if the bundle lacks that, to whatever would write it.
-    fn refer(&mut self, id: ObjectId, kinds: &[GroupKind], name: &str, basis: Basis) {
+    fn refer(&mut self, id: ObjectId, kinds: &[(&str, &str)], name: &str, basis: Basis) {
         let bundle = self.bundle;
         let scope = bundle[id].namespace.as_deref().unwrap_or(ANYWHERE);
-        let find = |&(group, kind): &GroupKind| match (scope, kind) {
+        let find = |&(group, kind): &(&str, &str)| match (scope, kind) {
             (ANYWHERE, "Secret") => self.secrets.get(&name).first().copied(),
             _ => (bundle.find(group, kind, scope, name)).or(bundle.find(group, kind, "", name)),
         };
@@ -292,9 +301,33 @@ impl<'a> References<'a> {
         }
     }
 
+    /// The first custom resource of a namespace that has a Secret's name anywhere in it.
+    fn naming(&mut self, kind: &str, scope: &str, name: &str) -> Option<(ObjectId, Basis)> {
+        if kind != "Secret" || !self.jobs.get(&(scope, name)).is_empty() {
+            return None;
+        }
+        let named = self.named_by_custom.get_or_insert_with(|| {
+            let mut named = HashMap::new();
+            for (id, object) in self
+                .bundle
+                .each()
+                .filter(|(_, object)| object.is_custom() && object.pods.is_none())
+            {
+                for word in words(&object.manifest.raw.value().to_string()) {
+                    named
+                        .entry((object.scope().to_owned(), word.to_owned()))
+                        .or_insert(id);
+                }
+            }
+            named
+        });
+        Some((*named.get(&(scope.into(), name.into()))?, Basis::Guessed))
+    }
+
     fn relate_writers(&mut self, id: ObjectId, kind: &str, scope: &str, name: &str, basis: Basis) {
         let producer_in = |scope| self.producers.get(&[kind, scope, name].map(String::from));
-        let writers: Option<Node> = match producer_in(scope).or(producer_in("")).copied() {
+        let known = producer_in(scope).or(producer_in("")).copied();
+        let writers: Option<Node> = match known.or_else(|| self.naming(kind, scope, name)) {
             Some((producer, how_known)) => {
                 (self.relations).add(id, [producer], Reason::Produces, basis.min(how_known));
                 let group = self.bundle[producer].manifest.group.as_str();

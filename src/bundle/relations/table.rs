@@ -12,7 +12,7 @@ pub type Path = &'static str;
 pub type GroupKind = (&'static str, &'static str);
 
 pub enum Fact {
-    /// The field names an object of one of these kinds, as `NAME` or `NAMESPACE/NAME`.
+    /// The field names an object of one of these kinds.
     RefersTo(Path, &'static [GroupKind], Basis),
     /// Its controller writes a core object of this kind, named by the first of these fields that is set.
     Produces(&'static str, &'static [Path], Basis),
@@ -84,6 +84,22 @@ pub fn facts<'a>(group: &'a str, kind: &'a str) -> impl Iterator<Item = &'static
     let rows = ROWS.iter();
     rows.filter(move |(subject, _)| fits(subject.0, group) && fits(subject.1, kind))
         .map(|(_, fact)| fact)
+}
+
+/// The one kind that a reference to any of several means: that in the fields beside its name, or else the first.
+pub fn stated_kind<'a>(
+    object: &'a Value,
+    path: &str,
+    kinds: &[GroupKind],
+) -> Option<(&'a str, &'a str)> {
+    let (reference, (group, kind)) = (
+        object.pointer(path.strip_suffix("/name")?)?,
+        *kinds.first()?,
+    );
+    Some((
+        text(&reference["group"]).unwrap_or(group),
+        text(&reference["kind"]).unwrap_or(kind),
+    ))
 }
 
 /// The strings that are set at a path.

@@ -298,3 +298,35 @@ fn every_bypass_that_rests_on_a_guess_warns() {
     }
     assert!(bypasses > 50, "{bypasses}");
 }
+
+#[test]
+fn a_custom_resource_that_names_a_missing_secret_is_taken_to_make_it() {
+    let maker = with(widget("maker"), json!({"spec": {"into": "a"}}));
+    planned(&[on("example.com", "*"), vec![widget("w"), maker]]).orders(&[
+        "Widget ns/maker",
+        SERVER,
+        CONFIGURATION,
+        WORKS,
+        WIDGET,
+    ]);
+}
+
+#[test]
+fn a_reference_means_the_kind_that_it_states() {
+    let root = with(
+        certificate("root", "ca"),
+        json!({"spec": {"issuerRef": {"kind": "ClusterIssuer"}}}),
+    );
+    let issuer = object(
+        "cert-manager.io/v1",
+        "Issuer",
+        "ca",
+        json!({"spec": {"ca": {"secretName": "root"}}}),
+    );
+    planned(&[vec![
+        issuer,
+        root,
+        object("cert-manager.io/v1", "ClusterIssuer", "ca", json!({})),
+    ]])
+    .orders(&["ClusterIssuer ca", "Certificate ns/root", "Issuer ns/ca"]);
+}

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::body::{self, LAST_APPLIED};
+use super::body::{self, shapes};
 use super::calls::{self, Built};
 use super::conflicts::{self, Circumstances, Settlement};
 use super::takeover;
@@ -27,7 +27,6 @@ use crate::k8s::admission::refusal::Refusal;
 use crate::k8s::request::api_version;
 use crate::k8s::snapshot::ApiError;
 use crate::k8s::text::{listed, printable, quoted};
-use crate::k8s::webhook::Kind;
 use crate::readiness::timing::AFTER_FAILED_WRITE;
 
 /// How long metadata that has been read stands in for a new read.
@@ -44,6 +43,8 @@ pub struct Applier<'a> {
     pub plan: &'a Plan,
     pub cluster: &'a Cluster,
     pub manager: &'a FieldManager,
+    /// The objects that were left as they are, though a webhook denied their update.
+    pub(super) denied_unchanged: RefCell<BTreeSet<ObjectId>>,
     /// What preflight has read of each object, and when.
     read: RefCell<HashMap<ObjectId, (Instant, Live)>>,
 }
@@ -89,36 +90,32 @@ impl Actions for Applier<'_> {
             sleep(AFTER_FAILED_WRITE.pause(tries)).await;
             tries = tries.saturating_add(1);
         };
-        let mut applied = self.apply(&object, &live, manner).await;
-        if applied
-            .as_ref()
-            .is_err_and(|rejection| drops_conversion(&object, rejection))
-        {
-            // A `caBundle` that an injector owns would outlive the rest of the conversion, which is invalid.
-            let removal = json!({"spec": {"conversion": null}});
-            self.send(
-                &object,
-                calls::merge(&object, &removal, &self.manager.name),
-                manner,
-            )
-            .await?;
-            applied = self.apply(&object, &live, manner).await;
-        }
-        let reply = applied?;
-        for warning in calls::warnings(&reply) {
-            let warning = secret::hidden_in(&warning, Some(&object.manifest));
-            notes(Note::warning(format!("{object}: {warning}")));
-        }
+        let reply = match self.apply_any_shape(&object, &live, manner).await {
+            // kubectl sends nothing for such an object, so no webhook can deny it an update.
+            Err(rejection)
+                if matches!(rejection.refusal, Refusal::Denied(_))
+                    && body::is_as_last_applied(&object, live.metadata()) =>
+            {
+                self.denied_unchanged.borrow_mut().insert(id);
+                return Ok(Change::Unchanged);
+            }
+            applied => applied?,
+        };
         let stored = &calls::body(&reply)["metadata"];
         if is_being_deleted(stored) {
             notes(Note::warning(format!("{object}: it is being deleted")));
         }
-        Ok(match &live {
+        let change = match &live {
             _ if reply.status() == 201 => Change::Created,
             Live::Metadata(before) if is_unchanged(before, stored) => Change::Unchanged,
             Live::Metadata(_) | Live::Absent => Change::Configured,
             Live::Unreadable => Change::Applied,
-        })
+        };
+        for warning in calls::warnings(&reply).filter(|_| change != Change::Unchanged) {
+            let warning = secret::hidden_in(&warning, Some(&object.manifest));
+            notes(Note::warning(format!("{object}: {warning}")));
+        }
+        Ok(change)
     }
 
     async fn wait(&self, step: StepId, holds_objects: bool, notes: Notes<'_>) -> bool {
@@ -136,6 +133,7 @@ impl<'a> Applier<'a> {
             plan,
             cluster,
             manager,
+            denied_unchanged: RefCell::default(),
             read: RefCell::default(),
         }
     }
@@ -202,6 +200,45 @@ impl<'a> Applier<'a> {
         })
     }
 
+    /// An apply, or where that cannot express the object, what `kubectl apply` would send.
+    async fn apply_any_shape(
+        &self,
+        object: &Object,
+        live: &Live,
+        manner: Manner<'_>,
+    ) -> Result<Reply, Rejection> {
+        let rejection = match self.apply(object, live, manner).await {
+            Ok(reply) => return Ok(reply),
+            Err(rejection) => rejection,
+        };
+        let (manager, mut body) = (&self.manager.name, body::desired(object));
+        if let Some(removal) = shapes::leftovers(object, &body, &rejection) {
+            self.send(object, calls::merge(object, &removal, manager), manner)
+                .await?;
+            return self.apply(object, live, manner).await;
+        } else if !shapes::has_duplicate_keys(&rejection) {
+            return Err(rejection);
+        }
+        body::record_last_applied(object, &mut body);
+        let call = match (live, body::last_applied(object, live.metadata())) {
+            (Live::Absent, _) => calls::create(
+                &object.resource,
+                object.namespace.as_deref(),
+                &body,
+                Some(manager),
+            ),
+            _ if body::is_as_last_applied(object, live.metadata()) => {
+                calls::merge(object, &json!({}), manager)
+            }
+            (_, last) => calls::merge(
+                object,
+                &shapes::as_merge_patch(&body, &last.unwrap_or_default()),
+                manager,
+            ),
+        };
+        self.send(object, call, manner).await
+    }
+
     /// Applies without force first, so that the API server tells which fields are whose.
     pub async fn apply(
         &self,
@@ -212,11 +249,8 @@ impl<'a> Applier<'a> {
         let (metadata, manager) = (live.metadata(), &self.manager.name);
         let (desired, last_applied) = (body::desired(object), body::last_applied(object, metadata));
         let mut body = desired.clone();
-        // The record would show a Secret's values to whoever may read its metadata.
-        let keeps_a_record =
-            !object.is("", "Secret") || metadata["annotations"].get(LAST_APPLIED).is_some();
-        if keeps_a_record && !takeover::record_is_anothers(metadata, manager) {
-            body::record_last_applied(&mut body);
+        if !takeover::record_is_anothers(metadata, manager) {
+            body::record_last_applied(object, &mut body);
         }
         let is_dry_run = matches!(manner, Manner::DryRun(_));
         let call = calls::apply(object, &body, manager, false, is_dry_run);
@@ -225,7 +259,7 @@ impl<'a> Applier<'a> {
             settled => return settled,
         };
         let circumstances = Circumstances {
-            desired: &desired,
+            desired: &body::recorded(object, desired),
             last_applied: last_applied.as_ref(),
             forces: self.manager.force,
             is_configuration: object.is_configuration(),
@@ -322,24 +356,6 @@ impl<'a> Applier<'a> {
             ..Rejection::new(send::refusal(&reply), send::explain(&request, &reply))
         })
     }
-}
-
-/// Whether a CRD that no longer has a conversion webhook is refused for what is left of one.
-pub fn drops_conversion(object: &Object, rejection: &Rejection) -> bool {
-    let causes = rejection.status["details"]["causes"].as_array();
-    let is_of_conversion = |cause: &Value| {
-        cause["field"]
-            .as_str()
-            .is_some_and(|field| field.starts_with("spec.conversion"))
-    };
-    object.registers() == Some(Kind::Conversion)
-        && causes.is_some_and(|causes| !causes.is_empty() && causes.iter().all(is_of_conversion))
-        && has_no_conversion(&object.manifest.raw.value()["spec"]["conversion"])
-}
-
-fn has_no_conversion(conversion: &Value) -> bool {
-    conversion["webhook"].is_null()
-        && (conversion["strategy"].is_null() || conversion["strategy"] == "None")
 }
 
 fn is_being_deleted(metadata: &Value) -> bool {

@@ -30,10 +30,25 @@ pub fn merge(object: &Object, changes: &Value, manager: &str) -> Built {
     patch(object, &params, &Patch::Merge(changes))
 }
 
-pub fn dry_run_create(resource: &Resource, namespace: Option<&str>, body: &Value) -> Built {
+/// A dry run of an update that changes nothing, which webhooks see all the same.
+pub fn dry_run_touch(object: &Object) -> Built {
+    patch(
+        object,
+        &PatchParams::default().dry_run(),
+        &Patch::Merge(&serde_json::json!({})),
+    )
+}
+
+/// With no manager, it is a dry run.
+pub fn create(
+    resource: &Resource,
+    namespace: Option<&str>,
+    body: &Value,
+    manager: Option<&str>,
+) -> Built {
     let params = PostParams {
-        dry_run: true,
-        field_manager: None,
+        dry_run: manager.is_none(),
+        field_manager: manager.map(String::from),
     };
     built(Request::new(resource.path(namespace)).create(&params, body.to_string().into()))
 }

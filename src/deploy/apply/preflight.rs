@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 
-use super::applier::{Applier, Live, Manner, drops_conversion};
-use super::{body, calls, takeover};
+use super::applier::{Applier, Live, Manner};
+use super::body::{self, shapes};
+use super::{calls, takeover};
 use crate::bundle::objects::RBAC;
 use crate::bundle::pods::words;
-use crate::bundle::{Action, Condition, Object, ObjectId, Plan, Reason, StepId};
+use crate::bundle::{
+    Action, Condition, KnownWebhook, Object, ObjectId, Origin, Plan, Reason, StepId,
+};
 use crate::deploy::executor::Rejection;
 use crate::k8s::admission::refusal::Refusal;
 
@@ -68,13 +71,11 @@ async fn dry_run(applier: &Applier<'_>, of_everything: bool) -> Vec<Denial> {
             continue;
         };
         applier.remember(id, live.clone());
-        let is_as_last_applied =
-            body::last_applied(object, live.metadata()) == Some(body::desired(object));
+        let is_as_last_applied = body::is_as_last_applied(object, live.metadata());
         match live {
             Live::Absent => _ = effects.insert(id, Effect::Creates),
             _ if !is_as_last_applied => _ = effects.insert(id, Effect::Changes),
-            _ if !of_everything => continue,
-            _ => {}
+            _ => continue,
         }
         candidates.push((id, live));
     }
@@ -133,15 +134,17 @@ async fn dry_run(applier: &Applier<'_>, of_everything: bool) -> Vec<Denial> {
     }
     let denial = |(object, rejection): (ObjectId, Rejection)| {
         let metadata = lives[object.0].as_ref()?.metadata();
-        // The real write first takes kubectl's fields over, or clears a conversion, and a dry run cannot.
+        // The real write first takes kubectl's fields over, or clears what an apply leaves, and a dry run cannot.
         let is_an_artefact = rejection.refusal == Refusal::Invalid
             && (takeover::managed_fields(metadata, &applier.manager.name).is_some()
-                || drops_conversion(&plan[object], &rejection)
+                || shapes::leftovers(&plan[object], &body::desired(&plan[object]), &rejection)
+                    .is_some()
                 || rejection.message.ends_with("does not support dry run"));
-        let is_no_verdict = matches!(
-            rejection.refusal,
-            Refusal::CallFailed(_) | Refusal::Busy | Refusal::Unanswered
-        );
+        let is_no_verdict = shapes::has_duplicate_keys(&rejection)
+            || matches!(
+                rejection.refusal,
+                Refusal::CallFailed(_) | Refusal::Busy | Refusal::Unanswered
+            );
         (!is_no_verdict).then(|| Denial {
             may_pass: is_an_artefact || may_pass(plan, &effects, object, &rejection),
             is_forbidden: rejection.refusal == Refusal::Forbidden,
@@ -171,16 +174,48 @@ pub fn may_pass(plan: &Plan, effects: &Effects, id: ObjectId, rejection: &Reject
     } else if rejection.refusal == Refusal::Invalid {
         return false;
     }
-    // What is left is something that a webhook or a policy looks up. Plain data is looked up only by
-    // its name, and is judged on little but its content.
-    let text = format!("{} {}", object.manifest.raw.value(), rejection.message);
-    let is_named = |other: &Object| {
-        other.name() != object.name() && words(&text).any(|word| word == other.name())
+    let Some(denier) = denier else {
+        return others.next().is_some();
     };
+    let mut webhooks = plan.webhooks.iter();
+    let denier = webhooks.find(|known| {
+        known
+            .webhook
+            .as_ref()
+            .is_some_and(|webhook| webhook.name == *denier)
+    });
+    let text = format!("{} {}", object.manifest.raw.value(), rejection.message);
     others.any(|(other, effect)| {
-        let could_count = denier.is_none() || (effect == Effect::Creates && !is_plain_data(object));
-        is_named(other) || (could_count && !is_plain_data(other))
+        let is_named =
+            other.name() != object.name() && words(&text).any(|word| word == other.name());
+        let may_replace_it =
+            other.is_configuration() && denier.is_none_or(|known| known.origin == Origin::Bundle);
+        // Plain data is judged on its content.
+        is_named
+            || may_replace_it
+            || !is_plain_data(object) && may_look_up(plan, denier, other, effect)
     })
+}
+
+/// Whether a webhook's verdict could depend on an object that the denied one does not name.
+fn may_look_up(
+    plan: &Plan,
+    webhook: Option<&KnownWebhook>,
+    other: &Object,
+    effect: Effect,
+) -> bool {
+    let servers = webhook.map_or(&[][..], |webhook| &webhook.server.workloads);
+    if !servers.is_empty() {
+        return servers
+            .iter()
+            .any(|server| plan.rbac.may_read(&plan[*server], other));
+    }
+    // Of plain data, only its own settings count.
+    let home = webhook
+        .and_then(KnownWebhook::service)
+        .map(|(namespace, _)| namespace);
+    !is_plain_data(other)
+        || effect == Effect::Changes && home.is_none_or(|home| home == other.scope())
 }
 
 /// For each step, whether it bears on how an object is judged: its namespace, its CRD, its policies,
@@ -231,7 +266,8 @@ mod tests {
                 deployment("app", json!({})),
             ],
         ];
-        let plan = try_plan(&objects.concat()).unwrap();
+        let plan =
+            try_plan(&[objects.concat(), may("a", "get", "example.com", "*")].concat()).unwrap();
         let [server, bad, other, scaler, app] = [2, 3, 4, 5, 6].map(ObjectId);
         let denied = || Refusal::Denied("hook".into());
         for (object, refusal, (written, effect), expected) in [
@@ -241,8 +277,10 @@ mod tests {
             (scaler, denied(), (other, Effect::Creates), false),
             (scaler, denied(), (app, Effect::Changes), true),
             (app, denied(), (scaler, Effect::Creates), true),
-            (app, denied(), (scaler, Effect::Changes), false),
-            (app, Refusal::Invalid, (scaler, Effect::Creates), false),
+            (app, denied(), (scaler, Effect::Changes), true),
+            (app, denied(), (other, Effect::Changes), false),
+            (bad, denied(), (ObjectId(0), Effect::Changes), true),
+            (bad, Refusal::Invalid, (other, Effect::Creates), false),
             (app, Refusal::Invalid, (server, Effect::Changes), true),
             (bad, Refusal::Conflict, (server, Effect::Changes), false),
             (bad, Refusal::Other, (app, Effect::Changes), true),

@@ -108,9 +108,15 @@ pub async fn run(
         for step in run.schedule.start(Instant::now()) {
             tasks.push(take(step, run.schedule.holds_anything(step)).boxed_local());
         }
-        run.refuse(run.schedule.final_rejections());
+        let rejected = run.schedule.final_rejections();
+        // What follows a rejected write only on a guess may be the very thing that it lacks.
+        if run.schedule.drop_guessed_policies(&rejected) {
+            continue;
+        }
+        run.refuse(rejected);
         if run.schedule.is_over() {
-            return run.finish(true);
+            run.outcome.is_finished = true;
+            return;
         }
         tokio::select! {
             biased;
@@ -135,7 +141,6 @@ pub async fn run(
     };
     let _ = timeout(LAST_ANSWERS, last_answers).await;
     run.refuse(run.rejections.keys().copied().collect());
-    run.finish(false);
 }
 
 impl Run<'_> {
@@ -304,7 +309,10 @@ impl Run<'_> {
         self.outcome.blockers.remove(&step);
         self.rejections.insert(step, rejection.message);
         match &rejection.refusal {
-            Refusal::Invalid | Refusal::Conflict => return self.refuse(vec![step]),
+            Refusal::Invalid | Refusal::Conflict => {
+                self.schedule.drop_guessed_policies(&[step]);
+                return self.refuse(vec![step]);
+            }
             // The server that is being replaced may deny what only the new one accepts.
             Refusal::Denied(name) if self.blocks_its_own_server(step, name).is_some() => {
                 self.schedule.pass(step)
@@ -334,14 +342,6 @@ impl Run<'_> {
             }
             let object = self.plan[id].to_string();
             self.tell(Event::Refused { object, why });
-        }
-    }
-
-    fn finish(self, is_finished: bool) {
-        self.outcome.is_finished = is_finished;
-        // With nothing changed and nothing waited for, the webhooks have seen each write itself.
-        if !self.schedule.has_changed_anything() {
-            self.outcome.unseen.clear();
         }
     }
 }

@@ -11,7 +11,9 @@ use tokio::time::Instant;
 
 use crate::bundle::install::stalls::{self, Stall, gives_way};
 use crate::bundle::objects::RBAC;
-use crate::bundle::{Action, Condition, Edge, Object, ObjectId, Origin, Plan, StepId};
+use crate::bundle::{
+    Action, Basis, Condition, Edge, Object, ObjectId, Origin, Plan, Reason, StepId,
+};
 
 /// How many objects are under way at once, besides those that wait.
 const WINDOW: usize = 16;
@@ -119,10 +121,6 @@ impl<'a> Schedule<'a> {
             && (self.has_refusal || self.running.is_empty() && self.due.is_empty())
     }
 
-    pub fn has_changed_anything(&self) -> bool {
-        self.last_change.is_some()
-    }
-
     /// The writes and waits to start now.
     pub fn start(&mut self, now: Instant) -> Vec<StepId> {
         let retries = self
@@ -214,6 +212,24 @@ impl<'a> Schedule<'a> {
             self.rejected.insert(step);
             self.waiting(step);
         }
+    }
+
+    /// Frees whatever follows these writes only on a guess that they are policies, and returns whether anything did.
+    pub fn drop_guessed_policies(&mut self, writes: &[StepId]) -> bool {
+        let is_guess = |(_, edge): &mut (StepId, Edge)| {
+            edge.reason == Reason::Policy && edge.basis == Basis::Guessed
+        };
+        let mut sources = self.blocked_by(writes.iter().copied());
+        sources.extend(writes.iter().filter(|step| !self.steps[step.0].has_passed));
+        let mut freed = Vec::new();
+        for source in sources {
+            freed.extend(self.followers[source.0].extract_if(.., is_guess));
+        }
+        for (follower, edge) in &freed {
+            self.steps[follower.0].unmet[usize::from(gives_way(edge))] -= 1;
+            self.unblock_if_free(*follower);
+        }
+        !freed.is_empty()
     }
 
     /// The write is given up, and with it every step that still waits for it.

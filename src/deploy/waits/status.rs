@@ -82,10 +82,20 @@ pub fn lacks_effect(policy: &Value, signal: Signal) -> Option<String> {
     }
 }
 
-/// The pod that will outlast the others. An older one is about to be replaced.
+/// The readiest pod of the newest template. An older one is about to be replaced.
 fn newest(pods: &[Pod]) -> Option<&Pod> {
-    let active = pods.iter().filter(|pod| pod.is_active());
-    active.max_by_key(|pod| (pod.metadata.creation_timestamp, is_ready(pod)))
+    let active = || pods.iter().filter(|pod| pod.is_active());
+    let revision = |pod: &Pod| {
+        ["pod-template-hash", "controller-revision-hash"]
+            .iter()
+            .find_map(|key| pod.metadata.labels.get(*key).cloned())
+    };
+    let last = active().max_by_key(|pod| (pod.metadata.creation_timestamp, is_ready(pod)))?;
+    let alike = active().filter(|pod| revision(pod).is_some() && revision(pod) == revision(last));
+    let has_started = |pod: &Pod| pod_state(pod) != ServerState::Other;
+    alike
+        .chain([last])
+        .max_by_key(|pod| (is_ready(pod), has_started(pod)))
 }
 
 fn is_ready(pod: &Pod) -> bool {

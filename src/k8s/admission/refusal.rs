@@ -49,6 +49,8 @@ pub fn classify(code: u16, message: &str) -> Refusal {
     match code {
         _ if PASSING.into_iter().any(says) => Refusal::Busy,
         _ if says("AdmissionPolicy '") || says("field not declared in schema") => Refusal::Other,
+        // Another Service may give the address or the port up.
+        _ if says("is already allocated") => Refusal::Other,
         _ if code == 413 || says("request is too large") || says("larger than max") => {
             Refusal::Invalid
         }
@@ -59,6 +61,7 @@ pub fn classify(code: u16, message: &str) -> Refusal {
         500 if says("etcdserver: ") || says("context deadline exceeded") => Refusal::Unanswered,
         403 if is_rbac_refusal(message) => Refusal::Forbidden,
         409 if message.starts_with("Apply failed with") => Refusal::Conflict,
+        500 if message.starts_with("failed to create typed patch object") => Refusal::Invalid,
         400 | 422 => Refusal::Invalid,
         _ => Refusal::Other,
     }

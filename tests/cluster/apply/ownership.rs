@@ -109,7 +109,11 @@ fn values_are_stored_as_written_and_a_secrets_only_in_its_data() {
     assert!(rig.api.get(&rig.core("configmaps/c"))["data"] == data);
     let secret = rig.api.get(&rig.core("secrets/s"));
     assert_eq!(secret["data"]["a"], b64("hunter2"));
-    assert_eq!(secret["metadata"]["annotations"], Value::Null);
+    let metadata = secret["metadata"].to_string();
+    assert!(
+        !metadata.contains("hunter2") && !metadata.contains(&b64("hunter2")),
+        "{metadata}"
+    );
 }
 
 #[test]
@@ -139,7 +143,12 @@ fn an_account_that_may_only_write_its_objects_sends_nothing_but_their_patches() 
 #[test]
 fn what_another_manager_has_since_written_stays_until_the_files_change_it() {
     let rig = Rig::new("since");
-    let secret = object("v1", "Secret", "s", json!({"data": {"tls.crt": ""}}));
+    let secret = object(
+        "v1",
+        "Secret",
+        "s",
+        json!({"data": {"tls.crt": "", "password": b64("first")}}),
+    );
     let bundle = |value| [settings("c", json!({"a.b": value})), secret.clone()];
     rig.apply(&bundle("file"), &[]).run().assert_exit(0);
     rig.api.patch(
@@ -148,7 +157,7 @@ fn what_another_manager_has_since_written_stays_until_the_files_change_it() {
     );
     rig.api.patch(
         &rig.core("secrets/s?fieldManager=rotator"),
-        &json!({"data": {"tls.crt": b64("real")}}),
+        &json!({"data": {"tls.crt": b64("real"), "password": b64("rotated")}}),
     );
 
     let again = rig.apply(&bundle("file"), &[]).run();
@@ -203,4 +212,35 @@ fn a_crd_that_drops_its_conversion_takes_the_injected_ca_with_it() {
     );
     rig.apply(&[converted], &[]).run().assert_exit(0);
     rig.api.delete(&path);
+}
+
+#[test]
+fn what_only_a_client_side_apply_can_express_goes_in_as_under_kubectl() {
+    let rig = Rig::new("shapes");
+    let twice = |value| json!({"spec": {"containers": [{"name": "c", "image": "i", "env": [{"name": "A", "value": "1"}, {"name": "A", "value": value}]}]}});
+    let first = [
+        deployment("recreated", json!({})),
+        deployment("repeats", twice("2")),
+    ];
+    let second = [
+        first[0]
+            .clone()
+            .with(json!({"spec": {"strategy": {"type": "Recreate"}}})),
+        deployment("repeats", twice("3")),
+    ];
+    for (bundle, result) in [
+        (&first, "created"),
+        (&second, "configured"),
+        (&second, "unchanged"),
+    ] {
+        assert_eq!(
+            results(rig.apply(bundle, &[]).run().assert_exit(0)),
+            [result; 2]
+        );
+    }
+    let stored = rig.api.get(&rig.path("apps/v1", "deployments/repeats"));
+    assert_eq!(
+        stored["spec"]["template"]["spec"]["containers"][0]["env"][1]["value"],
+        "3"
+    );
 }

@@ -39,9 +39,9 @@ fn a_server_that_crashes_is_sent_what_it_may_read_and_that_is_shown_to_it_afterw
 #[test]
 fn what_went_ahead_and_is_denied_afterwards_fails_the_install() {
     let mut rig = Rig::new("afterwards");
-    let apply = rig
-        .apply(&[server(), vec![rig.mutating(json!({}))]].concat(), &[])
-        .spawn();
+    let creates = rule("", "configmaps").with(json!({"operations": ["CREATE"]}));
+    let bundle = [server(), vec![rig.mutating(json!({"rules": [creates]}))]].concat();
+    let apply = rig.apply(&bundle, &[]).spawn();
     rig.start_pod(serve().answer(
         |request| match request.object()["metadata"]["name"].as_str() {
             Some("own") => request.deny("not this one"),
@@ -61,6 +61,8 @@ fn what_went_ahead_and_is_denied_afterwards_fails_the_install() {
             .ends_with("not this one"),
         "{denied}"
     );
+    // A pipeline that retries does not get round it.
+    rig.apply(&bundle, &[]).run().assert_exit(1);
 }
 
 #[test]

@@ -99,6 +99,17 @@ async fn a_denial_is_final_only_once_the_install_has_settled() {
     );
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_guessed_policy_does_not_hold_back_what_it_is_denied_for() {
+    let objects = [
+        may("a", "get", "example.com", "*"),
+        webhook("a", "*", "*", json!({})),
+        vec![widget("w"), core("Secret", "later")],
+    ];
+    let world = World::new(&objects.concat()).needs("Widget w", "Secret later");
+    assert!(world.install().await.is_complete());
+}
+
 #[test]
 fn a_workload_keeps_its_place_unless_what_is_ahead_waits() {
     let app = |name| deployment(name, json!({}));

@@ -1,5 +1,8 @@
 //! From an object in a file to the body of its server-side apply.
 
+pub mod shapes;
+
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
@@ -80,7 +83,28 @@ pub fn desired(object: &Object) -> Value {
 /// What `desired` was when the live object, of which this is the metadata, was last applied by anyone who keeps a record.
 pub fn last_applied(object: &Object, metadata: &Value) -> Option<Value> {
     let record = metadata["annotations"][LAST_APPLIED].as_str()?;
-    Some(normalized(object, record.parse().ok()?))
+    Some(recorded(object, normalized(object, record.parse().ok()?)))
+}
+
+pub fn is_as_last_applied(object: &Object, metadata: &Value) -> bool {
+    last_applied(object, metadata) == Some(recorded(object, desired(object)))
+}
+
+/// A body as its record has it. kubectl needs only a Secret's keys there, so each value is a salted digest.
+pub fn recorded(object: &Object, mut body: Value) -> Value {
+    const DIGEST: &str = "sha256:";
+    let data = body.get_mut("data").filter(|_| object.is("", "Secret"));
+    for (key, value) in data.and_then(Value::as_object_mut).into_iter().flatten() {
+        if let Some(text) = value
+            .as_str()
+            .filter(|text| !text.starts_with(DIGEST) && !matches!(*text, "" | "Cg=="))
+        {
+            let salted = format!("{}/{}/{key}/{text}", object.scope(), object.name());
+            *value =
+                json!(DIGEST.to_owned() + &STANDARD.encode(digest(&SHA256, salted.as_bytes())));
+        }
+    }
+    body
 }
 
 fn normalized(object: &Object, mut value: Value) -> Value {
@@ -142,11 +166,16 @@ fn encode_string_data(secret: &mut Value) {
 }
 
 /// Adds the record by which a later `kubectl apply` knows which fields to remove, if it fits.
-pub fn record_last_applied(object: &mut Value) {
-    let record = format!("{object}\n");
-    if record.len() + object["metadata"]["annotations"].to_string().len() <= MOST_ANNOTATIONS {
-        let annotations = json!({"metadata": {"annotations": {LAST_APPLIED: record}}});
-        json_patch::merge(object, &annotations);
+pub fn record_last_applied(object: &Object, body: &mut Value) {
+    let mut record = recorded(object, body.clone());
+    // kubectl writes the empty map, and would take its absence for a change.
+    json_patch::merge(&mut record, &json!({"metadata": {"annotations": {}}}));
+    let record = format!("{record}\n");
+    if record.len() + body["metadata"]["annotations"].to_string().len() <= MOST_ANNOTATIONS {
+        json_patch::merge(
+            body,
+            &json!({"metadata": {"annotations": {LAST_APPLIED: record}}}),
+        );
     }
 }
 
