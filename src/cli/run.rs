@@ -2,6 +2,8 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -14,12 +16,12 @@ use super::session::{Finished, Session};
 use crate::client::config::Source;
 use crate::client::reader::Reader;
 use crate::client::writer::Writer;
-use crate::deploy::proxy::{self, CommandLine, Setup};
+use crate::deploy::proxy::{self, CommandLine, Setup, Summary};
 use crate::engine::Engine;
 use crate::k8s::Error;
 use crate::k8s::target::Target;
 use crate::output::events::{EventPrinter, Line};
-use crate::output::run::{LEAD, last_words};
+use crate::output::run::{LEAD, json, last_words, observations};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -32,6 +34,12 @@ pub struct Run {
     /// The command, such as: helm upgrade --install NAME CHART
     #[arg(last = true, required = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+    /// Hold nothing and change no order, and report what would have been held
+    #[arg(long, env = "WEBHOOK_AWAIT_OBSERVE", value_parser = BoolishValueParser::new())]
+    pub observe: bool,
+    /// Write the report as JSON to this file
+    #[arg(long, value_name = "FILE", env = "WEBHOOK_AWAIT_REPORT")]
+    pub report: Option<PathBuf>,
     /// Print no progress
     #[arg(short, long, env = "WEBHOOK_AWAIT_QUIET", value_parser = BoolishValueParser::new())]
     pub quiet: bool,
@@ -65,12 +73,40 @@ pub async fn run(flags: Run, session: &mut Session) -> Result<Finished, Error> {
     options.policy.kubectl_flags = source.kubectl_flags();
 
     session.set_timeout(flags.readiness.timeout);
-    let loading = move || Ok((source.load()?, source));
-    let (loaded, source) = session.read(loading).await?;
+    let path = flags.report.clone();
+    // A file that cannot be written is refused before the command has changed anything.
+    let create =
+        |path| File::create(path).map_err(|error| Error::option("--report", error.to_string()));
+    let loading = move || Ok((source.load()?, source, path.map(create).transpose()?));
+    let (loaded, source, report) = session.read(loading).await?;
+    let conclude = |session: &mut Session, mut status: u8, summary: Summary| {
+        if flags.observe {
+            session.err.write(observations(&summary));
+        }
+        session
+            .err
+            .write(last_words(&summary, status != 0, session.err.style));
+        let seconds = session.started.elapsed().as_millis() as f64 / 1000.0;
+        let text = json(&summary, status, flags.observe, seconds);
+        if let Some(Err(error)) = report.map(|mut file| file.write_all(text.as_bytes())) {
+            session
+                .err
+                .write(format!("{LEAD} error: cannot write the report: {error}\n"));
+            if status == exit::READY {
+                status = exit::UNKNOWN;
+            }
+        }
+        // The signals were the command's, and so is the status that they led to.
+        session.signals.status = Some(status);
+        Ok(Finished::verdict(status, String::new()))
+    };
     let Some((config, location)) = loaded else {
-        let words = "error: nothing was run: cluster-unreachable: no kubeconfig names a cluster\n";
-        session.err.write(words.into());
-        return Ok(Finished::verdict(exit::UNKNOWN, String::new()));
+        let error = "nothing was run: cluster-unreachable: no kubeconfig names a cluster";
+        let summary = Summary {
+            errors: vec![error.into()],
+            ..Summary::default()
+        };
+        return conclude(session, exit::UNKNOWN, summary);
     };
     let connection = crate::client::session::Session::new(source);
     let reader = Reader::new(connection.clone());
@@ -79,13 +115,11 @@ pub async fn run(flags: Run, session: &mut Session) -> Result<Finished, Error> {
         selection,
         context: config.context.clone(),
         namespace: location.namespace.clone(),
-        cluster: crate::deploy::cluster::Cluster::new(
-            Engine::start(reader.clone(), location),
-            reader,
-            Writer::deleting(connection),
-            options,
-        ),
+        observes: flags.observe,
     };
+    let engine = Engine::start(reader.clone(), location);
+    let cluster =
+        crate::deploy::cluster::Cluster::new(engine, reader, Writer::deleting(connection), options);
     let mut printer = EventPrinter::default();
     let say = |event| match printer.line(&event) {
         Some(Line::Warning(text)) => session.err.write(format!("{LEAD} warning: {text}\n")),
@@ -97,13 +131,8 @@ pub async fn run(flags: Run, session: &mut Session) -> Result<Finished, Error> {
         }
         _ => {}
     };
-    let (status, summary) = proxy::run(setup, say).await?;
-    session
-        .err
-        .write(last_words(&summary, status != 0, session.err.style));
-    // The signals were the command's, and so is the status that they led to.
-    session.signals.status = Some(status);
-    Ok(Finished::verdict(status, String::new()))
+    let (status, summary) = proxy::run(cluster, setup, say).await?;
+    conclude(session, status, summary)
 }
 
 /// The cluster and the identity that the command would have used by itself.
@@ -119,7 +148,7 @@ fn source(cluster: &Cluster, ours: &Impersonation, command: &CommandLine) -> Res
     source.kubeconfig = agreed("--kubeconfig", kubeconfig.clone(), theirs)?;
     source.context = agreed("--context", context.clone(), command.context.clone())?;
     source.user = agreed("--as", ours.as_user.clone(), command.user.clone())?;
-    let given = |groups: &[String]| Some(groups.to_vec()).filter(|own| !own.is_empty());
+    let given = |groups: &[String]| Some(groups.to_vec()).filter(|groups| !groups.is_empty());
     let groups = agreed("--as-group", given(&ours.as_group), given(&command.groups))?;
     source.groups = groups.unwrap_or_default();
     Ok(source)

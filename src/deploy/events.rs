@@ -52,11 +52,6 @@ pub enum Event {
         fields: Vec<String>,
         manager: String,
     },
-    #[cfg(feature = "run")]
-    SendingAhead {
-        object: String,
-        of: String,
-    },
     /// A way out of something that is holding the install.
     Hint(String),
     Warning(String),

@@ -57,8 +57,6 @@ impl EventPrinter {
                 fields,
                 manager,
             } => format!("{object} keeps what {manager} wrote: {}", listed(fields)),
-            #[cfg(feature = "run")]
-            Event::SendingAhead { object, of } => format!("sending {object} ahead of {of}"),
         };
         Some(Line::Progress(text))
     }

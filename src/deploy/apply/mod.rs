@@ -15,6 +15,8 @@ use futures::FutureExt;
 pub use self::afterwards::show_afterwards;
 pub use self::applier::{Applier, FieldManager};
 pub use self::body::{require_namespace, validate};
+#[cfg(feature = "run")]
+pub use self::calls::warnings;
 use super::events::Event;
 use super::executor::{self, ApplyStatus, Outcome};
 

@@ -20,16 +20,19 @@ use tokio::net::TcpListener;
 use tokio::process::Command;
 use tokio_rustls::TlsAcceptor;
 
+use super::child::Watchdog;
+
 const NAME: &str = "webhook-await";
 
 /// The command's side. Dropping it removes the kubeconfig.
 pub struct Access {
     folder: TempDir,
+    pub watchdog: Watchdog,
 }
 
 /// The server's side.
-pub struct Door {
-    pub listener: TcpListener,
+pub struct Listener {
+    pub socket: TcpListener,
     pub tls: TlsAcceptor,
     pub token: Token,
 }
@@ -37,11 +40,11 @@ pub struct Door {
 pub struct Token(String);
 
 impl Access {
-    pub async fn open(context: Option<&str>, namespace: &str) -> io::Result<(Self, Door)> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    pub async fn open(context: Option<&str>, namespace: &str) -> io::Result<(Self, Listener)> {
+        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (tls, certificate) = identity().map_err(io::Error::other)?;
         let token = Token::new()?;
-        let server = listener.local_addr()?;
+        let server = socket.local_addr()?;
         let context = context.unwrap_or(NAME);
         let config = kubeconfig(server, &certificate, &token, context, namespace);
 
@@ -49,17 +52,14 @@ impl Access {
             .prefix("webhook-await-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir()?;
-        let access = Self { folder };
+        let watchdog = Watchdog::start(folder.path())?;
+        let access = Self { folder, watchdog };
         let mut options = OpenOptions::new();
         let options = options.write(true).create_new(true).mode(0o600);
         let mut file = options.open(access.kubeconfig())?;
         file.write_all(config.to_string().as_bytes())?;
-        let door = Door {
-            listener,
-            tls,
-            token,
-        };
-        Ok((access, door))
+        let listener = Listener { socket, tls, token };
+        Ok((access, listener))
     }
 
     fn kubeconfig(&self) -> PathBuf {
@@ -95,15 +95,15 @@ impl Token {
 
 /// The server's TLS, and its certificate as PEM. The key never leaves memory.
 fn identity() -> Result<(TlsAcceptor, String), tower::BoxError> {
-    let own = rcgen::generate_simple_self_signed([Ipv4Addr::LOCALHOST.to_string()])?;
-    let key = PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
+    let generated = rcgen::generate_simple_self_signed([Ipv4Addr::LOCALHOST.to_string()])?;
+    let key = PrivatePkcs8KeyDer::from(generated.signing_key.serialize_der());
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(vec![own.cert.der().clone()], key.into())?;
+        .with_single_cert(vec![generated.cert.der().clone()], key.into())?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok((Arc::new(config).into(), own.cert.pem()))
+    Ok((Arc::new(config).into(), generated.cert.pem()))
 }
 
 /// It has one context, under the name of the user's, so a command that asks for another fails.
@@ -118,13 +118,13 @@ fn kubeconfig(
         "server": format!("https://{server}"),
         "certificate-authority-data": STANDARD.encode(certificate),
     });
-    let own = json!({"cluster": NAME, "user": NAME, "namespace": namespace});
+    let entry = json!({"cluster": NAME, "user": NAME, "namespace": namespace});
     json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": context,
         "clusters": [{"name": NAME, "cluster": cluster}],
         "users": [{"name": NAME, "user": {"token": token.0}}],
-        "contexts": [{"name": context, "context": own}],
+        "contexts": [{"name": context, "context": entry}],
     })
 }

@@ -1,7 +1,8 @@
 //! The command's process: its signals and its exit status. It shares the terminal and the process group.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, PipeWriter, Write};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::Stdio;
 use std::{fs, thread};
 
@@ -13,8 +14,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 
-pub struct Signal {
-    pub number: i32,
+struct Signal {
+    number: i32,
     /// The terminal sent it to the whole group, so the command has had it already.
     is_from_a_key: bool,
 }
@@ -45,11 +46,50 @@ impl Signals {
         Ok(Self(received))
     }
 
-    pub async fn next(&mut self) -> Signal {
+    async fn next(&mut self) -> Signal {
         match self.0.recv().await {
             Some(signal) => signal,
             None => std::future::pending().await,
         }
+    }
+
+    /// For work while no command runs. The error is the exit status after a signal.
+    pub async fn race<T>(&mut self, work: impl Future<Output = T>) -> Result<T, u8> {
+        tokio::select! {
+            biased;
+            done = work => Ok(done),
+            signal = self.next() => Err(status_after(signal.number)),
+        }
+    }
+}
+
+/// A process that cleans up if this one is killed, which it learns from the end of its standard input.
+pub struct Watchdog {
+    /// It is killed when this is dropped, before its pipe closes.
+    _process: Child,
+    pipe: PipeWriter,
+}
+
+impl Watchdog {
+    pub fn start(folder: &Path) -> io::Result<Self> {
+        const SCRIPT: &str = r#"while read -r line; do pid=$line; done
+            [ -z "$pid" ] || kill -s TERM "$pid"; rm -rf -- "$1""#;
+        let (input, pipe) = io::pipe()?;
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", SCRIPT, "webhook-await"]).arg(folder);
+        shell
+            .stdin(input)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        // In a group of its own, it is spared what is sent to this one's.
+        let _process = shell.process_group(0).kill_on_drop(true).spawn()?;
+        Ok(Self { _process, pipe })
+    }
+
+    /// Names the process to send SIGTERM to.
+    pub fn watch(&mut self, pid: Option<u32>) {
+        let pid = pid.map(|pid| pid.to_string()).unwrap_or_default();
+        let _ = self.pipe.write_all(format!("{pid}\n").as_bytes());
     }
 }
 
@@ -72,14 +112,12 @@ pub fn spawn(command: &mut Command, input: Option<Vec<u8>>) -> io::Result<Child>
     Ok(child)
 }
 
-/// Runs it to its end, however many signals that takes. `interrupted` hears of those that ask it to end.
-pub async fn run(
-    mut command: Command,
-    input: Option<Vec<u8>>,
+/// Waits for its end, however many signals that takes. `interrupted` hears of those that ask it to end.
+pub async fn wait(
+    mut child: Child,
     signals: &mut Signals,
     interrupted: impl Fn(),
 ) -> io::Result<u8> {
-    let mut child = spawn(&mut command, input)?;
     let status = loop {
         let signal = tokio::select! {
             status = child.wait() => break status?,
@@ -105,7 +143,7 @@ pub async fn run(
 }
 
 /// As a shell reports a process that a signal ended.
-pub fn status_after(signal: i32) -> u8 {
+fn status_after(signal: i32) -> u8 {
     (128 + signal).try_into().unwrap_or(u8::MAX)
 }
 

@@ -5,12 +5,11 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use super::helm::Install;
 use crate::k8s::text::printable;
 use crate::k8s::{Error, duration};
 
 /// Helm's flags that take a value. Any other word that starts with a dash stands alone.
-const HELM_VALUES: &str = "burst-limit ca-file cert-file color colour content-cache description \
+const HELM_VALUES: &str = "burst-limit ca-file cascade cert-file color colour content-cache description \
     history-max key-file keyring labels name-template namespace output password post-renderer \
     post-renderer-args qps registry-config repo repository-cache repository-config set set-file \
     set-json set-literal set-string timeout username values version";
@@ -50,7 +49,6 @@ const KUBECTL_REFUSED: &str = "server s token cluster user username password cer
 /// Looks up a variable. One that is empty counts as unset.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-#[derive(Default)]
 pub struct CommandLine {
     pub(super) program: OsString,
     /// As given, less `--kubeconfig`.
@@ -59,12 +57,10 @@ pub struct CommandLine {
     pub context: Option<String>,
     pub user: Option<String>,
     pub groups: Vec<String>,
-    pub(super) is_helm: bool,
-    pub(super) is_kubectl: bool,
+    pub(super) kind: Program,
+    pub(super) words: Words,
     pub(super) helm_timeout: Option<Duration>,
-    pub(super) forces_conflicts: bool,
-    /// `Some` for `helm install` and `helm upgrade`.
-    pub(super) install: Option<Install>,
+    pub(super) helm_namespace: Option<String>,
 }
 
 #[derive(Clone)]
@@ -84,7 +80,7 @@ pub struct Words {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Program {
+pub enum Program {
     Helm,
     Kubectl,
     /// It may run Helm or kubectl in turn, as helmfile, `env` and a shell do.
@@ -119,26 +115,24 @@ impl CommandLine {
         for flag in kubeconfigs.clone().rev() {
             arguments.drain(flag.span.clone());
         }
-        let is_helm = kind == Program::Helm;
-        let timeout = words.value("timeout").filter(|_| is_helm);
+        let timeout = words.value("timeout").filter(|_| kind == Program::Helm);
         let timeout = timeout.and_then(|text| duration::parse(&text).ok());
         Ok(Self {
             program,
             arguments,
             kubeconfig: kubeconfigs
                 .next_back()
-                .and_then(|it| it.value.clone())
+                .and_then(|flag| flag.value.clone())
                 .map(OsString::from),
             context: words
                 .value(context)
                 .or_else(|| variable("HELM_KUBECONTEXT")),
             user: words.value(user).or_else(|| variable("HELM_KUBEASUSER")),
             groups,
-            is_helm,
-            is_kubectl: kind == Program::Kubectl,
+            kind,
             helm_timeout: timeout.filter(|timeout| !timeout.is_zero()),
-            forces_conflicts: words.is_on("force-conflicts"),
-            install: is_helm.then(|| Install::of(words, variable)).flatten(),
+            helm_namespace: (words.value("namespace")).or_else(|| variable("HELM_NAMESPACE")),
+            words,
         })
     }
 }
@@ -163,7 +157,7 @@ impl Program {
             Self::Helm if name == "server-side" => {
                 positionals.first().is_some_and(|verb| verb != "install")
             }
-            Self::Helm => HELM_VALUES.split_whitespace().any(|own| own == name),
+            Self::Helm => HELM_VALUES.split_whitespace().any(|known| known == name),
         }
     }
 }
@@ -229,7 +223,7 @@ fn names(word: &str, program: Program) -> Vec<(String, Option<String>)> {
     }
     let (mut found, mut letters) = (Vec::new(), word.strip_prefix('-').unwrap_or("").chars());
     while let Some(letter) = letters.next() {
-        let long = HELM_LETTERS.iter().find(|(own, _)| *own == letter);
+        let long = HELM_LETTERS.iter().find(|(short, _)| *short == letter);
         let name = match long {
             Some((_, long)) if program == Program::Helm => (*long).to_owned(),
             _ => letter.to_string(),

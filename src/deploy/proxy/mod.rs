@@ -1,8 +1,8 @@
 //! Runs a command behind a loopback proxy, which holds each of its writes until their webhooks work.
 //!
-//! `server` takes the command's requests, and `request` says what each would change. `hold` asks the
-//! engine about a write and sends it. A write that belongs to a Helm release goes through `helm`
-//! first, which also sends ahead what the webhook needs and Helm would send too late.
+//! `server` takes the command's requests, and `request` says what each would change. `upstream` sends
+//! them on, and `summary` keeps what there is to say at the end. The writes of a Helm release go
+//! through `helm`, which puts them in the planned order.
 //!
 //! All of it runs on one thread, so state is shared with `Rc` and `RefCell`.
 
@@ -10,28 +10,34 @@ mod access;
 mod child;
 mod command;
 mod helm;
-mod hold;
-mod ledger;
 mod request;
 mod server;
+mod summary;
+mod upstream;
 
-use std::cell::{Cell, RefCell};
 use std::io;
+use std::pin::pin;
 use std::rc::Rc;
 
+use futures::StreamExt;
 use tokio::sync::mpsc;
 use tokio::task::{LocalSet, spawn_local};
 
 use self::access::Access;
 use self::child::Signals;
 pub use self::command::CommandLine;
-use self::ledger::Ledger;
-pub use self::ledger::Summary;
+use self::command::Program;
+use self::helm::{Helm, Invocation};
+use self::server::Server;
+use self::summary::Log;
+pub use self::summary::{Hold, Revision, Summary};
+use self::upstream::{Failure, Upstream};
 use super::clock::Clock;
 use super::cluster::Cluster;
-use super::events::Event;
+use super::events::{Blocker, Event, Note};
 use crate::bundle::Selection;
 use crate::k8s::Error;
+use crate::k8s::target::Target;
 
 const NOT_READY: u8 = 1;
 
@@ -41,101 +47,115 @@ pub struct Setup {
     /// The name and the namespace of the user's context, which the command's context takes over.
     pub context: Option<String>,
     pub namespace: String,
-    pub cluster: Cluster,
-}
-
-struct Proxy {
-    setup: Setup,
-    clock: Clock,
-    journal: Ledger,
-    releases: RefCell<helm::Releases>,
-    /// Whether any request has come with the token.
-    is_used: Cell<bool>,
+    /// Whether to pass every request on as it comes, and only tell what would have been held.
+    pub observes: bool,
 }
 
 /// Returns the exit status, and what is left to say.
-pub async fn run(setup: Setup, mut say: impl FnMut(Event)) -> Result<(u8, Summary), Error> {
-    let (sender, mut lines) = mpsc::unbounded_channel();
-    let limits = [setup.cluster.options.timeout, setup.command.helm_timeout];
-    let proxy = Rc::new(Proxy {
-        clock: Clock::new(limits.into_iter().flatten().min()),
-        journal: Ledger::new(sender),
-        releases: RefCell::default(),
-        is_used: Cell::new(false),
-        setup,
-    });
+pub async fn run(
+    cluster: Cluster,
+    setup: Setup,
+    mut say: impl FnMut(Event),
+) -> Result<(u8, Summary), Error> {
+    let (sender, mut events) = mpsc::unbounded_channel();
+    let limits = [cluster.options.timeout, setup.command.helm_timeout];
+    let clock = Clock::new(limits.into_iter().flatten().min());
+    let upstream = Upstream::new(cluster, clock, Log::new(sender), setup.observes);
+    let (upstream, tasks) = (Rc::new(upstream), LocalSet::new());
     let relay = async {
-        while let Some(line) = lines.recv().await {
-            say(line);
+        while let Some(event) = events.recv().await {
+            say(event);
         }
         std::future::pending().await
     };
-    let tasks = LocalSet::new();
     let status = tokio::select! {
-        status = tasks.run_until(supervise(&proxy)) => status,
+        status = tasks.run_until(supervise(&upstream, setup)) => status,
         never = relay => never,
     };
     drop(tasks);
-    while let Ok(line) = lines.try_recv() {
-        say(line);
+    while let Ok(event) = events.try_recv() {
+        say(event);
     }
     let status = status.map_err(|error| Error::option("run", format!("cannot start: {error}")))?;
-    Ok((status, proxy.journal.summary.take()))
+    Ok((status, upstream.log.summary.take()))
 }
 
-async fn supervise(proxy: &Rc<Proxy>) -> io::Result<u8> {
-    // From here on no signal ends this process, so the kubeconfig is always removed.
+async fn supervise(upstream: &Rc<Upstream>, setup: Setup) -> io::Result<u8> {
+    let (command, mut selection, log) = (setup.command, setup.selection, &upstream.log);
+    // From here on no signal that can be caught ends this process.
     let mut signals = Signals::listen()?;
-    let Setup {
-        command,
-        context,
-        namespace,
-        ..
-    } = &proxy.setup;
-    let (access, door) = Access::open(context.as_deref(), namespace).await?;
-    spawn_local(server::serve(proxy.clone(), door));
-
-    let prepared = tokio::select! {
-        prepared = prepare(proxy, &access) => prepared,
-        signal = signals.next() => return Ok(child::status_after(signal.number)),
+    let (mut access, listener) = Access::open(setup.context.as_deref(), &setup.namespace).await?;
+    // With any command but Helm, no manifest tells what the targets need and guard, so they come first.
+    let targets = match command.kind {
+        Program::Helm => Vec::new(),
+        _ => std::mem::take(&mut selection.targets),
     };
-    let input = match prepared {
-        Ok(input) => input,
-        Err(why) => {
-            proxy.journal.error(&format!("nothing was run: {why}"));
-            return Ok(NOT_READY);
+    let helm = Helm::new(upstream.clone(), selection);
+    let server = Rc::new(Server::new(upstream.clone(), helm, listener));
+    spawn_local(server.clone().serve());
+
+    let preparing = async {
+        await_targets(upstream, targets).await?;
+        match Invocation::of(&command, &setup.namespace) {
+            Some(invocation) => server.helm.announce_kinds(&invocation, &access).await,
+            None => Ok(None),
         }
     };
+    let input = match signals.race(preparing).await {
+        Ok(Ok(input)) => input,
+        Ok(Err(failure)) => {
+            log.error(&format!("nothing was run: {failure}"));
+            return Ok(NOT_READY);
+        }
+        Err(status) => return Ok(status),
+    };
     let mut process = access.command(&command.program);
-    process.args(&command.arguments);
-    let status = match child::run(process, input, &mut signals, || proxy.clock.stop()).await {
-        Ok(status) => status,
+    let child = match child::spawn(process.args(&command.arguments), input) {
+        Ok(child) => child,
         Err(error) => {
             let program = command.program.to_string_lossy();
-            proxy
-                .journal
-                .error(&format!("cannot run {program}: {error}"));
+            log.error(&format!("cannot run {program}: {error}"));
             return Ok(child::status_of_failed_start(&error));
         }
     };
-    if proxy.clock.is_spent() && command.is_kubectl {
-        let words =
-            "kubectl keeps the order of its files; `webhook-await apply` puts a webhook first";
-        proxy.journal.hint(words);
+    access.watchdog.watch(child.id());
+    let status = child::wait(child, &mut signals, || upstream.clock.stop()).await?;
+    access.watchdog.watch(None);
+
+    if upstream.clock.is_spent() && command.kind == Program::Kubectl {
+        log.hint(
+            "kubectl keeps the order of its files; `webhook-await apply` puts a webhook first",
+        );
     }
-    if status == 0 && !proxy.is_used.get() && !command.is_helm {
-        let words = "the command sent no request through KUBECONFIG, so nothing was held";
-        proxy.journal.warn(words);
+    if status == 0 && !server.is_used.get() && command.kind != Program::Helm {
+        log.warn("the command sent no request through KUBECONFIG, so nothing was held");
     }
-    Ok(status)
+    Ok(
+        match signals.race(server.helm.conclude(status == 0)).await {
+            Ok(false) if status == 0 && !upstream.observes => NOT_READY,
+            Ok(_) => status,
+            Err(status) => status,
+        },
+    )
 }
 
-/// What must be in place before the command starts. Returns standard input, if that had to be read.
-async fn prepare(proxy: &Proxy, access: &Access) -> Result<Option<Vec<u8>>, String> {
-    match &proxy.setup.command.install {
-        Some(install) => helm::define_kinds(proxy, install, access).await,
-        // No manifest will tell what the targets need and what they guard, so they come first.
-        None if !proxy.setup.command.is_helm => proxy.await_targets().await.map(|()| None),
-        None => Ok(None),
+async fn await_targets(upstream: &Upstream, targets: Vec<Target>) -> Result<(), Failure> {
+    const WHAT: &str = "the command";
+    if targets.is_empty() {
+        return Ok(());
     }
+    let Upstream { cluster, log, .. } = upstream;
+    if upstream.observes {
+        for target in targets {
+            log.plan_hold(vec![WHAT.into()], format!("{target} works"));
+        }
+        return Ok(());
+    }
+    let mut reports = pin!(cluster.until_ready(cluster.options.for_targets(targets)));
+    let waiting = async {
+        while let Some(report) = reports.next().await {
+            log.note(WHAT, Note::Held(Blocker::webhooks(report)));
+        }
+    };
+    upstream.hold(WHAT, waiting).await
 }

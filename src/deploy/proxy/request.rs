@@ -11,7 +11,7 @@ use crate::k8s::manifest;
 use crate::k8s::request::{Operation, Resource};
 use crate::k8s::text::printable;
 
-pub const APPLY: &str = "application/apply-patch+yaml";
+const APPLY: &str = "application/apply-patch+yaml";
 
 /// `None` for a read, and for a connection to a pod, a node or a Service.
 pub fn write_of(call: &Call) -> Option<WriteRequest> {
@@ -23,7 +23,9 @@ pub fn write_of(call: &Call) -> Option<WriteRequest> {
     };
     let (resource, namespace, mut name) = address(call.uri().path())?;
     let media = call.headers().get(CONTENT_TYPE);
-    let media = media.and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let media = media
+        .and_then(|media| media.to_str().ok())
+        .unwrap_or_default();
     let is_whole = resource.subresource.is_empty()
         && operation != Operation::Delete
         && [APPLY, "application/json", "application/yaml"]
@@ -55,7 +57,8 @@ pub fn write_of(call: &Call) -> Option<WriteRequest> {
 /// A read of one object, as the update that it prepares for.
 pub fn before_update(call: &Call) -> Option<WriteRequest> {
     let (resource, namespace, name) = address(call.uri().path())?;
-    (call.method() == Method::GET && !name.is_empty()).then_some(WriteRequest {
+    let is_read = call.method() == Method::GET && parameter(call, "watch").is_none();
+    (is_read && !name.is_empty()).then_some(WriteRequest {
         resource,
         namespace,
         name,
@@ -77,7 +80,7 @@ pub fn describe(request: &WriteRequest) -> String {
     })
 }
 
-pub fn parameter(call: &Call, name: &str) -> Option<String> {
+fn parameter(call: &Call, name: &str) -> Option<String> {
     let mut pairs = url::form_urlencoded::parse(call.uri().query()?.as_bytes());
     pairs.find_map(|(key, value)| (key == name).then(|| value.into_owned()))
 }

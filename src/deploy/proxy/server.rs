@@ -1,12 +1,13 @@
 //! The loopback server: checks the token, then streams a read through or hands a write on to be held.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{
-    ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderValue,
+    AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderValue,
     PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
 };
 use http::{Request, Response, StatusCode, Uri, Version};
@@ -18,12 +19,13 @@ use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto;
 use kube::client::Body;
 use serde_json::json;
+use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::access::{Door, Token};
-use super::request::write_of;
-use super::{Proxy, helm};
+use super::access::Listener;
+use super::helm::Helm;
+use super::upstream::{Failure, Upstream};
 use crate::client::reader::LARGEST_OBJECT;
 use crate::client::writer::Call;
 
@@ -40,61 +42,73 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisThread {
     }
 }
 
-pub async fn serve(proxy: Rc<Proxy>, door: Door) {
-    let door = Rc::new(door);
-    loop {
-        let Ok((stream, _)) = door.listener.accept().await else {
-            sleep(AFTER_FAILED_ACCEPT).await;
-            continue;
-        };
-        let (proxy, door) = (proxy.clone(), door.clone());
-        spawn_local(async move {
-            let _ = stream.set_nodelay(true);
-            let Ok(Ok(stream)) = timeout(HANDSHAKE, door.tls.accept(stream)).await else {
-                return;
-            };
-            let service = service_fn(move |request| {
-                let (proxy, door) = (proxy.clone(), door.clone());
-                async move { Ok::<_, Infallible>(answer(&proxy, &door.token, request).await) }
-            });
-            let server = auto::Builder::new(OnThisThread);
-            let connection = server.serve_connection_with_upgrades(TokioIo::new(stream), service);
-            let _ = connection.await;
-        });
-    }
+pub struct Server {
+    upstream: Rc<Upstream>,
+    pub helm: Helm,
+    listener: Listener,
+    /// Whether any request has come with the token.
+    pub is_used: Cell<bool>,
 }
 
-async fn answer(proxy: &Proxy, token: &Token, mut request: Request<Incoming>) -> Response<Body> {
-    if !token.is_in(request.headers()) {
-        let words = "this port serves only the command that was started with its token";
-        return failure(StatusCode::UNAUTHORIZED, words);
-    }
-    proxy.is_used.set(true);
-    let upgraded = upgrade::on(&mut request);
-    let (head, body) = request.into_parts();
-    let mut call = match Limited::new(body, LARGEST_OBJECT).collect().await {
-        Ok(body) => onward(Request::from_parts(head, body.to_bytes())),
-        Err(error) if error.is::<LengthLimitError>() => {
-            let limit = LARGEST_OBJECT >> 20;
-            let words = format!("the request is larger than the limit of {limit} MiB");
-            return failure(StatusCode::PAYLOAD_TOO_LARGE, &words);
+impl Server {
+    pub fn new(upstream: Rc<Upstream>, helm: Helm, listener: Listener) -> Self {
+        Self {
+            upstream,
+            helm,
+            listener,
+            is_used: Cell::new(false),
         }
-        Err(_) => return failure(StatusCode::BAD_REQUEST, "the request was cut short"),
-    };
-    let (change, reading) = (write_of(&call), helm::Reading::of(proxy, &call));
-    if change.is_some() || reading.is_some() {
-        // The answer has to be read here.
-        call.headers_mut().remove(ACCEPT_ENCODING);
     }
-    let answered = match (change, reading) {
-        (Some(change), _) => helm::write(proxy, &call, change).await,
-        (None, Some(reading)) => reading.send(proxy, &call).await,
-        (None, None) => return stream(proxy, call, upgraded).await,
-    };
-    match answered {
-        Ok(reply) => reply.map(Body::from),
-        // No client repeats a request after this code, or takes it to say anything of the object.
-        Err(why) => failure(StatusCode::FAILED_DEPENDENCY, &why),
+
+    pub async fn serve(self: Rc<Self>) {
+        loop {
+            match self.listener.socket.accept().await {
+                Ok((stream, _)) => _ = spawn_local(self.clone().serve_connection(stream)),
+                Err(_) => sleep(AFTER_FAILED_ACCEPT).await,
+            }
+        }
+    }
+
+    async fn serve_connection(self: Rc<Self>, stream: TcpStream) {
+        let _ = stream.set_nodelay(true);
+        let Ok(Ok(stream)) = timeout(HANDSHAKE, self.listener.tls.accept(stream)).await else {
+            return;
+        };
+        let service = service_fn(move |request| {
+            let server = self.clone();
+            async move { Ok::<_, Infallible>(server.answer(request).await) }
+        });
+        let builder = auto::Builder::new(OnThisThread);
+        let connection = builder.serve_connection_with_upgrades(TokioIo::new(stream), service);
+        let _ = connection.await;
+    }
+
+    async fn answer(&self, mut request: Request<Incoming>) -> Response<Body> {
+        if !self.listener.token.is_in(request.headers()) {
+            let words = "this port serves only the command that was started with its token";
+            return status(StatusCode::UNAUTHORIZED, words);
+        }
+        self.is_used.set(true);
+        let upgraded = upgrade::on(&mut request);
+        let (head, body) = request.into_parts();
+        let call = match Limited::new(body, LARGEST_OBJECT).collect().await {
+            Ok(body) => onward(Request::from_parts(head, body.to_bytes())),
+            Err(error) if error.is::<LengthLimitError>() => {
+                let limit = LARGEST_OBJECT >> 20;
+                let words = format!("the request is larger than the limit of {limit} MiB");
+                return status(StatusCode::PAYLOAD_TOO_LARGE, &words);
+            }
+            Err(_) => return status(StatusCode::BAD_REQUEST, "the request was cut short"),
+        };
+        let answered = match self.helm.answer(&call).await {
+            Some(reply) => reply.map(|reply| reply.map(Body::from)),
+            None => (self.upstream.stream(&call).await).map(|response| join(response, upgraded)),
+        };
+        answered.unwrap_or_else(|failure| match failure {
+            Failure::Unreachable(_) => status(StatusCode::BAD_GATEWAY, &failure.to_string()),
+            // No client repeats a request after this code, or takes it to say anything of the object.
+            _ => status(StatusCode::FAILED_DEPENDENCY, &failure.to_string()),
+        })
     }
 }
 
@@ -118,12 +132,8 @@ fn onward(mut call: Call) -> Call {
     call
 }
 
-/// A read, a watch, or a connection such as `kubectl exec`.
-async fn stream(proxy: &Proxy, call: Call, upgraded: OnUpgrade) -> Response<Body> {
-    let mut response = match proxy.setup.cluster.writer.stream(call).await {
-        Ok(response) => response,
-        Err(error) => return failure(StatusCode::BAD_GATEWAY, &error.to_string()),
-    };
+/// Joins the two connections, if the API server has switched protocols.
+fn join(mut response: Response<Body>, upgraded: OnUpgrade) -> Response<Body> {
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let onward = upgrade::on(&mut response);
         spawn_local(async move {
@@ -137,7 +147,7 @@ async fn stream(proxy: &Proxy, call: Call, upgraded: OnUpgrade) -> Response<Body
 }
 
 /// A Status, whose message Helm and kubectl show as their error. It says whose it is.
-fn failure(code: StatusCode, words: &str) -> Response<Body> {
+fn status(code: StatusCode, words: &str) -> Response<Body> {
     let status = json!({
         "apiVersion": "v1",
         "kind": "Status",

@@ -111,9 +111,12 @@ pub async fn send(
         // Only a later success clears the doubt that an unanswered write leaves.
         sending.is_in_doubt |= refusal == Some(Refusal::Unanswered) && !request.is_dry_run;
         notes(Note::InDoubt(sending.is_in_doubt && refusal.is_some()));
+        let is_not_found = reply.as_ref().is_ok_and(|reply| reply.status() == 404);
         let may_repeat = |refusal: &Refusal| match refusal {
             _ if is_late && !clock.has_grace() => false,
-            Refusal::Unanswered => request.is_dry_run || is_repeatable(call),
+            Refusal::Unanswered => request.is_dry_run || is_repeatable(call, request),
+            // A kind that is not served has no object to delete.
+            Refusal::Busy if call.method() == Method::DELETE => !is_not_found,
             refusal => matches!(refusal, Refusal::CallFailed(_) | Refusal::Busy),
         };
         pause = AFTER_FAILED_WRITE.pause(tries).max(retry_after(&reply));
@@ -250,11 +253,18 @@ impl Sending<'_> {
     }
 }
 
-/// Whether sending it twice does no more than sending it once.
-fn is_repeatable(call: &Call) -> bool {
-    let media = call.headers().get(CONTENT_TYPE);
-    call.method() != Method::POST
-        && media.is_none_or(|media| media != "application/json-patch+json")
+/// Whether sending it twice does no more than sending it once. A second create finds its name taken,
+/// and a second JSON patch finds the resourceVersion that it names outdated.
+fn is_repeatable(call: &Call, request: &WriteRequest) -> bool {
+    match call.headers().get(CONTENT_TYPE) {
+        _ if call.method() == Method::POST => {
+            !request.name.is_empty() && request.resource.subresource.is_empty()
+        }
+        Some(media) if media == "application/json-patch+json" => {
+            String::from_utf8_lossy(call.body()).contains("\"/metadata/resourceVersion\"")
+        }
+        _ => true,
+    }
 }
 
 fn retry_after(reply: &Result<Reply, ApiError>) -> Duration {

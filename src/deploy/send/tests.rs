@@ -145,7 +145,9 @@ async fn a_write_is_repeated_where_that_can_help_and_only_a_success_clears_a_dou
             ("stored", false),
             2,
         ),
-        ("POST", &[(DROPPED, ""), (201, "")], ("unknown", true), 1),
+        ("POST", &[(DROPPED, ""), (201, "")], ("stored", false), 2),
+        ("POST", &[(DROPPED, ""), (409, "")], ("rejected", true), 2),
+        ("DELETE", &[(404, ""), (200, "")], ("rejected", false), 1),
     ] {
         let script = Script::new(replies);
         let found = run(&script, method, &request(), Turn::AfterWebhooks).await;
@@ -209,4 +211,15 @@ async fn the_engine_learns_a_generated_name_from_the_answer_and_nothing_of_a_dry
         (&*written.name, &*written.resource_version),
         ("generated", "7")
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_create_with_a_generated_name_is_not_repeated_in_doubt() {
+    let script = Script::new(&[(DROPPED, ""), (201, "")]);
+    let request = WriteRequest {
+        name: String::new(),
+        ..request()
+    };
+    let found = run(&script, "POST", &request, Turn::AtOnce).await;
+    assert_eq!((found, script.sent.borrow().len()), (("unknown", true), 1));
 }

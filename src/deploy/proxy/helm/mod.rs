@@ -1,137 +1,192 @@
 //! What `run` knows of Helm.
 //!
-//! Helm stores a record of the whole release before it writes any object of it. `record` reads that
-//! request, `order` sets the plan beside Helm's own order, and `release` carries the difference out.
-//! `kinds` covers the one failure that comes before the record: a CRD among the templates.
+//! Helm stores a record of the whole release before it writes any object of it, and `record` reads
+//! that request. `order` plans from it. `release` takes Helm's own writes as they come, and has the executor
+//! send them in the planned order. No write is made up, so none can differ from Helm's.
+//!
+//! Helm looks up every kind before it stores the record. So `render` finds the kinds that the release
+//! itself will define, and `discovery` lists them as if they were served already.
 
-mod ahead;
-mod install;
-mod kinds;
+mod discovery;
+mod hooks;
+mod inbox;
+mod invocation;
 mod order;
 mod record;
 mod release;
+mod render;
 
-use std::collections::HashMap;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use http::Method;
+use http::header::ACCEPT_ENCODING;
 
-pub use self::install::Install;
-pub(super) use self::kinds::define_kinds;
-use self::record::{Record, Stage, Unread};
+pub use self::invocation::Invocation;
+use self::order::Order;
 use self::release::Release;
-use super::Proxy;
-use super::request::{before_update, parameter};
-use crate::bundle::{Object, ObjectId};
+use super::access::Access;
+use super::request::{before_update, write_of};
+use super::summary::Revision;
+use super::upstream::{Failure, Upstream};
+use crate::bundle::{ObjectId, Selection};
 use crate::client::writer::{Call, Reply};
-use crate::deploy::send::{Turn, WriteRequest, refusal};
-use crate::k8s::admission::refusal::Refusal;
-use crate::k8s::request::Manifest;
+use crate::deploy::send::{Turn, WriteRequest};
+use crate::k8s::request::Resource;
+use crate::k8s::text::shell_word;
 
-#[derive(Default)]
-pub struct Releases {
-    /// By namespace and name. One that has failed stays, as Helm may still be writing its objects.
-    open: HashMap<(String, String), Rc<Release>>,
-    /// The CRDs that were applied before Helm started, until a record shows them.
-    defined: Vec<Object>,
-    /// The CRDs with a conversion webhook that came outside any release, as those in `crds/` do.
-    converted: Vec<Manifest>,
+pub struct Helm {
+    upstream: Rc<Upstream>,
+    selection: Selection,
+    /// The kinds that discovery lists before the cluster serves them.
+    announced: RefCell<Vec<Resource>>,
+    /// The last revision of each release, by namespace and name, unless Helm's own order stands for it.
+    /// One that has failed stays, as Helm may still be writing its objects.
+    releases: RefCell<BTreeMap<(String, String), Rc<Release>>>,
 }
 
-impl Releases {
-    fn find(&self, change: &WriteRequest) -> Option<(Rc<Release>, ObjectId)> {
-        let mut open = self.open.values();
-        open.find_map(|release| Some((release.clone(), release.find(change)?)))
-    }
-}
-
-/// Helm's look at a custom resource before it updates it, which a conversion webhook can fail.
-pub(super) struct Reading {
-    release: Rc<Release>,
-    step: ObjectId,
-    change: WriteRequest,
-}
-
-impl Reading {
-    pub fn of(proxy: &Proxy, call: &Call) -> Option<Self> {
-        let change = before_update(call)?;
-        let (release, step) = proxy.releases.borrow().find(&change)?;
-        let is_custom = release.order.plan[step].is_custom();
-        (is_custom && parameter(call, "watch").is_none()).then_some(Self {
-            release,
-            step,
-            change,
-        })
+impl Helm {
+    pub fn new(upstream: Rc<Upstream>, selection: Selection) -> Self {
+        Self {
+            upstream,
+            selection,
+            announced: RefCell::default(),
+            releases: RefCell::default(),
+        }
     }
 
-    pub async fn send(self, proxy: &Proxy, call: &Call) -> Result<Reply, String> {
-        let reply = proxy.exchange(call).await?;
-        if reply.status().is_success() || !matches!(refusal(&reply), Refusal::CallFailed(_)) {
+    /// Runs before Helm does. Returns standard input, if it had to be read.
+    pub async fn announce_kinds(
+        &self,
+        invocation: &Invocation,
+        access: &Access,
+    ) -> Result<Option<Vec<u8>>, Failure> {
+        let (kinds, input) = render::kinds_to_come(&self.upstream, invocation, access).await?;
+        if self.upstream.observes {
+            for Resource { kind, group, .. } in kinds {
+                let objects = vec![format!("each {kind}")];
+                (self.upstream.log).plan_hold(objects, format!("the cluster serves it in {group}"));
+            }
+        } else {
+            self.announced.replace(kinds);
+        }
+        Ok(input)
+    }
+
+    /// Answers every write, be it Helm's or not. `None` is for a read that needs only to be streamed.
+    pub async fn answer(&self, call: &Call) -> Option<Result<Reply, Failure>> {
+        // The answer is read here, so it must not be compressed.
+        let mut call = call.clone();
+        call.headers_mut().remove(ACCEPT_ENCODING);
+        if let Some(request) = write_of(&call) {
+            return Some(self.write(call, request).await);
+        }
+        let announced = discovery::listed_at(&call, &self.announced.borrow());
+        if !announced.is_empty() {
+            let reply = self.upstream.read(&discovery::plain(&call)).await;
+            return Some(reply.map(|reply| discovery::with_kinds(&call, reply, &announced)));
+        }
+        let request = before_update(&call)?;
+        let (release, object) = self.find(&request)?;
+        Some(release.read(object, &call, &request).await)
+    }
+
+    fn find(&self, request: &WriteRequest) -> Option<(Rc<Release>, ObjectId)> {
+        let releases = self.releases.borrow();
+        (releases.values())
+            .find_map(|release| Some((release.clone(), release.order.find(request)?)))
+    }
+
+    async fn write(&self, call: Call, mut request: WriteRequest) -> Result<Reply, Failure> {
+        if !request.is_dry_run {
+            if let Some(revision) = record::revision(&call, &request) {
+                // A record holds the user's values, so it goes nowhere but to the API server.
+                request.object = None;
+                return self.store(&call, &request, revision).await;
+            } else if let Some((release, object)) = self.find(&request) {
+                return release.write(object, call, request).await;
+            }
+        }
+        (self.upstream.write(&call, &request, Turn::AfterWebhooks)).await
+    }
+
+    /// Stores a record. A release that cannot work is refused here, before Helm has stored anything of it.
+    async fn store(
+        &self,
+        call: &Call,
+        request: &WriteRequest,
+        revision: Revision,
+    ) -> Result<Reply, Failure> {
+        let (upstream, key) = (
+            &self.upstream,
+            (revision.namespace.clone(), revision.name.clone()),
+        );
+        let is_new = call.method() == Method::POST && revision.status.starts_with("pending-");
+        let current = self.releases.borrow().get(&key).cloned();
+        let mut planned = None;
+        match current.filter(|release| release.revision == revision.revision) {
+            // Once the time is spent no hold can end, and `--atomic` must still be able to roll back.
+            _ if is_new && revision.status == "pending-rollback" && upstream.clock.is_spent() => {}
+            _ if is_new => {
+                let (record, kinds) = (
+                    record::Record::read(call, request),
+                    self.announced.borrow().clone(),
+                );
+                planned = Order::plan(upstream, &revision, record, &self.selection, &kinds).await?;
+            }
+            Some(release) if revision.status == "deployed" => release.all_stored().await?,
+            Some(release) if revision.status == "failed" => release.cancel().await,
+            _ => {}
+        }
+        let reply = upstream.write(call, request, Turn::AtOnce).await?;
+        if !reply.status().is_success() {
             return Ok(reply);
         }
-        self.release.prepare(proxy, self.step).await?;
-        proxy.deliver(call, &self.change, Turn::AtOnce).await
-    }
-}
-
-/// Answers any write, whether or not it is a release's.
-pub(super) async fn write(
-    proxy: &Proxy,
-    call: &Call,
-    mut change: WriteRequest,
-) -> Result<Reply, String> {
-    if change.is_dry_run {
-        return proxy.deliver(call, &change, Turn::AfterWebhooks).await;
-    }
-    if let Some(stage) = Stage::of(call, &change) {
-        // It holds the user's values, so it goes nowhere but to the API server.
-        change.object = None;
-        return store(proxy, call, &change, stage).await;
-    }
-    let found = proxy.releases.borrow().find(&change);
-    if let Some((release, step)) = found {
-        return release.write(proxy, step, call, change).await;
-    }
-    let reply = proxy.deliver(call, &change, Turn::AfterWebhooks).await?;
-    if let Some(object) = change.object.filter(kinds::has_conversion_webhook) {
-        proxy.releases.borrow_mut().converted.push(object);
-    }
-    Ok(reply)
-}
-
-/// A release that cannot be ordered is refused here, before Helm has stored anything of it.
-async fn store(
-    proxy: &Proxy,
-    call: &Call,
-    change: &WriteRequest,
-    stage: Stage,
-) -> Result<Reply, String> {
-    let key = (change.namespace.clone().unwrap_or_default(), stage.release);
-    let is_new = call.method() == Method::POST && stage.status.starts_with("pending-");
-    // Once the time is spent no gate can open, and `--atomic` must still be able to roll back.
-    let is_late_rollback = stage.status == "pending-rollback" && proxy.clock.is_spent();
-    let mut release = None;
-    if is_new && !is_late_rollback {
-        match Record::read(call, change) {
-            Ok(record) => release = Some(Release::plan(proxy, record, call.headers()).await?),
-            Err(Unread::TooLarge(why)) => return Err(why),
-            Err(Unread::Unknown) => proxy.journal.warn(&format!(
-                "the record of release {} is in an unknown form, so Helm's own order stands",
-                key.1
-            )),
+        let mut releases = self.releases.borrow_mut();
+        if is_new || revision.status == "uninstalling" {
+            releases.remove(&key);
         }
+        releases.extend(planned.map(|order| {
+            (
+                key.clone(),
+                Release::start(upstream.clone(), revision.revision, order),
+            )
+        }));
+        let revisions = &mut upstream.log.summary.borrow_mut().revisions;
+        let is_same = |known: &&mut Revision| {
+            (&known.namespace, &known.name, known.revision) == (&key.0, &key.1, revision.revision)
+        };
+        match revisions.iter_mut().find(is_same) {
+            Some(known) => *known = revision,
+            None => revisions.extend(is_new.then_some(revision)),
+        }
+        Ok(reply)
     }
-    let reply = proxy.deliver(call, change, Turn::AtOnce).await?;
-    if !reply.status().is_success() {
-        return Ok(reply);
+
+    /// Runs once the command has ended. Returns whether each release is recorded, and its webhooks
+    /// work and allow all that went in unseen.
+    pub async fn conclude(&self, has_succeeded: bool) -> bool {
+        let (log, mut is_sound) = (&self.upstream.log, has_succeeded);
+        let revisions = log.summary.borrow().revisions.clone();
+        for left in (revisions.iter()).filter(|left| left.status.starts_with("pending-")) {
+            let verb = if left.revision > 1 {
+                "rollback"
+            } else {
+                "uninstall"
+            };
+            let (name, namespace) = (shell_word(&left.name), shell_word(&left.namespace));
+            log.error(&format!(
+                "release {name} is left {}, which blocks the next upgrade; the way out: \
+                 webhook-await run -- helm {verb} {name} -n {namespace}",
+                left.status
+            ));
+            is_sound = false;
+        }
+        for release in self.releases.take().into_values() {
+            release.cancel().await;
+            is_sound = is_sound && release.verify().await;
+        }
+        is_sound
     }
-    if is_new || matches!(&*stage.status, "deployed" | "uninstalling") {
-        proxy.releases.borrow_mut().open.remove(&key);
-    }
-    if let Some(release) = release {
-        kinds::hand_over(proxy, &release).await;
-        let open = &mut proxy.releases.borrow_mut().open;
-        open.insert(key, Rc::new(release));
-    }
-    Ok(reply)
 }

@@ -7,9 +7,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use flate2::read::GzDecoder;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::client::writer::Call;
+use crate::deploy::proxy::summary::Revision;
 use crate::deploy::send::WriteRequest;
 use crate::deploy::wire;
 use crate::k8s::manifest::{self, LARGEST};
@@ -22,42 +23,28 @@ const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
-/// What the labels of a record say.
-pub struct Stage {
-    pub release: String,
-    pub status: String,
-}
-
-impl Stage {
-    /// `None` unless the request stores a record.
-    pub fn of(call: &Call, change: &WriteRequest) -> Option<Self> {
-        let is_driver = change.resource.group.is_empty()
-            && matches!(&*change.resource.plural, "secrets" | "configmaps");
-        if !is_driver || !change.name.starts_with("sh.helm.release.v1.") {
-            return None;
-        }
-        let mut labels = wire::metadata(call.body()).labels;
-        Some(Self {
-            release: labels.remove("name")?,
-            status: labels.remove("status")?,
-        })
+/// The revision whose record a request stores, if it stores one.
+pub fn revision(call: &Call, request: &WriteRequest) -> Option<Revision> {
+    let is_driver = request.resource.group.is_empty()
+        && matches!(&*request.resource.plural, "secrets" | "configmaps");
+    if !is_driver || !request.name.starts_with("sh.helm.release.v1.") {
+        return None;
     }
-}
-
-/// How Helm writes objects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
-    /// Creates and patches, as Helm 3 always does. An update then fails at an object that exists and
-    /// was not in the last revision.
-    ClientSide,
-    ServerSide,
+    let mut labels = wire::metadata(call.body()).labels;
+    Some(Revision {
+        namespace: request.namespace.clone()?,
+        name: labels.remove("name")?,
+        revision: labels.remove("version")?.parse().ok()?,
+        status: labels.remove("status")?,
+    })
 }
 
 pub struct Record {
     pub name: String,
     pub namespace: String,
     pub is_install: bool,
-    pub method: Method,
+    /// Whether Helm applies every object. If not, it creates, and patches only what has changed.
+    pub is_server_side: bool,
     /// In Helm's order, and as Helm sends them.
     pub objects: Vec<Manifest>,
     /// The hooks that run after those.
@@ -66,8 +53,11 @@ pub struct Record {
     pub earlier_webhooks: Vec<Webhook>,
 }
 
+#[derive(Debug, thiserror::Error)]
 pub enum Unread {
-    TooLarge(String),
+    #[error("its record is larger than the limit of {} MiB", LARGEST >> 20)]
+    TooLarge,
+    #[error("its record is in an unknown form")]
     Unknown,
 }
 
@@ -95,8 +85,8 @@ struct Hook {
 }
 
 impl Record {
-    pub fn read(call: &Call, change: &WriteRequest) -> Result<Self, Unread> {
-        let is_secret = change.resource.plural == "secrets";
+    pub fn read(call: &Call, request: &WriteRequest) -> Result<Self, Unread> {
+        let is_secret = request.resource.plural == "secrets";
         let encoded = wire::data(call.body(), "release", is_secret);
         Self::decode(&encoded.ok_or(Unread::Unknown)?)
     }
@@ -109,9 +99,7 @@ impl Record {
             .read_to_end(&mut text)
             .map_err(|_| Unread::Unknown)?;
         if text.len() > LARGEST {
-            let limit = LARGEST >> 20;
-            let why = format!("the release is larger than the limit of {limit} MiB");
-            return Err(Unread::TooLarge(why));
+            return Err(Unread::TooLarge);
         }
         let stored: Stored = serde_json::from_slice(&text).map_err(|_| Unread::Unknown)?;
         let event = stored.info.status.replace("pending-", "post-");
@@ -121,10 +109,7 @@ impl Record {
             name: stored.name,
             namespace: stored.namespace,
             is_install: event == "post-install",
-            method: match stored.apply_method.as_deref() {
-                Some("ssa") => Method::ServerSide,
-                _ => Method::ClientSide,
-            },
+            is_server_side: stored.apply_method.as_deref() == Some("ssa"),
             objects: Vec::new(),
             hooks: Vec::new(),
             earlier_webhooks: Vec::new(),
@@ -134,19 +119,19 @@ impl Record {
         let hooks = stored
             .hooks
             .iter()
-            .flat_map(|it| parse("a hook", &it.manifest));
+            .flat_map(|hook| parse("a hook", &hook.manifest));
         record.add_hooks(hooks.flatten().collect(), &event);
         Ok(record)
     }
 
     /// Adds those that run at this event, unless an object of the release has the same name.
-    pub fn add_hooks(&mut self, hooks: Vec<Manifest>, event: &str) {
-        let mut known: HashSet<_> = self.objects.iter().map(|it| self.key(it)).collect();
+    fn add_hooks(&mut self, hooks: Vec<Manifest>, event: &str) {
+        let mut known: HashSet<_> = self.objects.iter().map(|object| self.key(object)).collect();
         for hook in hooks {
             let events = events(&hook).unwrap_or_default();
             let runs_at = |event: &str| {
                 let mut all = events.split(',');
-                all.any(|own| own.trim().eq_ignore_ascii_case(event))
+                all.any(|listed| listed.trim().eq_ignore_ascii_case(event))
             };
             if runs_at(&event.replace("post-", "pre-")) {
                 self.earlier_webhooks.extend(admission_webhooks(&hook));
@@ -164,7 +149,7 @@ impl Record {
     }
 
     /// Adds them with the label and the annotations by which Helm knows its own.
-    pub fn add_objects(&mut self, objects: Vec<Manifest>) {
+    fn add_objects(&mut self, objects: Vec<Manifest>) {
         let marks = json!({"metadata": {
             "labels": {MANAGED_BY: "Helm"},
             "annotations": {RELEASE_NAME: self.name, RELEASE_NAMESPACE: self.namespace},
@@ -202,14 +187,6 @@ pub fn is_hook(object: &Manifest) -> bool {
     events(object).is_some()
 }
 
-/// Whether both objects are marked as the same release's.
-pub fn have_one_owner(one: &Value, other: &Value) -> bool {
-    let (one, other) = (&one["metadata"], &other["metadata"]);
-    [RELEASE_NAME, RELEASE_NAMESPACE]
-        .iter()
-        .all(|key| one["annotations"][key] == other["annotations"][key])
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::Write;
@@ -238,8 +215,8 @@ mod tests {
         let stored = json!({"name": "r", "namespace": "n", "info": {"status": "pending-upgrade"},
             "manifest": pod("own"), "hooks": hooks, "apply_method": "ssa"});
         let record = decode(stored.to_string().as_bytes()).ok().unwrap();
-        assert!(!record.is_install && record.method == Method::ServerSide);
-        let names: Vec<_> = record.hooks.iter().flat_map(|it| &it.name).collect();
+        assert!(!record.is_install && record.is_server_side);
+        let names: Vec<_> = record.hooks.iter().flat_map(|hook| &hook.name).collect();
         assert_eq!(names, ["after"]);
         let metadata = &record.objects[0].raw.value()["metadata"];
         assert_eq!(metadata["annotations"][RELEASE_NAME], "r");

@@ -1,288 +1,402 @@
-//! One release under way: each of Helm's writes waits for the steps that must come before it.
+//! One revision under way.
+//!
+//! Helm cannot wait for an object while it writes a later one. So each of its writes is answered at
+//! once, and kept for the executor to send in its turn. Only Helm's request for the last object is
+//! held, until all of them are stored, and it carries any failure. Helm therefore deletes nothing,
+//! runs no later hook and records no success before then.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::future::pending;
+use std::rc::Rc;
 
-use http::HeaderMap;
-use tokio::sync::Mutex;
+use futures::future::join_all;
+use http::Method;
+use http::header::{CONTENT_TYPE, HeaderValue};
+use serde_json::{Value, json};
+use tokio::sync::{SetOnce, watch};
+use tokio::task::spawn_local;
+use tokio_util::sync::CancellationToken;
 
-use super::ahead::{self, Sender, Sent};
-use super::kinds;
+use super::inbox::{Inbox, Slot};
 use super::order::Order;
-use super::record::{Method, Record, is_hook};
-use crate::bundle::{Object, ObjectId, StepId};
+use super::record::is_hook;
+use crate::bundle::{ObjectId, Origin, StepId};
 use crate::client::writer::{Call, Reply};
-use crate::deploy::events::Event;
-use crate::deploy::proxy::Proxy;
-use crate::deploy::proxy::request::parameter;
-use crate::deploy::send::{Turn, WriteRequest};
-use crate::deploy::{planning, waits};
-use crate::k8s::request::Operation;
-use crate::k8s::text::printable;
+use crate::deploy::apply::{Applier, FieldManager, show_afterwards, warnings};
+use crate::deploy::events::{Note, Notes};
+use crate::deploy::executor::{self, Actions, ApplyStatus, Change, Outcome, Rejection};
+use crate::deploy::proxy::upstream::{Failure, Upstream};
+use crate::deploy::send::{Turn, WriteRequest, WriteResult, explain, refusal};
+use crate::deploy::waits::{self, ServerState};
+use crate::deploy::{secret, wire};
+use crate::k8s::admission::refusal::Refusal;
+use crate::k8s::text::listed;
+
+type Writes = Inbox<Rc<(Call, WriteRequest)>>;
 
 pub struct Release {
+    pub revision: u64,
     pub order: Order,
-    pub sender: Sender,
-    /// By group, plural, namespace and name.
-    by_address: HashMap<[String; 4], ObjectId>,
-    /// A step is locked while it is under way. Its holder locks only steps that come before it.
-    steps: Vec<Mutex<State>>,
-    done: RefCell<Vec<bool>>,
-    /// The furthest object that Helm has come to. `None` while its earlier hooks run.
-    reached: Cell<Option<ObjectId>>,
-}
-
-enum State {
-    Open,
-    Done,
-    /// Sent ahead, and Helm has not asked for it yet.
-    Ahead(Box<Sent>),
-    Failed(String),
+    upstream: Rc<Upstream>,
+    inbox: watch::Sender<Writes>,
+    /// The resourceVersion of each object that Helm has found in the cluster.
+    versions: RefCell<HashMap<ObjectId, String>>,
+    /// The configurations that are sent after all else.
+    sent_last: Vec<ObjectId>,
+    /// For each step, whether some write of Helm's follows it.
+    is_wanted: OnceCell<Vec<bool>>,
+    has_run_a_later_hook: Cell<bool>,
+    cancelled: CancellationToken,
+    /// The outcome is there for whoever verifies it.
+    result: SetOnce<Result<Cell<Option<Outcome>>, Failure>>,
 }
 
 impl Release {
-    /// The error is a refusal, with its reason and the way out. `headers` are those of Helm's requests.
-    pub async fn plan(proxy: &Proxy, record: Record, headers: &HeaderMap) -> Result<Self, String> {
-        let Record {
-            namespace,
-            is_install,
-            method,
-            mut objects,
-            hooks,
-            earlier_webhooks,
-            ..
-        } = record;
-        let mut extras = hooks.len();
-        objects.extend(hooks);
-        for crd in &proxy.releases.borrow().converted {
-            if kinds::must_convert(crd, &objects) {
-                objects.push(crd.clone());
-                extras += 1;
-            }
-        }
-        const WHAT: &str = "the release";
-        let notes = |note| proxy.journal.note(WHAT, note);
-        let reading =
-            planning::read_facts(&proxy.setup.cluster.reader, &objects, &namespace, &notes);
-        let mut facts =
-            (proxy.clock.within(reading).await).ok_or_else(|| proxy.journal.give_up(WHAT))?;
-        proxy.journal.released(WHAT);
-        let mut selection = proxy.setup.selection.clone();
-        if !proxy.setup.command.is_helm {
-            selection.targets.clear();
-        }
-        // They are not in the cluster yet, and will be before the first object.
-        let known = &mut facts.webhooks;
-        known.retain(|old| {
-            let mut newer = earlier_webhooks.iter();
-            !newer.any(|new| (new.kind, &new.configuration) == (old.kind, &old.configuration))
+    pub fn start(upstream: Rc<Upstream>, revision: u64, order: Order) -> Rc<Self> {
+        let release = Rc::new(Self {
+            revision,
+            upstream,
+            inbox: watch::Sender::new(Inbox::new(order.hooks.first.0, order.is_server_side)),
+            versions: RefCell::default(),
+            sent_last: order.hooks.blocking_configurations(&order.plan),
+            is_wanted: OnceCell::new(),
+            has_run_a_later_hook: Cell::new(false),
+            cancelled: CancellationToken::new(),
+            result: SetOnce::new(),
+            order,
         });
-        known.extend(earlier_webhooks.into_iter().map(Arc::new));
-        let plan = planning::plan(objects, facts, selection)
-            .await
-            .map_err(|error| printable(&error.to_string()))?;
-        for warning in plan.warnings.iter().chain(&plan.guessed_bypasses(|_| true)) {
-            proxy.journal.warn(warning);
-        }
-        let address = |(step, object): (ObjectId, &Object)| {
-            let (group, plural) = (&*object.resource.group, &*object.resource.plural);
-            let key = [group, plural, object.scope(), object.name()].map(String::from);
-            (key, step)
-        };
-        let release = Self {
-            sender: Sender::new(method, headers, proxy.setup.command.forces_conflicts),
-            by_address: plan.bundle.each().map(address).collect(),
-            steps: plan.graph.ids().map(|_| Mutex::new(State::Open)).collect(),
-            done: RefCell::new(vec![false; plan.graph.size()]),
-            reached: Cell::new(None),
-            order: Order::new(plan, extras),
-        };
-        release.check(proxy, is_install).await?;
-        Ok(release)
+        let running = release.clone();
+        spawn_local(async move {
+            let outcome = running.execute().await;
+            let _ = running
+                .result
+                .set(outcome.map(|outcome| Cell::new(Some(outcome))));
+        });
+        release
     }
 
-    /// Refuses an order that Helm would not survive.
-    async fn check(&self, proxy: &Proxy, is_install: bool) -> Result<(), String> {
-        let plan = &self.order.plan;
-        let mut is_update = (!is_install).then_some(true);
-        for (step, before) in self.order.forecast() {
-            let object = &plan[step];
-            for (edge, hook) in before.unawaited.into_iter().filter(|_| is_install) {
-                let (Some(gate), hook) = (plan.awaited_by(edge.from), &plan[hook]) else {
-                    continue;
-                };
-                let why = format!("{gate} cannot work until the hook {hook} has run");
-                if self.order.blocks(edge, step) {
-                    return Err(format!(
-                        "{why}, and Helm runs that only once the webhook has admitted {object}; \
-                         install without that object first, then upgrade with it"
-                    ));
-                }
-                let words = format!("{why}, so the release's own objects go in without it");
-                proxy.journal.warn(&words);
-            }
-            if self.sender.method == Method::ServerSide {
-                continue;
-            }
-            for need in before
-                .steps
-                .iter()
-                .filter_map(|step| Some(&plan[plan.written_by(*step)?]))
-            {
-                if is_update.is_none() {
-                    is_update = Some(self.adopts_any(proxy).await?);
-                }
-                if is_update == Some(true) && self.sender.read(proxy, need).await?.is_none() {
-                    return Err(format!(
-                        "{need} must be created before {object} for a webhook's sake. Without \
-                         server-side apply, Helm fails at an object created ahead of it in an \
-                         upgrade, or in an install that adopts an object; use Helm 4 with \
-                         --server-side=true, or leave {object} out first and then upgrade with it"
-                    ));
-                }
-            }
+    /// Answers Helm's read of an object. That may need an earlier write, which goes on meanwhile.
+    pub async fn read(
+        &self,
+        id: ObjectId,
+        call: &Call,
+        request: &WriteRequest,
+    ) -> Result<Reply, Failure> {
+        let mut reply = self.upstream.read(call).await?;
+        if !self.inbox.borrow().is_awaited(id) {
+            return Ok(reply);
         }
-        Ok(())
+        // An object may exist in a version that its CRD is only about to get.
+        let definition = self.order.plan[id].definition;
+        let may_exist = definition.is_some_and(|crd| self.versions.borrow().contains_key(&crd));
+        match (!reply.status().is_success()).then(|| refusal(&reply)) {
+            Some(Refusal::Busy) if !may_exist => {}
+            Some(Refusal::Busy | Refusal::CallFailed(_)) => {
+                reply = self.upstream.write(call, request, Turn::AtOnce).await?;
+            }
+            _ => {}
+        }
+        if reply.status().is_success() {
+            let version = wire::metadata(reply.body()).resource_version;
+            self.versions.borrow_mut().insert(id, version);
+        }
+        self.advance(|inbox| inbox.note_read(id)).await?;
+        Ok(reply)
     }
 
-    /// An install that finds one of its objects there already, or a CRD that `run` is about to apply,
-    /// proceeds as an upgrade does.
-    async fn adopts_any(&self, proxy: &Proxy) -> Result<bool, String> {
-        for (step, object) in self.order.plan.bundle.each() {
-            if self.order.is_hook(step) {
-                break;
-            }
-            let is_undefined = object.definition.is_some() && !object.is_served;
-            if is_undefined || self.sender.read(proxy, object).await?.is_some() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// The step that a request carries out, if it is one of this release's.
-    pub fn find(&self, change: &WriteRequest) -> Option<ObjectId> {
-        let resource = &change.resource;
-        if change.operation == Operation::Delete || !resource.subresource.is_empty() {
-            return None;
-        }
-        let namespace = change.namespace.as_deref().unwrap_or_default();
-        let key = [&resource.group, &resource.plural, namespace, &change.name].map(String::from);
-        let step = *self.by_address.get(&key)?;
-        // A hook may run before the objects as well as after them, or share a name with one.
-        let is_its_turn = match self.order.is_hook(step) {
-            true => self.reached.get().is_some(),
-            false => !change.object.as_ref().is_some_and(is_hook),
-        };
-        is_its_turn.then_some(step)
-    }
-
+    /// Answers Helm's write of an object or a hook.
     pub async fn write(
         &self,
-        proxy: &Proxy,
-        step: ObjectId,
-        call: &Call,
-        mut change: WriteRequest,
-    ) -> Result<Reply, String> {
-        let object = &self.order.plan[step];
-        self.reach(step);
-        if parameter(call, "force").is_some_and(|force| force == "true") {
-            self.sender.force.set(true);
-        }
-        let mut state = self.steps[self.order.plan.step_of(step).0].lock().await;
-        let mut call = call.clone();
-        proxy.journal.no_longer_ahead(object);
-        if let State::Ahead(sent) = std::mem::replace(&mut *state, State::Open) {
-            if sent.answers(&call, &change) {
-                *state = State::Done;
-                return Ok(sent.reply);
+        id: ObjectId,
+        call: Call,
+        mut request: WriteRequest,
+    ) -> Result<Reply, Failure> {
+        let (plan, upstream) = (&self.order.plan, &self.upstream);
+        if id >= self.order.hooks.first && self.inbox.borrow().has_begun() {
+            self.all_stored().await?;
+            self.has_run_a_later_hook.set(true);
+            for step in self.order.waits_of(id) {
+                self.hold(&plan[id].to_string(), step, true).await?;
             }
-            call = ahead::as_update(call, object)?;
+        }
+        // Before its first server-side apply of an object, Helm moves the field managers with such a patch.
+        let media = call.headers().get(CONTENT_TYPE);
+        if media.is_some_and(|media| media == "application/json-patch+json") {
+            return upstream.write(&call, &request, Turn::AtOnce).await;
+        }
+        // An earlier hook may share a name with an object.
+        if request.object.as_ref().is_some_and(is_hook) || !self.inbox.borrow().is_awaited(id) {
+            let turn = if plan.needed.contains(&id) {
+                Turn::AtOnce
+            } else {
+                Turn::AfterWebhooks
+            };
+            return upstream.write(&call, &request, turn).await;
         }
         // A patch does not show the labels that selectors will see, and the release does.
-        change.object.get_or_insert_with(|| ahead::placed(object));
-        let sent = match self.prepare(proxy, step).await {
-            Ok(()) => proxy.deliver(&call, &change, self.turn(step)).await,
-            Err(why) => Err(why),
-        };
-        *state = match &sent {
-            Ok(reply) if reply.status().is_success() => self.finish(self.order.plan.step_of(step)),
-            // Helm repeats a write after a conflict, or when it is told to slow down.
-            Ok(reply) if matches!(reply.status().as_u16(), 409 | 429) => State::Open,
-            Ok(_) => State::Failed(format!("it comes after {object}, which was refused")),
-            Err(why) => State::Failed(why.clone()),
-        };
-        sent
+        request.object = request.object.or(WriteRequest::of(&plan[id]).object);
+        self.advance(|inbox| inbox.receive(id, Rc::new((call, request))))
+            .await?;
+
+        let mut object = plan[id].manifest.raw.value();
+        json_patch::merge(
+            &mut object,
+            &json!({"metadata": {"namespace": plan[id].namespace}}),
+        );
+        let mut reply = Reply::new(object.to_string().into());
+        (reply.headers_mut()).insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        Ok(reply)
     }
 
-    fn reach(&self, step: ObjectId) {
-        self.reached.set(self.reached.get().max(Some(step)));
-    }
-
-    fn turn(&self, step: ObjectId) -> Turn {
-        match self.order.plan.needed.contains(&step) {
-            true => Turn::AtOnce,
-            false => Turn::AfterWebhooks,
+    /// Holds the request that completes the inbox.
+    async fn advance(&self, change: impl FnOnce(&mut Writes)) -> Result<(), Failure> {
+        self.inbox.send_modify(change);
+        let is_last = self.inbox.borrow().is_complete();
+        if is_last {
+            self.all_stored().await
+        } else {
+            Ok(())
         }
     }
 
-    fn finish(&self, step: StepId) -> State {
-        self.done.borrow_mut()[step.0] = true;
-        State::Done
+    /// Returns once every write that Helm has had an answer to is stored.
+    pub async fn all_stored(&self) -> Result<(), Failure> {
+        self.inbox.send_modify(Inbox::close);
+        self.result
+            .wait()
+            .await
+            .as_ref()
+            .map(drop)
+            .map_err(Failure::clone)
     }
 
-    /// Takes every step that must come before an object.
-    pub async fn prepare(&self, proxy: &Proxy, object: ObjectId) -> Result<(), String> {
-        self.reach(object);
-        let before = self.order.before(object, &self.done.borrow());
-        let held = self.order.plan[object].to_string();
-        for step in before.steps {
-            let mut state = self.steps[step.0].lock().await;
-            if matches!(*state, State::Open) {
-                let taken = match self.order.plan.written_by(step) {
-                    Some(need) => self.send_ahead(proxy, need, &held).await,
-                    None => self.wait(proxy, step, &held).await,
-                };
-                *state = taken.unwrap_or_else(State::Failed);
+    /// Returns once nothing more will be sent.
+    pub async fn cancel(&self) {
+        self.cancelled.cancel();
+        self.result.wait().await;
+    }
+
+    async fn until(&self, condition: impl FnMut(&Writes) -> bool) {
+        let _ = self.inbox.subscribe().wait_for(condition).await;
+    }
+
+    async fn execute(&self) -> Result<Outcome, Failure> {
+        let (plan, log) = (&self.order.plan, &self.upstream.log);
+        let mut outcome = Outcome::new(plan);
+        let begun = self
+            .cancelled
+            .run_until_cancelled(self.until(Inbox::has_begun));
+        if begun.await.is_some() {
+            let stop = self.cancelled.cancelled();
+            executor::run(plan, self, &mut outcome, stop, &|event| log.tell(event)).await;
+        }
+        if !outcome.is_complete() {
+            return Err(self.failure(outcome));
+        }
+        for id in &self.sent_last {
+            let slot = self.inbox.borrow().slot(*id).clone();
+            if let Slot::Received(write) = slot {
+                let reply = self
+                    .upstream
+                    .write(&write.0, &write.1, Turn::AtOnce)
+                    .await?;
+                if !reply.status().is_success() {
+                    let (object, why) = (plan[*id].to_string(), explain(&write.1, &reply));
+                    return Err(Failure::Refused { object, why });
+                }
             }
-            if let State::Failed(why) = &*state {
-                return Err(why.clone());
+        }
+        Ok(outcome)
+    }
+
+    /// Tells the log what is missing and why, and returns the error for Helm.
+    fn failure(&self, outcome: Outcome) -> Failure {
+        let (plan, inbox) = (&self.order.plan, self.inbox.borrow());
+        let mut summary = self.upstream.log.summary.borrow_mut();
+        let (mut missing, mut refused) = (Vec::new(), None);
+        for (id, object) in plan.bundle.each() {
+            match (&outcome.statuses[id.0], inbox.slot(id)) {
+                (ApplyStatus::Refused(why), _) => {
+                    let (object, why) = (object.to_string(), why.clone());
+                    summary.errors.push(format!("{object} is refused: {why}"));
+                    refused.get_or_insert(Failure::Refused { object, why });
+                }
+                (ApplyStatus::Applied(_), _) if !self.sent_last.contains(&id) => {}
+                (_, Slot::Received(_)) => missing.push(object.to_string()),
+                _ => {}
             }
         }
-        Ok(())
+        let blockers = || outcome.blockers.values();
+        let cause = blockers()
+            .find(|blocker| blocker.has_cause())
+            .or(blockers().next());
+        let what = if missing.is_empty() {
+            "the release".into()
+        } else {
+            listed(&missing)
+        };
+        let failure = refused.unwrap_or_else(|| Failure::gave_up(&what, cause));
+        summary.not_stored.extend(missing);
+        for (step, blocker) in outcome.blockers {
+            summary.blockers.insert(self.held_by(step), blocker);
+        }
+        failure
     }
 
-    async fn send_ahead(&self, proxy: &Proxy, step: ObjectId, held: &str) -> Result<State, String> {
-        if proxy.clock.is_spent() {
-            return Err(proxy.journal.give_up(held));
+    fn held_by(&self, step: StepId) -> String {
+        match self.order.plan.written_by(step) {
+            Some(_) => self.order.plan.describe(step),
+            None => format!("the release until {}", self.order.plan.describe(step)),
         }
-        let object = &self.order.plan[step];
-        let is_passed = Some(step) < self.reached.get();
-        let Some(call) = self.sender.call(proxy, object, is_passed).await? else {
-            return Ok(self.finish(self.order.plan.step_of(step)));
-        };
-        if !is_passed {
-            let (object, of) = (object.to_string(), held.into());
-            proxy.journal.tell(Event::SendingAhead { object, of });
-        }
-        let sent = ahead::send(proxy, object, call, self.turn(step)).await?;
-        self.finish(self.order.plan.step_of(step));
-        Ok(State::Ahead(Box::new(sent)))
     }
 
-    async fn wait(&self, proxy: &Proxy, step: StepId, held: &str) -> Result<State, String> {
-        let (plan, journal) = (&self.order.plan, &proxy.journal);
-        let what = match plan.awaited_by(step) {
-            Some(_) => held.to_owned(),
-            None => format!("{held} until {}", plan.describe(step)),
+    /// A wait outside the executor.
+    async fn hold(&self, what: &str, step: StepId, holds_objects: bool) -> Result<bool, Failure> {
+        let Upstream { cluster, log, .. } = &*self.upstream;
+        let notes = |note| log.note(what, note);
+        let waiting = waits::wait(cluster, &self.order.plan, step, holds_objects, &notes);
+        self.upstream.hold(what, waiting).await
+    }
+
+    /// Waits for the release's own webhooks, and shows them what went in unseen. Returns whether they
+    /// work and allow it. Helm has ended by now, so its record is as it would be without this.
+    pub async fn verify(&self) -> bool {
+        let Some(mut outcome) = self
+            .result
+            .get()
+            .and_then(|result| result.as_ref().ok()?.take())
+        else {
+            return true;
         };
-        let notes = |note| journal.note(&what, note);
-        let waiting = waits::wait(&proxy.setup.cluster, plan, step, true, &notes);
-        let is_met = (proxy.clock.within(waiting).await).ok_or_else(|| journal.give_up(&what))?;
-        if journal.released(&what) && is_met {
-            journal.tell(Event::met(plan, step));
+        let (Order { plan, hooks, .. }, log) = (&self.order, &self.upstream.log);
+        let can_work =
+            |step: StepId| self.has_run_a_later_hook.get() || hooks.needed_by(step).is_none();
+        let is_installed = |step: &StepId| {
+            let webhook = plan.awaited_by(*step).filter(|_| can_work(*step));
+            webhook.is_some_and(|webhook| webhook.origin != Origin::Foreign)
+        };
+        let steps = plan.order.iter().copied().filter(is_installed);
+        let waits = steps.map(async |step| self.hold(&self.held_by(step), step, false).await);
+        if join_all(waits).await.iter().any(Result::is_err) {
+            log.error("Helm has deployed the release, and a webhook of it does not work");
+            return false;
         }
-        Ok(self.finish(step))
+        let skipped = hooks
+            .unseen(plan)
+            .into_iter()
+            .filter(|(_, edge)| can_work(edge.from));
+        outcome.unseen.extend(skipped.map(|(object, _)| object));
+        let is_changed =
+            |id: &ObjectId| outcome.statuses[id.0] != ApplyStatus::Applied(Change::Unchanged);
+        outcome.unseen.retain(is_changed);
+        let manager = FieldManager {
+            name: "helm".into(),
+            force: true,
+        };
+        let (applier, observe) = (
+            Applier::new(plan, &self.upstream.cluster, &manager),
+            |event| log.tell(event),
+        );
+        (self
+            .upstream
+            .clock
+            .within(show_afterwards(&applier, &mut outcome, &observe)))
+        .await;
+        for (id, why) in &outcome.denied_afterwards {
+            let object = &plan[*id];
+            log.error(&format!("{object} is stored, as it went in before its webhook worked, and that denies it: {why}"));
+        }
+        if !outcome.unseen.is_empty() {
+            let unseen = listed(outcome.unseen.iter().map(|id| plan[*id].to_string()));
+            log.error(&format!(
+                "stored, and not shown to every webhook that may cover it: {unseen}"
+            ));
+        }
+        outcome.is_success()
+    }
+
+    /// Ends the executor, which keeps the causes that it has been told.
+    async fn give_up<T>(&self) -> T {
+        self.cancelled.cancel();
+        pending().await
+    }
+
+    /// Helm's replacement is meant to overwrite, and names only the version that it happened to read.
+    async fn with_present_version(&self, call: &Call, request: &WriteRequest) -> Option<Call> {
+        (call.method() == Method::PUT).then_some(())?;
+        let mut object: Value = serde_json::from_slice(call.body()).ok()?;
+        let live = self.upstream.read_object(call, request).await?;
+        *object.pointer_mut("/metadata/resourceVersion")? =
+            wire::metadata(live.body()).resource_version.into();
+        Some(call.clone().map(|_| object.to_string().into()))
+    }
+}
+
+impl Actions for Release {
+    async fn write(&self, id: ObjectId, turn: Turn, notes: Notes<'_>) -> Result<Change, Rejection> {
+        self.until(|inbox| !inbox.is_awaited(id)).await;
+        let write = match self.inbox.borrow().slot(id) {
+            Slot::Received(write) if !self.sent_last.contains(&id) => write.clone(),
+            _ => return Ok(Change::Unchanged),
+        };
+        let (call, request) = &*write;
+        let renewed = self.with_present_version(call, request).await;
+        let reply = match self
+            .upstream
+            .send(renewed.as_ref().unwrap_or(call), request, turn, notes)
+            .await
+        {
+            WriteResult::Stored(reply) => reply,
+            WriteResult::Rejected(reply) => {
+                return Err(Rejection::new(refusal(&reply), explain(request, &reply)));
+            }
+            WriteResult::NotStored(blocker) | WriteResult::Unknown(blocker) => {
+                notes(Note::Held(blocker));
+                return self.give_up().await;
+            }
+        };
+        for warning in warnings(&reply) {
+            let warning = secret::hidden_in(&warning, request.object.as_ref());
+            notes(Note::warning(format!("{}: {warning}", self.order.plan[id])));
+        }
+        let version = wire::metadata(reply.body()).resource_version;
+        Ok(match self.versions.borrow().get(&id) {
+            _ if reply.status() == 201 => Change::Created,
+            Some(before) if *before == version => Change::Unchanged,
+            _ => Change::Configured,
+        })
+    }
+
+    /// A wait that holds no write of Helm's is left for `verify`.
+    async fn wait(&self, step: StepId, holds_objects: bool, notes: Notes<'_>) -> bool {
+        let (plan, Upstream { cluster, clock, .. }) = (&self.order.plan, &*self.upstream);
+        if !holds_objects || self.order.hooks.needed_by(step).is_some() {
+            return false;
+        }
+        let needless = async {
+            self.until(Inbox::is_complete).await;
+            let is_wanted = self.is_wanted.get_or_init(|| {
+                let (objects, inbox) = (plan.bundle.each().map(|(id, _)| id), self.inbox.borrow());
+                let written = objects.filter(|id| matches!(inbox.slot(*id), Slot::Received(_)));
+                plan.graph
+                    .ancestors(written.map(|id| plan.step_of(id)), |_| true)
+            });
+            if is_wanted[step.0] {
+                pending().await
+            }
+        };
+        tokio::select! {
+            biased;
+            () = needless => false,
+            is_met = clock.within(waits::wait(cluster, plan, step, true, notes)) => match is_met {
+                Some(is_met) => is_met,
+                None => self.give_up().await,
+            },
+        }
+    }
+
+    async fn server_state(&self, workload: ObjectId) -> ServerState {
+        waits::server_state(&self.upstream.cluster.reader, &self.order.plan[workload]).await
     }
 }

@@ -1,68 +1,85 @@
-//! A `helm install` or `helm upgrade`, and the `helm template` that renders the same objects.
+//! A Helm command that looks up the kinds of a release, and the commands that print the same objects.
 
+use std::ffi::OsString;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
 
-use crate::deploy::proxy::command::{Variables, Words};
+use crate::deploy::proxy::command::{CommandLine, Program, Words};
 
 /// The flags that `helm template` lacks, or that would make it write to the cluster or to a file.
 const NOT_FOR_TEMPLATE: &str = "cleanup-on-fail debug dry-run hide-secret history-max install \
     output reset-then-reuse-values reset-values reuse-values server-side kubeconfig";
 const SETTERS: [&str; 5] = ["set", "set-file", "set-json", "set-literal", "set-string"];
-const CRD: &str = "CustomResourceDefinition";
+/// The kinds whose objects define other kinds.
+const DEFINING_KINDS: [&str; 2] = ["CustomResourceDefinition", "ConstraintTemplate"];
 /// Past either, a chart is rendered without being searched any further.
 const MOST_FILES: usize = 20_000;
 const MOST_BYTES: u64 = 32 << 20;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Install,
+    Upgrade,
+    Rollback,
+    Uninstall,
+}
+
 #[derive(Clone)]
-pub struct Install {
+pub struct Invocation {
+    pub program: OsString,
+    pub verb: Verb,
     /// `None` if Helm is to generate it.
     pub release: Option<String>,
-    pub namespace: Option<String>,
-    chart: String,
+    pub namespace: String,
+    /// The chart, or the revision to roll back to. It is empty if there is none.
+    pub source: String,
     words: Words,
 }
 
-impl Install {
-    pub fn of(words: Words, variable: Variables) -> Option<Self> {
-        let (release, chart) = match &words.positionals[..] {
-            _ if words.is_on("help") => return None,
-            [verb, release, chart] if verb == "install" || verb == "upgrade" => {
-                (Some(release.clone()), chart.clone())
+impl Invocation {
+    /// `namespace` is that of the kubeconfig.
+    pub fn of(command: &CommandLine, namespace: &str) -> Option<Self> {
+        let positionals: Vec<&str> =
+            (command.words.positionals.iter().map(|word| &**word)).collect();
+        let (verb, release, source) = match positionals[..] {
+            _ if command.kind != Program::Helm || command.words.is_on("help") => return None,
+            ["install", chart] => (Verb::Install, None, chart),
+            ["install", release, chart] => (Verb::Install, Some(release), chart),
+            ["upgrade", release, chart] => (Verb::Upgrade, Some(release), chart),
+            ["rollback", release] => (Verb::Rollback, Some(release), ""),
+            ["rollback", release, revision] => (Verb::Rollback, Some(release), revision),
+            ["uninstall" | "un" | "delete" | "del", release] => {
+                (Verb::Uninstall, Some(release), "")
             }
-            [verb, chart] if verb == "install" => (None, chart.clone()),
             _ => return None,
         };
         Some(Self {
-            release,
-            namespace: words
-                .value("namespace")
-                .or_else(|| variable("HELM_NAMESPACE")),
-            chart,
-            words,
+            program: command.program.clone(),
+            verb,
+            release: release.map(String::from),
+            namespace: command
+                .helm_namespace
+                .as_deref()
+                .unwrap_or(namespace)
+                .into(),
+            source: source.into(),
+            words: command.words.clone(),
         })
     }
 
-    pub fn is_dry_run(&self) -> bool {
-        self.words.is_on("dry-run")
-    }
-
-    pub fn is_upgrade(&self) -> bool {
-        self.words
-            .positionals
-            .first()
-            .is_some_and(|verb| verb == "upgrade")
-    }
-
-    pub fn refuses_server_side(&self) -> bool {
-        self.words.value("server-side").is_some() && !self.words.is_on("server-side")
-    }
-
-    pub fn may_install(&self) -> bool {
-        !self.is_upgrade() || self.words.is_on("install")
+    /// The arguments of a `helm get` for this release.
+    pub fn get(&self, what: &[&str]) -> Vec<String> {
+        let release = self.release.as_deref().unwrap_or_default();
+        let arguments = [
+            &["get"],
+            what,
+            &["--namespace", &self.namespace, "--", release],
+        ]
+        .concat();
+        arguments.into_iter().map(String::from).collect()
     }
 
     /// Whether an upgrade starts from the values of the last revision.
@@ -88,7 +105,7 @@ impl Install {
     /// Whether values come from something that can be read only once, as with `-f <(...)`.
     pub fn reads_a_pipe(&self) -> bool {
         let is_pipe = |file: &str| {
-            file.starts_with("/dev/") || fs::metadata(file).is_ok_and(|it| !it.is_file())
+            file.starts_with("/dev/") || fs::metadata(file).is_ok_and(|found| !found.is_file())
         };
         self.value_files()
             .any(|file| file != "/dev/null" && is_pipe(file))
@@ -111,25 +128,28 @@ impl Install {
         }
         arguments.push("--".into());
         arguments.extend(self.release.clone());
-        arguments.push(self.chart.clone());
+        arguments.push(self.source.clone());
         arguments
     }
 
     /// Rendering takes a good part of the time of a small install, so a chart on disk that never
-    /// names the kind is spared it. This reads files, so it can block.
-    pub fn may_hold_a_crd(&self) -> bool {
+    /// names such a kind is spared it. This reads files, so it can block.
+    pub fn may_define_a_kind(&self) -> bool {
         let mut flags = self.words.flags.iter();
         if flags.any(|flag| {
             matches!(&*flag.name, "repo" | "post-renderer" | "dependency-update")
-                || flag.value.as_ref().is_some_and(|value| value.contains(CRD))
+                || flag
+                    .value
+                    .as_ref()
+                    .is_some_and(|value| names_a_definition(value))
         }) {
             return true;
         }
-        let mut pending = vec![PathBuf::from(&self.chart)];
+        let mut pending = vec![PathBuf::from(&self.source)];
         if !self.reads_a_pipe() {
             pending.extend(
                 self.value_files()
-                    .filter(|it| *it != "-")
+                    .filter(|file| *file != "-")
                     .map(PathBuf::from),
             );
         }
@@ -139,7 +159,7 @@ impl Install {
             };
             match fs::read_dir(&path) {
                 Ok(entries) => pending.extend(entries.flatten().map(|entry| entry.path())),
-                Err(_) if names_a_crd(&path) != Some(false) => return true,
+                Err(_) if file_names_a_definition(&path) != Some(false) => return true,
                 Err(_) => {}
             }
         }
@@ -147,8 +167,12 @@ impl Install {
     }
 }
 
+fn names_a_definition(text: &str) -> bool {
+    DEFINING_KINDS.iter().any(|kind| text.contains(kind))
+}
+
 /// `None` if it cannot be told, as of a chart in a repository.
-fn names_a_crd(path: &Path) -> Option<bool> {
+fn file_names_a_definition(path: &Path) -> Option<bool> {
     if !fs::metadata(path).ok()?.is_file() {
         return None;
     }
@@ -159,12 +183,12 @@ fn names_a_crd(path: &Path) -> Option<bool> {
     };
     let bytes = whole(&mut fs::File::open(path).ok()?)?;
     if !bytes.starts_with(&[0x1f, 0x8b]) {
-        return Some(String::from_utf8_lossy(&bytes).contains(CRD));
+        return Some(names_a_definition(&String::from_utf8_lossy(&bytes)));
     }
     let archive = whole(&mut GzDecoder::new(&*bytes))?;
     let text = String::from_utf8_lossy(&archive);
     // An archive inside an archive is not opened.
-    Some(text.contains(CRD) || text.contains(".tgz\0"))
+    Some(names_a_definition(&text) || text.contains(".tgz\0"))
 }
 
 #[cfg(test)]
@@ -172,42 +196,45 @@ mod tests {
     use super::*;
     use crate::deploy::proxy::command::tests::parse;
 
-    fn install(line: &str) -> Install {
-        parse(line).unwrap().install.unwrap()
+    fn install(line: &str) -> Invocation {
+        Invocation::of(&parse(line).unwrap(), "default").unwrap()
     }
 
     #[test]
     fn renders_with_the_flags_that_template_has() {
         let line =
             "helm -nshop upgrade -if - r --history-max 3 c --server-side true -o json --wait";
-        let own = install(line);
+        let upgrade = install(line);
         assert_eq!(
-            own.template(vec!["-a=x".into()]).join(" "),
+            upgrade.template(vec!["-a=x".into()]).join(" "),
             "template -a=x --namespace=shop --values=- --wait -- r c"
         );
-        assert!(own.may_install() && own.reads_standard_input() && !own.reuses_values());
-        assert_eq!(own.namespace.unwrap(), "shop");
+        assert!(upgrade.reads_standard_input() && !upgrade.reuses_values());
+        assert_eq!(upgrade.namespace, "shop");
         assert_eq!(
             install("helm install --server-side r c").release.unwrap(),
             "r"
         );
         assert!(install("helm upgrade r c").reuses_values());
-        assert!(install("helm install r c --dry-run=server").is_dry_run());
-        assert!(!install("helm install r c --dry-run=none").is_dry_run());
-        assert!(parse("helm uninstall a b").unwrap().install.is_none());
+        assert_eq!(
+            install("helm un --cascade orphan r")
+                .get(&["manifest"])
+                .join(" "),
+            "get manifest --namespace default -- r"
+        );
     }
 
     #[test]
-    fn only_a_chart_on_disk_that_never_names_a_crd_is_not_rendered() {
+    fn only_a_chart_on_disk_that_never_file_names_a_definition_is_not_rendered() {
         let chart = tempfile::tempdir().unwrap();
         fs::create_dir(chart.path().join("templates")).unwrap();
         let template = chart.path().join("templates/a.yaml");
         fs::write(&template, "kind: ConfigMap").unwrap();
         let line = format!("helm install r {}", chart.path().display());
-        assert!(!install(&line).may_hold_a_crd());
-        assert!(install(&format!("{line} --post-renderer x")).may_hold_a_crd());
-        assert!(install("helm install r repository/chart").may_hold_a_crd());
+        assert!(!install(&line).may_define_a_kind());
+        assert!(install(&format!("{line} --post-renderer x")).may_define_a_kind());
+        assert!(install("helm install r repository/chart").may_define_a_kind());
         fs::write(&template, "kind: CustomResourceDefinition").unwrap();
-        assert!(install(&line).may_hold_a_crd());
+        assert!(install(&line).may_define_a_kind());
     }
 }

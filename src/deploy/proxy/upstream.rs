@@ -1,0 +1,203 @@
+//! The way to the API server: every hold counts against one clock, and a lost connection is ridden out.
+
+use std::cell::Cell;
+
+use http::header::{CONTENT_TYPE, USER_AGENT};
+use http::{Method, Response, StatusCode};
+use kube::client::Body;
+use tokio::time::sleep;
+
+use super::request::describe;
+use super::summary::Log;
+use crate::client::writer::{Call, Reply};
+use crate::deploy::clock::Clock;
+use crate::deploy::cluster::Cluster;
+use crate::deploy::events::{Blocker, Note, Notes};
+use crate::deploy::send::{Transport, Turn, WriteRequest, WriteResult, explain, refusal, send};
+use crate::deploy::wire;
+use crate::k8s::admission::refusal::Refusal;
+use crate::k8s::snapshot::ApiError;
+use crate::readiness::timing::AFTER_FAILED_WRITE;
+
+/// Why the command gets no answer of the API server's own.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("gave up holding {what}: {cause}")]
+    GaveUp { what: String, cause: String },
+    #[error("{what} may or may not be stored: {cause}")]
+    InDoubt { what: String, cause: String },
+    #[error("{object} is refused: {why}")]
+    Refused { object: String, why: String },
+    #[error(
+        "{webhook} cannot work until the hook {hook} has run, and Helm runs that only once the \
+         webhook has admitted {object}; install without that object first, then upgrade with it"
+    )]
+    AwaitsALaterHook {
+        webhook: String,
+        hook: String,
+        object: String,
+    },
+    #[error("{0}")]
+    Unreachable(ApiError),
+    #[error("cannot read standard input: {0}")]
+    StandardInput(String),
+}
+
+impl Failure {
+    pub fn gave_up(what: &str, blocker: Option<&Blocker>) -> Self {
+        let cause = blocker.map(Blocker::summary);
+        Self::GaveUp {
+            what: what.into(),
+            cause: cause.unwrap_or("the time for holding writes was over".into()),
+        }
+    }
+}
+
+pub struct Upstream {
+    pub cluster: Cluster,
+    pub clock: Clock,
+    pub log: Log,
+    /// Whether every request is sent once, as it comes.
+    pub observes: bool,
+    /// A cluster that has never answered is not waited for, since the kubeconfig may be wrong.
+    has_answered: Cell<bool>,
+}
+
+impl Upstream {
+    pub fn new(cluster: Cluster, clock: Clock, log: Log, observes: bool) -> Self {
+        Self {
+            cluster,
+            clock,
+            log,
+            observes,
+            has_answered: Cell::new(false),
+        }
+    }
+
+    /// Awaits something that tells the log of its causes under the name `what`.
+    pub async fn hold<T>(&self, what: &str, wait: impl Future<Output = T>) -> Result<T, Failure> {
+        let Some(done) = self.clock.within(wait).await else {
+            let summary = self.log.summary.borrow();
+            return Err(Failure::gave_up(what, summary.blockers.get(what)));
+        };
+        self.log.released(what);
+        Ok(done)
+    }
+
+    /// Sends a request that changes nothing, and reads all of the answer.
+    pub async fn read(&self, call: &Call) -> Result<Reply, Failure> {
+        let writer = &self.cluster.writer;
+        self.reconnecting(call, || writer.exchange(call)).await
+    }
+
+    /// A read, a watch, or a connection such as `kubectl exec`.
+    pub async fn stream(&self, call: &Call) -> Result<Response<Body>, Failure> {
+        let writer = &self.cluster.writer;
+        self.reconnecting(call, || writer.stream(call.clone()))
+            .await
+    }
+
+    async fn reconnecting<T, F>(&self, call: &Call, attempt: impl Fn() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, ApiError>>,
+    {
+        const WHAT: &str = "the command's reads";
+        let may_repeat = call.method() == Method::GET && !self.observes;
+        let mut tries = 0_u32;
+        loop {
+            let error = match attempt().await {
+                Ok(answer) => {
+                    self.has_answered.set(true);
+                    self.log.released(WHAT);
+                    return Ok(answer);
+                }
+                Err(error @ ApiError::Connect(_)) if may_repeat && self.has_answered.get() => error,
+                Err(error) => return Err(Failure::Unreachable(error)),
+            };
+            let blocker = Blocker::Other(error.to_string());
+            self.log.note(WHAT, Note::Held(blocker));
+            let pause = sleep(AFTER_FAILED_WRITE.pause(tries));
+            (self.clock.within(pause).await).ok_or(Failure::Unreachable(error))?;
+            tries = tries.saturating_add(1);
+        }
+    }
+
+    /// Holds a write that no plan orders, and returns the API server's last word on it.
+    pub async fn write(
+        &self,
+        call: &Call,
+        request: &WriteRequest,
+        turn: Turn,
+    ) -> Result<Reply, Failure> {
+        let what = describe(request);
+        if self.observes {
+            let reply = self.cluster.writer.exchange(call).await;
+            let reply = reply.map_err(Failure::Unreachable)?;
+            if !reply.status().is_success() && matches!(refusal(&reply), Refusal::CallFailed(_)) {
+                let delays = &mut self.log.summary.borrow_mut().delays;
+                delays.insert(what, explain(request, &reply));
+            }
+            return Ok(reply);
+        }
+        let notes = |note| self.log.note(&what, note);
+        match self.send(call, request, turn, &notes).await {
+            WriteResult::Stored(reply) | WriteResult::Rejected(reply) => {
+                self.log.released(&what);
+                Ok(reply)
+            }
+            WriteResult::NotStored(blocker) => Err(Failure::gave_up(&what, Some(&blocker))),
+            WriteResult::Unknown(blocker) => {
+                let cause = blocker.summary();
+                Err(Failure::InDoubt { what, cause })
+            }
+        }
+    }
+
+    /// As `send`. A create of Helm's that was repeated, and found its own first try stored, is a success.
+    pub async fn send(
+        &self,
+        call: &Call,
+        request: &WriteRequest,
+        turn: Turn,
+        notes: Notes<'_>,
+    ) -> WriteResult {
+        let is_in_doubt = Cell::new(false);
+        let notes = |note| {
+            if let Note::InDoubt(doubt) = note {
+                is_in_doubt.set(doubt);
+            }
+            notes(note);
+        };
+        let result = send(&self.cluster, call, request, turn, &self.clock, &notes).await;
+        if let WriteResult::Rejected(reply) = &result
+            && (call.method(), reply.status()) == (&Method::POST, StatusCode::CONFLICT)
+            && is_in_doubt.get()
+            && let Some(mut stored) = self.stored_copy(call, request).await
+        {
+            self.cluster.wrote(request.written(&stored));
+            *stored.status_mut() = StatusCode::CREATED;
+            return WriteResult::Stored(stored);
+        }
+        result
+    }
+
+    /// Helm creates only what it has found absent. Another Helm's record of the same revision has other content.
+    async fn stored_copy(&self, create: &Call, request: &WriteRequest) -> Option<Reply> {
+        let agent = create.headers().get(USER_AGENT)?.as_bytes();
+        agent.starts_with(b"Helm/").then_some(())?;
+        let stored = self.read_object(create, request).await?;
+        let is_secret = request.resource.plural == "secrets";
+        let record = |body| wire::data(body, "release", is_secret);
+        (record(stored.body()) == record(create.body())).then_some(stored)
+    }
+
+    /// The object that a write is of, read with the write's own headers.
+    pub async fn read_object(&self, write: &Call, request: &WriteRequest) -> Option<Reply> {
+        let path = (request.resource).object_path(request.namespace.as_deref(), &request.name);
+        let mut call = Call::default();
+        (*call.uri_mut(), *call.headers_mut()) = (path.parse().ok()?, write.headers().clone());
+        call.headers_mut().remove(CONTENT_TYPE);
+        let reply = self.read(&call).await.ok()?;
+        reply.status().is_success().then_some(reply)
+    }
+}
