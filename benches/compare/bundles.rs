@@ -37,12 +37,27 @@ fn deployment(name: &str) -> Value {
     object("apps/v1", "Deployment", name, json!({"spec": spec}))
 }
 
-fn file(rig: &Rig, objects: impl IntoIterator<Item = Value>) -> String {
+/// One of a mix of objects that no webhook sees.
+pub fn plain(number: usize) -> Value {
+    match number % 5 {
+        0 => deployment(&format!("d{number}")),
+        1 => object("v1", "ServiceAccount", &format!("a{number}"), json!({})),
+        2 => object(
+            "v1",
+            "Secret",
+            &format!("s{number}"),
+            json!({"stringData": {"a": "b"}}),
+        ),
+        _ => settings(number),
+    }
+}
+
+pub fn file(rig: &Rig, objects: impl IntoIterator<Item = Value>) -> String {
     let documents = objects.into_iter().map(|object| format!("---\n{object}\n"));
     rig.file("bundle.yaml", documents.collect::<String>())
 }
 
-fn apply(rig: &Rig, file: &str, is_ours: bool) -> Cost {
+pub fn apply(rig: &Rig, file: &str, is_ours: bool) -> Cost {
     let mut command = Command::new(if is_ours { binary() } else { "kubectl".into() });
     command.args(["apply", "-f", file, "-n", &rig.name]);
     cost(command.arg(if is_ours {
@@ -52,7 +67,7 @@ fn apply(rig: &Rig, file: &str, is_ours: bool) -> Cost {
     }))
 }
 
-fn row(name: &str, figures: &[f64]) {
+pub fn row(name: &str, figures: &[f64]) {
     let worst = figures.iter().copied().fold(f64::NAN, f64::max);
     println!(
         "| {name} | {:.0} ms | {worst:.0} ms |",
@@ -65,18 +80,7 @@ fn without_a_webhook() {
     let mut times = [Vec::new(), Vec::new()];
     for run in 0..2 * RUNS {
         let rig = Rig::new("plain");
-        let each = |number: usize| match number % 5 {
-            0 => deployment(&format!("d{number}")),
-            1 => object("v1", "ServiceAccount", &format!("a{number}"), json!({})),
-            2 => object(
-                "v1",
-                "Secret",
-                &format!("s{number}"),
-                json!({"stringData": {"a": "b"}}),
-            ),
-            _ => settings(number),
-        };
-        let cost = apply(&rig, &file(&rig, (0..500).map(each)), run % 2 == 0);
+        let cost = apply(&rig, &file(&rig, (0..500).map(plain)), run % 2 == 0);
         assert_eq!(cost.code, Some(0));
         times[run % 2].push(millis(cost.wall));
     }

@@ -11,12 +11,13 @@ mod methods;
 mod plot;
 mod race;
 mod release;
+mod removal;
 mod size;
 mod verdicts;
 
 fn main() {
     // `big` goes last, as it leaves the cluster big.
-    let sections: [(&str, fn()); 11] = [
+    let sections: [(&str, fn()); 12] = [
         ("race", race::run),
         ("healthy", size::healthy),
         ("verdicts", verdicts::run),
@@ -25,6 +26,7 @@ fn main() {
         ("growth", growth::run),
         ("means", means::run),
         ("bundles", bundles::run),
+        ("removal", removal::run),
         ("release", release::run),
         ("idle", size::idle),
         ("big", size::big),

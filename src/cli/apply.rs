@@ -1,6 +1,5 @@
 //! `apply`: a bundle in its planned order, each object once its webhooks work.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
 use clap::Args;
@@ -9,20 +8,19 @@ use super::args::{Cluster, Files, Format, Impersonation, Output, Readiness};
 use super::exit;
 use super::progress::EventWriter;
 use super::selection::Webhooks;
-use super::session::{Finished, Session, write_termination_log};
+use super::session::{Finished, Session};
+use super::writing::{Failure, read_cluster, report};
 use crate::bundle::Plan;
 use crate::client::reader::Reader;
 use crate::client::writer::Writer;
 use crate::deploy::apply::preflight::{self, Denial};
 use crate::deploy::apply::{Applier, FieldManager, install, require_namespace, validate};
-use crate::deploy::events::{Event, Note, unready_webhooks};
-use crate::deploy::executor::{ApplyStatus, Outcome};
+use crate::deploy::events::{Event, Notes};
 use crate::deploy::{self, planning};
 use crate::engine::until;
 use crate::k8s::Error;
-use crate::output::{self, Style, applied};
+use crate::output::{self, applied};
 use crate::readiness::options::Options;
-use crate::readiness::report;
 
 #[derive(Args)]
 #[command(mut_arg("filename", |flag| flag.required(true)))]
@@ -63,29 +61,9 @@ fn field_manager(name: &str) -> Result<String, &'static str> {
 pub async fn run(flags: Apply, session: &mut Session) -> Result<Finished, Error> {
     session.set_timeout(flags.readiness.timeout);
     let flags = Arc::new(flags);
-    let finished = apply(flags.clone(), session).await;
-    if let Err(Failure::Unreachable(why)) = &finished {
-        let words = format!("error: nothing was applied: {why}\n");
-        write_termination_log(flags.output.termination_log.as_deref(), words).await;
-    }
-    finished.or_else(|failure| match failure {
-        Failure::Input(error) => Err(error),
-        Failure::Unreachable(why) => Ok(Finished::failed(
-            exit::UNKNOWN,
-            format!("nothing was applied: {why}"),
-        )),
-    })
-}
-
-/// An end before any write.
-enum Failure {
-    Input(Error),
-    Unreachable(String),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Input(error)
+    match apply(flags.clone(), session).await {
+        Ok(finished) => Ok(finished),
+        Err(failure) => failure.finish("applied", &flags.output).await,
     }
 }
 
@@ -100,9 +78,7 @@ async fn apply(flags: Arc<Apply>, session: &mut Session) -> Result<Finished, Fai
     };
     let (gate, selection, manifests) = session.read(reading).await?;
     let (Some((engine, connection)), Some(location)) = (gate.engine(), &gate.location) else {
-        return Err(Failure::Unreachable(
-            "cluster-unreachable: no kubeconfig names a cluster".into(),
-        ));
+        return Err(Failure::no_cluster());
     };
     let cluster = deploy::cluster::Cluster::new(
         engine,
@@ -119,18 +95,11 @@ async fn apply(flags: Arc<Apply>, session: &mut Session) -> Result<Finished, Fai
         }
     };
 
-    let last_error = RefCell::new("the API server has not answered".to_owned());
-    let notes = |note| {
-        if let Note::Held(blocker) = note {
-            last_error.replace(blocker.summary());
-            let what = "the cluster".into();
-            events.write(Event::Held { what, blocker });
-        }
+    let namespace = gate.options.namespace(location);
+    let read = async |notes: Notes<'_>| {
+        planning::read_facts(&cluster.reader, &manifests, namespace, notes).await
     };
-    let facts = tokio::select! {
-        facts = planning::read_facts(&cluster.reader, &manifests, gate.options.namespace(location), &notes) => facts,
-        () = stop() => return Err(Failure::Unreachable(format!("cluster-unreachable: {}", last_error.borrow()))),
-    };
+    let facts = read_cluster(read, stop(), &events).await?;
     let plan = tokio::select! {
         plan = planning::plan(manifests, facts, selection) => plan?,
         () = stop() => return Err(Failure::Unreachable("the bundle was still being planned".into())),
@@ -156,35 +125,8 @@ async fn apply(flags: Arc<Apply>, session: &mut Session) -> Result<Finished, Fai
         };
     }
     let outcome = install(&applier, stop(), &|event| events.write(event)).await;
-    let unwritten = events.end();
-    let last_words = applied::last_words(&plan, &outcome, Style::default());
-    write_termination_log(flags.output.termination_log.as_deref(), last_words).await;
-    let text = match flags.output.output {
-        Format::Json => applied::json(
-            &plan,
-            &outcome,
-            session.started.elapsed().as_millis() as f64 / 1000.0,
-        ),
-        Format::Text if outcome.is_success() => unwritten,
-        Format::Text => {
-            let last_words = applied::last_words(&plan, &outcome, session.out.style);
-            format!(
-                "{unwritten}{}\n{last_words}",
-                applied::not_applied(&plan, &outcome)
-            )
-        }
-    };
-    Ok(Finished::verdict(status(&outcome), text))
-}
-
-fn status(outcome: &Outcome) -> u8 {
-    let is_refused =
-        (outcome.statuses.iter()).any(|status| matches!(status, ApplyStatus::Refused(_)));
-    match unready_webhooks(outcome.blockers.values()).outcome() {
-        _ if outcome.is_success() => exit::READY,
-        report::Outcome::Unknown if !is_refused => exit::UNKNOWN,
-        _ => exit::NOT_READY,
-    }
+    let terminal = (session.started, session.out.style);
+    Ok(report(&plan, &outcome, events.end(), &flags.output, terminal).await)
 }
 
 /// An account that may only read can still see the order.

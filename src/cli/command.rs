@@ -10,13 +10,14 @@ use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, Parser, Subcomma
 use serde_json::{Value, json};
 
 use super::apply::Apply;
+use super::delete::Delete;
 use super::explain::Explain;
 use super::job::Job;
 use super::plan::Plan;
 use super::rbac::Rbac;
 use super::session::{Finished, Session};
 use super::wait::Wait;
-use super::{apply, explain, job, plan, rbac, wait};
+use super::{apply, delete, explain, job, plan, rbac, wait};
 use crate::gate::Mode;
 use crate::k8s::Error;
 use crate::readiness::report::Report;
@@ -89,6 +90,8 @@ pub enum Action {
     /// Apply a bundle in order, each object once its webhooks work
     #[command(after_help = APPLY)]
     Apply(Apply),
+    /// Delete a bundle in an order that finishes, and nothing of anyone else's
+    Delete(Delete),
     /// Run Helm or another command, holding each of its writes until its webhooks work
     #[cfg(feature = "run")]
     Run(super::run::Run),
@@ -111,6 +114,7 @@ impl Action {
             Self::Check(flags) => wait::run(Mode::Check, flags, session).await,
             Self::Explain(flags) => explain::run(&flags),
             Self::Apply(flags) => apply::run(flags, session).await,
+            Self::Delete(flags) => delete::run(flags, session).await,
             #[cfg(feature = "run")]
             Self::Run(flags) => super::run::run(flags, session).await,
             Self::Plan(flags) => plan::run(flags, session).await,
@@ -139,6 +143,9 @@ pub fn empty_report(matches: &ArgMatches) -> Option<Value> {
         "wait" | "check" => json!(Report::empty()),
         "apply" => {
             json!({"applied": false, "objects": [], "webhooks": [], "waits": [], "warnings": []})
+        }
+        "delete" => {
+            json!({"deleted": false, "objects": [], "webhooks": [], "waits": [], "warnings": []})
         }
         _ => json!({}),
     })

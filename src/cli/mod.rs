@@ -5,6 +5,7 @@ mod apply;
 mod args;
 mod command;
 mod console;
+mod delete;
 mod exit;
 mod explain;
 mod files;
@@ -17,6 +18,7 @@ mod run;
 mod selection;
 mod session;
 mod wait;
+mod writing;
 
 use std::io::Write;
 use std::{env, io};

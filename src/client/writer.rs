@@ -110,8 +110,11 @@ mod tests {
     }
 
     #[test]
-    fn only_the_commands_that_install_build_a_client_that_writes() {
+    fn only_the_commands_that_install_or_remove_build_a_client_that_writes() {
         assert_eq!(Vec::from_iter(callers("new")), ["cli/apply.rs"]);
-        assert_eq!(Vec::from_iter(callers("deleting")), ["cli/run.rs"]);
+        assert_eq!(
+            Vec::from_iter(callers("deleting")),
+            ["cli/delete.rs", "cli/run.rs"]
+        );
     }
 }

@@ -9,19 +9,28 @@ use crate::client::facts;
 use crate::client::reader::Reader;
 use crate::k8s::Error;
 use crate::k8s::request::Manifest;
+use crate::k8s::snapshot::ApiError;
 use crate::readiness::timing::AFTER_READ_ERROR;
 
-/// Tries for as long as it is awaited, since a cluster may be starting.
 pub async fn read_facts(
     reader: &Reader,
     manifests: &[Manifest],
     namespace: &str,
     notes: Notes<'_>,
 ) -> ClusterFacts {
+    persistently(
+        async || facts::read(reader, manifests, namespace).await,
+        notes,
+    )
+    .await
+}
+
+/// Tries for as long as it is awaited, since a cluster may be starting.
+pub async fn persistently<T>(read: impl AsyncFn() -> Result<T, ApiError>, notes: Notes<'_>) -> T {
     let mut failures = 0;
     loop {
-        match facts::read(reader, manifests, namespace).await {
-            Ok(facts) => return facts,
+        match read().await {
+            Ok(found) => return found,
             Err(error) => notes(Note::Held(Blocker::Other(error.to_string()))),
         }
         sleep(AFTER_READ_ERROR.pause(failures)).await;

@@ -6,6 +6,7 @@ pub mod events;
 pub mod generate;
 pub mod plan;
 pub mod progress;
+pub mod removal;
 #[cfg(feature = "run")]
 pub mod run;
 pub mod table;

@@ -6,6 +6,7 @@ mod lab;
 mod apply;
 mod check;
 mod compatibility;
+mod delete;
 mod differential;
 mod faults;
 mod fixes;

@@ -3,9 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::bundle::objects::{Object, ObjectId};
+use crate::bundle::objects::{Object, ObjectId, RBAC};
 use crate::bundle::plan::Plan;
 use crate::bundle::rbac::WRITE;
+use crate::bundle::webhooks::Origin;
 use crate::k8s::admission::matching::lists;
 
 /// The workloads that keep running.
@@ -27,8 +28,18 @@ pub fn all(plan: &Plan, finalized: &[ObjectId]) -> Vec<ObjectId> {
     let is_explained = finalized.iter().all(has_writer);
     // An operator's database or cache has no permissions, and lives beside it.
     let homes: BTreeSet<&str> = writers.iter().map(|id| plan[*id].scope()).collect();
+    // An application has no permissions to give, no kind to define and no webhook.
+    let may_have_operator = !plan
+        .webhooks
+        .iter()
+        .all(|known| known.origin == Origin::Foreign)
+        || (plan.bundle.objects.iter())
+            .any(|object| object.manifest.group == RBAC || object.registers().is_some());
     let may_be_needed = |id: &ObjectId| {
-        !finalized.is_empty() && (!is_explained || homes.contains(plan[*id].scope()))
+        let has_account = plan[*id].pods.iter().any(|pods| pods.account != "default");
+        !finalized.is_empty()
+            && (may_have_operator || has_account)
+            && (!is_explained || homes.contains(plan[*id].scope()))
     };
     let servers = plan
         .webhooks

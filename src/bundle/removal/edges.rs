@@ -42,8 +42,7 @@ pub fn graph(
         .iter()
         .for_each(|relation| edges.after_user(relation));
 
-    let mut finalized = edges.removed.clone();
-    finalized.retain(|id| marks.may_be_finalized(*id, &plan[*id]));
+    let finalized = marks.may_be_finalized_in(&plan.bundle);
     let controllers = controllers::all(plan, &finalized);
     let needed = edges.needed(&relations, &controllers);
     edges.after_ordinary_objects(&needed, &controllers);

@@ -64,6 +64,14 @@ impl Marks {
         self.kept.extend(containers.chain([id]));
     }
 
+    /// The objects that are removed and may have a finalizer run.
+    pub fn may_be_finalized_in(&self, bundle: &Bundle) -> Vec<ObjectId> {
+        let removed = bundle.each().filter(|(id, _)| !self.kept.contains(id));
+        removed
+            .filter_map(|(id, object)| self.may_be_finalized(id, object).then_some(id))
+            .collect()
+    }
+
     /// A custom resource may get a finalizer at any time, and a claim's volume needs its driver.
     pub fn may_be_finalized(&self, id: ObjectId, object: &Object) -> bool {
         self.finalized.contains(&id) || object.is_custom() || object.is("", "PersistentVolumeClaim")

@@ -7,4 +7,5 @@ mod ownership;
 mod plan;
 mod preflight;
 mod recovery;
+pub mod serving;
 pub mod support;
