@@ -125,10 +125,15 @@ impl Method {
     }
 }
 
-/// An account with what `rbac` prints, which is what the chart grants.
+/// An account with what `rbac` prints for dry runs of ConfigMaps, which is what the chart grants.
 fn with_default_permissions(rig: &Rig) -> Account {
     let account = rig.account(&[]);
-    let flags = ["rbac", "--service-account", &account.name];
+    let flags = [
+        "rbac",
+        "--service-account",
+        &account.name,
+        "--probe-resource=configmaps",
+    ];
     let roles = rig.gate(&flags).args(&rig.targets).run();
     let mut kubectl = Command::new("kubectl");
     kubectl.args(["apply", "--server-side", "-f", "-"]);

@@ -12,6 +12,30 @@ fn check_of_200_services_needs_no_more_than_256_descriptors() {
     assert_eq!(report.assert_proof("called").webhooks().len(), 200);
 }
 
+#[test]
+fn running_out_of_descriptors_is_never_the_webhooks_fault() {
+    let mut rig = Rig::new("descriptors");
+    rig.pod()
+        .pod()
+        .pod()
+        .pod()
+        .service()
+        .hook(json!({}))
+        .until_called();
+    let limits = Vec::from_iter((12..=40).step_by(2));
+    let reports = in_parallel(3, &limits, |most| {
+        let check = rig.check().args(&["--timeout", "20s"]).command();
+        Running::start(with_descriptors(*most, &check), Vec::new()).finish()
+    });
+    for report in reports.iter().filter(|report| report.code != Some(0)) {
+        report
+            .assert_exit(3)
+            .assert_says("run out of file descriptors");
+    }
+    reports[0].assert_exit(3);
+    reports[limits.len() - 1].assert_proof("called");
+}
+
 /// Rust's formatting panics on a width past 65,535, which is also more than a URL can hold.
 #[test]
 fn a_selector_wider_than_any_column_aborts_nothing() {
