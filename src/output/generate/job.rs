@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 
 use super::arguments::{PROBES_FILE, PROBES_FOLDER, arguments};
-pub use super::rbac::short_digest;
-use super::rbac::{Grant, is_policy};
+use super::rbac::{Grant, is_policy, short_digest};
 use crate::k8s::to_yaml;
 use crate::readiness::options::Options;
 
