@@ -41,8 +41,8 @@ rbac:
   create: true
   # Confines the account to dry runs. It needs Kubernetes 1.30.
   policy: true
-  # null grants it along with dry runs.
-  metrics: null
+  # Unset, /metrics is granted along with dry runs.
+  # metrics: false
 
 serviceAccount:
   create: true
