@@ -180,7 +180,7 @@ pub struct Readiness {
     /// Open even while a rollout is replacing the pods
     #[arg(long, env = "WEBHOOK_AWAIT_IGNORE_ROLLOUT", help_heading = "Readiness")]
     pub ignore_rollout: bool,
-    /// The weakest proof that opens the gate [default: direct]
+    /// The weakest proof that opens the gate [default: the strongest that the webhook allows]
     #[arg(long, value_name = "PROOF", env = "WEBHOOK_AWAIT_REQUIRE", help_heading = "Readiness",
           value_parser = one_of(&[("called", Proof::Called), ("routed", Proof::Routed), ("direct", Proof::Direct)]))]
     pub require: Option<Proof>,

@@ -13,7 +13,8 @@ use crate::k8s::objects::{
 };
 use crate::k8s::registration::Registration;
 use crate::k8s::sample::schema;
-use crate::k8s::snapshot::{ApiError, Object, Update, Watched};
+use crate::k8s::selector::Labels;
+use crate::k8s::snapshot::{ApiError, LabelsByName, Object, Update, Watched};
 use crate::k8s::webhook::Kind;
 
 pub struct Page {
@@ -143,8 +144,24 @@ pub fn whole<T: DeserializeOwned + Into<Object>>(input: Input) -> io::Result<Pag
     Ok(only(serde_json::from_reader::<_, T>(input)?))
 }
 
-pub fn crd(input: Input) -> io::Result<Object> {
-    Ok(Registration::conversion(serde_json::from_reader(input)?).into())
+/// Keeps only the name and labels of each object of a list.
+pub fn labels(input: Input) -> io::Result<Page> {
+    #[derive(Deserialize)]
+    struct Item {
+        metadata: Metadata,
+    }
+    #[derive(Deserialize)]
+    struct Metadata {
+        name: String,
+        labels: Option<Labels>,
+    }
+
+    let List::<Item> { items, .. } = serde_json::from_reader(input)?;
+    let each = items
+        .into_iter()
+        .flatten()
+        .map(|Item { metadata }| (metadata.name, metadata.labels.unwrap_or_default()));
+    Ok(only(LabelsByName(each.collect())))
 }
 
 pub fn samples(input: Input) -> io::Result<Page> {

@@ -4,13 +4,12 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use jiff::Timestamp;
+use futures::StreamExt;
+use futures::future::join_all;
 use kube::core::Request;
 use kube::core::params::{ListParams, WatchParams};
 use tokio::time::{Instant, sleep};
 
-use super::crds::{self, CrdMetadataPage};
 use super::decode::{self, Decoder, Event, Page};
 use super::error::decode_error;
 use super::reader::{Harmless, Input, METADATA, Reader};
@@ -20,7 +19,7 @@ use crate::k8s::request::api_path;
 use crate::k8s::selector::Selector;
 use crate::k8s::snapshot::{ApiError, Filter, Query, Server, Update};
 use crate::k8s::text::url_encoded;
-use crate::readiness::timing::{AFTER_FORBIDDEN, AFTER_READ_ERROR, POLL};
+use crate::readiness::timing::{AFTER_FORBIDDEN, AFTER_READ_ERROR, POLL, SUCCESSES};
 
 /// The API server ends a watch after this long, so a longer silence means a dead connection.
 const WATCH_SECONDS: u32 = 120;
@@ -28,7 +27,8 @@ const WATCH_SECONDS: u32 = 120;
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 const JSON: &str = "application/json";
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-const CRDS_AT_ONCE: usize = 4;
+
+type Parser = fn(Input) -> std::io::Result<Page>;
 
 struct Feed {
     reader: Reader,
@@ -68,10 +68,15 @@ pub async fn run(reader: Reader, query: Query, updates: Sink<Update>) {
             let path = format!("{CRDS}/{}", url_encoded(&crd));
             feed.fetch(&path, decode::samples).await;
         }
-        Query::Server(address) => {
-            feed.server = Server::At(address);
-            // Unlike /version, it is not open to an anonymous caller.
-            feed.fetch("/api", decode::whole::<GroupList>).await;
+        Query::Labels(path) => {
+            if let Err(error) = feed.list(&path, METADATA, decode::labels).await {
+                (feed.updates)(Update::Failed(error));
+            }
+        }
+        Query::Server(server) => {
+            feed.server = server;
+            // Unlike /version, /api is not open to an anonymous caller. Each request leaves a connection for a probe.
+            join_all((0..SUCCESSES).map(|_| feed.fetch("/api", decode::whole::<GroupList>))).await;
         }
     }
 }
@@ -79,7 +84,7 @@ pub async fn run(reader: Reader, query: Query, updates: Sink<Update>) {
 fn selectors(filter: &Filter) -> ListParams {
     let all = ListParams::default();
     match filter {
-        Filter::All | Filter::Converting => all,
+        Filter::All => all,
         Filter::Name(name) => all.fields(&format!("metadata.name={name}")),
         Filter::Labels(labels) => all.labels(&Selector::exactly(labels).to_string()),
         Filter::Selector(selector) => all.labels(selector),
@@ -114,83 +119,36 @@ impl Feed {
         sleep(pause).await;
     }
 
-    /// With the API server's clock.
-    async fn get<T: Send + 'static>(
-        &self,
-        path: &str,
-        accept: &str,
-        parser: fn(Input) -> std::io::Result<T>,
-    ) -> Result<(T, Option<Timestamp>), ApiError> {
+    /// Tells of the answer, and returns its resourceVersion.
+    async fn list(&self, path: &str, accept: &str, parser: Parser) -> Result<String, ApiError> {
         let _turn = self.reader.turn().await;
         let connection = match self.server {
             Server::Any => self.reader.pooled().await?,
-            server => self.reader.fresh(server).await?,
+            server => self.reader.for_probes(server).await?,
         };
-        let request = Harmless::Get {
-            path,
-            accept,
-            gzip: true,
-        };
-        let opened = connection.open(request).await?;
+        let opened = connection
+            .open(Harmless::Get {
+                path,
+                accept,
+                gzip: true,
+            })
+            .await?;
         let date = opened.date;
-        Ok((opened.parse(parser).await?, date))
-    }
-
-    /// Tells of the answer, and returns its resourceVersion.
-    fn listed(&self, (page, date): (Page, Option<Timestamp>)) -> String {
+        let Page {
+            objects,
+            resource_version,
+        } = opened.parse(parser).await?;
         (self.updates)(Update::Listed {
-            objects: page.objects,
-            resource_version: page.resource_version.clone(),
+            objects,
+            resource_version: resource_version.clone(),
             date,
         });
-        page.resource_version
+        Ok(resource_version)
     }
 
-    async fn list(
-        &self,
-        path: &str,
-        parser: fn(Input) -> std::io::Result<Page>,
-    ) -> Result<String, ApiError> {
-        Ok(self.listed(self.get(path, JSON, parser).await?))
-    }
-
-    /// Every CRD's metadata, or `None` if they are few. Unless etcd is recent, a consistent list makes
-    /// the API server decode every schema, and only its cache is quick.
-    async fn crd_metadata(&self) -> Option<(CrdMetadataPage, Option<Timestamp>)> {
-        let read = async |query: &str| {
-            let path = format!("{CRDS}{query}");
-            self.get(&path, METADATA, crds::metadata_page).await.ok()
-        };
-        let (first, date) = read("?limit=1").await?;
-        if first.is_small() {
-            return (first.total() == Some(0)).then_some((first, date));
-        }
-        match read("?resourceVersion=0").await? {
-            (cached, date) if cached.is_current(&first, date) => Some((cached, date)),
-            _ => read("").await,
-        }
-    }
-
-    /// Reads only the CRDs that may have a conversion webhook. `None` leaves it to a whole list.
-    async fn list_converting(&self) -> Option<String> {
-        let (metadata, date) = self.crd_metadata().await?;
-        let read = |name: String| async move {
-            let path = format!("{CRDS}/{}", url_encoded(&name));
-            self.get(&path, JSON, decode::crd).await.map(|(crd, _)| crd)
-        };
-        let objects = stream::iter(metadata.candidates()?)
-            .map(read)
-            .buffered(CRDS_AT_ONCE);
-        let page = Page {
-            objects: objects.try_collect().await.ok()?,
-            resource_version: metadata.resource_version().into(),
-        };
-        Some(self.listed((page, date)))
-    }
-
-    async fn fetch(&self, path: &str, parser: fn(Input) -> std::io::Result<Page>) {
+    async fn fetch(&self, path: &str, parser: Parser) {
         for failures in 0..u32::MAX {
-            match self.list(path, parser).await {
+            match self.list(path, JSON, parser).await {
                 Ok(_) => return,
                 Err(ApiError::NotFound) => {
                     return (self.updates)(Update::Failed(ApiError::NotFound));
@@ -205,14 +163,7 @@ impl Feed {
         let (mut failures, mut polls) = (0_u32, 0_u32);
         loop {
             let listing = async {
-                // After a failure, one request that names the error is enough.
-                if *filter == Filter::Converting
-                    && failures == 0
-                    && let Some(position) = self.list_converting().await
-                {
-                    return Ok(position);
-                }
-                self.list(&uri(collection.list(selectors))?, decoder.list)
+                self.list(&uri(collection.list(selectors))?, JSON, decoder.list)
                     .await
             };
             let mut position = match listing.await {

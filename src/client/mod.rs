@@ -1,7 +1,7 @@
 //! I/O with the API server: credentials, requests, and the watches that keep a snapshot current.
 
 pub mod config;
-mod crds;
+
 pub mod decode;
 pub mod error;
 pub mod facts;

@@ -85,10 +85,10 @@ impl Reader {
         })
     }
 
-    pub async fn fresh(&self, server: Server) -> Result<Connection, ApiError> {
+    pub async fn for_probes(&self, server: Server) -> Result<Connection, ApiError> {
         Ok(Connection {
             session: self.session.clone(),
-            client: self.session.fresh(server).await?,
+            client: self.session.for_probes(server).await?,
         })
     }
 

@@ -14,7 +14,7 @@ use crate::readiness::report::Report;
 use crate::readiness::resolve::{Queries, Question, Refetch, Resolution, resolve};
 use crate::readiness::schedule::{self, Due};
 use crate::readiness::summary;
-use crate::readiness::timing::{BUSY_TICK, DIAGNOSIS_GRACE, DIAGNOSIS_TIME, IDLE_TICK};
+use crate::readiness::timing::{BUSY_TICK, DIAGNOSIS_GRACE, DIAGNOSIS_TIME, IDLE_TICK, LATE_RBAC};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AskId(pub u64);
@@ -53,6 +53,8 @@ pub struct OpenAsk {
     resolution: Resolution,
     diagnosis_queries: Queries,
     opening: Opening,
+    /// Since when only a missing permission has kept the gate shut.
+    forbidden_since: Option<Instant>,
     /// The last cause of each webhook that has not been ready since.
     last_causes: BTreeMap<Id, Verdict>,
     pub due: Vec<Due>,
@@ -72,6 +74,7 @@ impl OpenAsk {
             resolution: Resolution::default(),
             diagnosis_queries: Queries::new(),
             opening: Opening::default(),
+            forbidden_since: None,
             last_causes: BTreeMap::new(),
             due: Vec::new(),
             next_look: now,
@@ -131,8 +134,8 @@ impl OpenAsk {
             && !self.is_unread()
             && (resolution.loading || !assessments.iter().any(|assessment| assessment.provisional));
 
-        if !question.probes_with_objects && verdicts.all.iter().any(fails_a_review) {
-            self.question.probes_with_objects = true;
+        if !question.has_failed_a_review && verdicts.all.iter().any(fails_a_review) {
+            self.question.has_failed_a_review = true;
             self.resolved_at = None;
             return self.look(snapshot, evidence, now, wall_clock);
         }
@@ -151,7 +154,19 @@ impl OpenAsk {
         }
         // A verdict that is only being confirmed is no reason for `check` to end.
         let is_conclusive = is_conclusive && self.opening.ready_since.is_none();
-        if self.advance(is_conclusive, verdicts.diagnosing, now) {
+        let mut shut = verdicts
+            .all
+            .iter()
+            .filter(|verdict| verdict.finding.is_some());
+        let is_forbidden = shut.all(|verdict| verdict.lacks_only_permission) && !self.is_unread();
+        self.forbidden_since = is_forbidden.then(|| self.forbidden_since.unwrap_or(now));
+        let gives_up_at = self.forbidden_since.map(|since| since + LATE_RBAC);
+        let is_no = (self.mode == Mode::Check && is_conclusive)
+            || [self.deadline, gives_up_at]
+                .into_iter()
+                .flatten()
+                .any(|at| now >= at);
+        if self.advance(is_no, verdicts.diagnosing, now) {
             let last_words: Vec<Verdict> = verdicts
                 .all
                 .into_iter()
@@ -170,7 +185,7 @@ impl OpenAsk {
             Phase::Diagnosing { until } => Some(until),
             _ => self.deadline,
         };
-        let moments = [verdicts.next_change, opens_at, ends_at]
+        let moments = [verdicts.next_change, opens_at, ends_at, gives_up_at]
             .into_iter()
             .flatten();
         self.next_look = moments.filter(|at| *at > now).fold(tick, Instant::min);
@@ -214,9 +229,7 @@ impl OpenAsk {
     }
 
     /// Moves on to the next phase, and returns whether the question is over.
-    fn advance(&mut self, is_conclusive: bool, diagnosing: bool, now: Instant) -> bool {
-        let is_late = self.deadline.is_some_and(|deadline| now >= deadline);
-        let is_no = is_late || (self.mode == Mode::Check && is_conclusive);
+    fn advance(&mut self, is_no: bool, diagnosing: bool, now: Instant) -> bool {
         match self.phase {
             Phase::Stopped => return true,
             _ if !is_no => self.phase = Phase::Waiting,

@@ -78,7 +78,7 @@ impl Core {
                 mode,
                 deadline,
             } => {
-                let question = Question::new(options, self.location.clone());
+                let question = Question::new(options, self.location.clone(), mode != Mode::Wait);
                 self.asks
                     .insert(id, OpenAsk::new(question, mode, deadline, now));
             }

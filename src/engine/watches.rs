@@ -68,7 +68,7 @@ impl Watches {
             match (query, written.resource_version.parse()) {
                 (
                     Query::Watch {
-                        filter: Filter::All | Filter::Converting | Filter::Name(_),
+                        filter: Filter::All | Filter::Name(_),
                         ..
                     },
                     Ok(version),
@@ -108,7 +108,7 @@ impl Watches {
         self.feeds.retain(|query, feed| {
             let Some(refetch) = needed.get(query) else {
                 let ends_at = *feed.unneeded_since.get_or_insert(now) + LINGER;
-                if now < ends_at {
+                if now < ends_at && !is_superseded(query, needed) {
                     moments.push(ends_at);
                     return true;
                 }
@@ -132,6 +132,12 @@ impl Watches {
         });
         moments.into_iter().min()
     }
+}
+
+/// Whether a watch of one name is part of a wider one that is needed, so that it need not linger.
+fn is_superseded(query: &Query, needed: &BTreeMap<&Query, Refetch>) -> bool {
+    matches!(query, Query::Watch { what, filter: Filter::Name(_), .. }
+        if needed.contains_key(&Query::cluster(*what, Filter::All)))
 }
 
 fn is_affected(query: &Query, written: &Written) -> bool {
@@ -160,6 +166,6 @@ fn is_affected(query: &Query, written: &Written) -> bool {
                     .is_some_and(|(_, suffix)| suffix == group)
         }
         Query::Samples(name) => is_crd && *name == written.name,
-        Query::Server(_) => false,
+        Query::Labels(_) | Query::Server(_) => false,
     }
 }

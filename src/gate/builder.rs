@@ -201,6 +201,9 @@ impl Builder {
     }
 
     /// The weakest proof that opens the gate. Anything weaker than [`Proof::Direct`] counts as that.
+    ///
+    /// By default [`Gate::wait`] asks for [`Proof::Called`] wherever a dry run can reach the webhook. If only a
+    /// permission is missing for that, it ends after a few seconds with [`Outcome::Unknown`](crate::Outcome::Unknown).
     pub fn require(self, proof: Proof) -> Self {
         self.set(|options| options.policy.require = Some(proof.max(Proof::Direct)))
     }

@@ -14,6 +14,8 @@ use super::webhook::Kind;
 pub enum Server {
     /// Whichever answers at the kubeconfig's address.
     Any,
+    /// The same address, where it is known to lead to a single API server.
+    Only,
     /// One of those behind the Service `default/kubernetes`.
     At(SocketAddr),
 }
@@ -81,8 +83,6 @@ pub enum Filter {
     Selector(String),
     /// Events of type Warning.
     Warnings,
-    /// At least the CRDs that have a conversion webhook, unless a mutating webhook gave them it.
-    Converting,
 }
 
 impl Filter {
@@ -93,7 +93,7 @@ impl Filter {
             Self::Labels(labels) => labels
                 .iter()
                 .all(|(key, value)| object.labels.get(key) == Some(value)),
-            Self::All | Self::Selector(_) | Self::Warnings | Self::Converting => true,
+            Self::All | Self::Selector(_) | Self::Warnings => true,
         }
     }
 }
@@ -111,8 +111,10 @@ pub enum Query {
     Resources(String, String),
     /// Objects that fit the schemas of the CRD with this name.
     Samples(String),
+    /// The names and labels in the list at this path. It is asked for once, and any error is final.
+    Labels(String),
     /// Whether this API server can be dialled, and accepts the credentials.
-    Server(SocketAddr),
+    Server(Server),
 }
 
 impl Query {
@@ -143,6 +145,7 @@ impl Query {
                 what, namespace, ..
             } => what.permission(namespace.as_deref()),
             Self::Server(_) => Permission::url("/api"),
+            Self::Labels(path) => Permission::url(path),
             Self::Groups => Permission::url("/apis"),
             Self::Resources(group, version) => Permission::url(&api_path(group, version)),
             Self::Samples(_) => Permission::new(

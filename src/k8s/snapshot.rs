@@ -11,6 +11,7 @@ use super::objects::*;
 pub use super::query::{ApiError, Filter, Query, Server, Watched};
 use super::registration::Registration;
 use super::request::RawObject;
+use super::selector::Labels;
 use super::webhook::Kind;
 
 /// For this long, a new object may be taken for one that was deleted.
@@ -23,6 +24,10 @@ pub struct Samples {
     pub crd: Crd,
     pub by_version: BTreeMap<String, Vec<RawObject>>,
 }
+
+/// The labels of each object of a list.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LabelsByName(pub BTreeMap<String, Labels>);
 
 /// A type that a snapshot holds.
 pub trait Stored: Into<Object> {
@@ -65,7 +70,7 @@ macro_rules! stored {
 
 stored! {
     watched: Registration Namespace Service EndpointSlice Pod Workload Event NetworkPolicy Certificate;
-    fetched: GroupList ResourceList Samples
+    fetched: GroupList ResourceList Samples LabelsByName
 }
 
 impl Object {

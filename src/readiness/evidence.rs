@@ -9,7 +9,7 @@ use crate::k8s::observation::{Call, Direct, Observation, Observed, Reply, Scrape
 use crate::k8s::request::AdmissionRequest;
 use crate::k8s::snapshot::{ApiError, Server};
 use crate::readiness::resolve::{Backend, Exchange, Review};
-use crate::readiness::timing::{FORGET, LINGER};
+use crate::readiness::timing::{FORGET, LINGER, MOST_AT_ONCE};
 
 /// How many replies to one request through the API server are remembered.
 const HISTORY: usize = 64;
@@ -45,7 +45,7 @@ pub enum Get {
     Version,
 }
 
-/// The probes of one queue run one at a time, so that a webhook with one worker keeps up.
+/// A queue has one round out at a time, so that a webhook with one worker keeps up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Queue {
     Replica(usize),
@@ -65,7 +65,7 @@ impl Probe {
     }
 }
 
-/// Probes of one queue, to be run in turn.
+/// Probes of one queue: reviews to be sent in turn, or copies of one call to be sent side by side.
 #[derive(Clone)]
 pub struct Round {
     pub backend: Arc<Backend>,
@@ -85,6 +85,7 @@ pub struct Ticket {
 pub struct Record<T> {
     /// Oldest first, and never empty.
     pub history: VecDeque<Observed<T>>,
+    /// Probes that went side by side count once.
     pub runs: u32,
 }
 
@@ -118,7 +119,12 @@ impl<T> Record<T> {
             history: VecDeque::new(),
             runs: 0,
         });
-        record.runs = record.runs.saturating_add(1);
+        if record
+            .last()
+            .is_none_or(|last| last.finished <= observed.started)
+        {
+            record.runs = record.runs.saturating_add(1);
+        }
         record.history.push_back(observed);
         if record.history.len() > kept {
             record.history.pop_front();
@@ -218,6 +224,24 @@ impl Ledger {
             .last_get(Get::ServiceProxy, via)
             .map(|last| (&last.seen, last.finished));
         calls.chain(proxied).max_by_key(|(_, finished)| *finished)
+    }
+
+    /// Until when an API server has asked to be left alone, with `Retry-After`.
+    pub fn throttled_until(&self, via: Server) -> Option<Instant> {
+        let until = |reply: &Reply, finished: Instant| match reply {
+            Ok(response) => Some(finished + response.retry_after?),
+            Err(ApiError::Throttled(after)) => Some(finished + *after),
+            Err(_) => None,
+        };
+        let records = self.calls.iter().filter(|((.., server), _)| *server == via);
+        let calls = records.flat_map(|(_, record)| record.history.iter().rev().take(MOST_AT_ONCE));
+        let proxied = self
+            .last_get(Get::ServiceProxy, via)
+            .and_then(|get| until(&get.seen, get.finished));
+        calls
+            .filter_map(|call| until(&call.seen.reply, call.finished))
+            .chain(proxied)
+            .max()
     }
 
     /// How long one round of all reviews takes at a replica.
@@ -338,11 +362,16 @@ impl Evidence {
         });
     }
 
-    pub fn rounds_out(&self) -> usize {
-        self.ledgers
-            .values()
-            .map(|ledger| ledger.running.len())
-            .sum()
+    pub fn connections_out(&self) -> usize {
+        let all = self.ledgers.values().flat_map(|ledger| &ledger.running);
+        all.map(|(queue, running)| {
+            if *queue == Queue::Calls {
+                running.probes.len()
+            } else {
+                1
+            }
+        })
+        .sum()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -46,6 +46,9 @@ pub struct Policy {
     pub probe_namespace: Option<String>,
     /// The weakest proof that opens the gate. `None` asks for the strongest that the webhook allows.
     pub require: Option<Proof>,
+    /// The question is an install's, whose writes are the real test. It tries one review of each webhook,
+    /// and unless `require` is set, what a missing permission hides draws only a warning.
+    pub for_install: bool,
     pub dial: Dial,
     /// The flags that send a kubectl command to the same cluster.
     pub kubectl_flags: Vec<String>,
@@ -81,6 +84,7 @@ impl Default for Policy {
             probe_resources: Vec::new(),
             probe_namespace: None,
             require: None,
+            for_install: false,
             dial: Dial::default(),
             kubectl_flags: Vec::new(),
         }
@@ -136,6 +140,7 @@ impl Options {
         let mut question = self.for_targets(vec![Target::Manifests]);
         question.write = Some(write);
         question.skip_fail_open = true;
+        question.policy.for_install = true;
         question.excluded.clone_from(&self.excluded);
         question.policy.stable_for = Duration::ZERO;
         question

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::k8s::Id;
-use crate::k8s::observation::{Direct, Link, Reply};
-use crate::k8s::snapshot::ApiError;
+use crate::k8s::observation::{Direct, Link};
+
 use crate::readiness::evidence::{Evidence, Get, LastRun, Ledger, Probe, Queue, Round};
 use crate::readiness::judge::{Assessment, Wanted, When};
 use crate::readiness::resolve::{Backend, Replica};
@@ -14,12 +14,14 @@ use crate::readiness::timing::{
     AFTER_BAD_REVIEW, AFTER_CACHE_LAG, AFTER_REFUSAL, AFTER_REQUEST, FRESH,
 };
 
-/// Each round holds a connection or, by port-forward, four descriptors.
-const MOST_ROUNDS: usize = 32;
+/// Each holds a descriptor or, by port-forward, four.
+const MOST_CONNECTIONS: usize = 32;
 
 pub struct Due {
     backend: Arc<Backend>,
     probe: Probe,
+    /// How many to send side by side.
+    copies: usize,
     pub at: Instant,
     last_finished: Option<Instant>,
     /// It passed, so it is repeated only when the gate is about to open.
@@ -42,13 +44,14 @@ pub fn timetable(
     let due = |Wanted { probe, when }: &Wanted| {
         let last = ledger.last_run(probe);
         let at = match (*when, last, probe) {
-            (When::Now, ..) | (_, None, _) => now,
+            (When::Now | When::SideBySide(_), ..) | (_, None, _) => now,
             (When::InTurn { after, earlier }, ..) => after + AFTER_REQUEST.pause(earlier),
-            // Reviews take turns, so asking again would leave the first answer just as old.
+            // The other reviews and then the calls follow a review, each about as slow as it is. Asking
+            // again would leave its answer just as old.
             (When::Refresh, Some(last), Probe::Direct { replica, .. }) => {
                 last.finished
                     + FRESH
-                    + round_times[*replica].saturating_sub(last.finished - last.started)
+                    + (round_times[*replica] * 3).saturating_sub(last.finished - last.started)
             }
             (When::Refresh, Some(last), _) => last.finished + FRESH,
             (When::RetrySoon, Some(last), _) if last.earlier < 2 => {
@@ -58,10 +61,19 @@ pub fn timetable(
                 last.finished + pause(backend, probe, last, ledger, retried)
             }
         };
+        let throttled_until = match probe {
+            Probe::Call { via, .. } | Probe::Get(_, via) => ledger.throttled_until(*via),
+            Probe::Direct { .. } | Probe::Scrape(_) => None,
+        };
         Due {
             backend: backend.clone(),
             probe: probe.clone(),
-            at: throttled_until(probe, ledger).map_or(at, |until| at.max(until)),
+            copies: if let When::SideBySide(copies) = when {
+                *copies
+            } else {
+                1
+            },
+            at: throttled_until.map_or(at, |until| at.max(until)),
             last_finished: last.map(|last| last.finished),
             is_refresh: *when == When::Refresh,
         }
@@ -99,29 +111,22 @@ fn pause(
     }
 }
 
-/// Until when an API server has asked to be left alone, with `Retry-After`.
-fn throttled_until(probe: &Probe, ledger: &Ledger) -> Option<Instant> {
-    let (Probe::Call { via, .. } | Probe::Get(_, via)) = probe else {
-        return None;
-    };
-    let (reply, finished): (&Reply, _) = ledger.last_reply(*via)?;
-    match reply {
-        Ok(response) => Some(finished + response.retry_after?),
-        Err(ApiError::Throttled(after)) => Some(finished + *after),
-        Err(_) => None,
-    }
-}
-
 /// The rounds to start now, of all questions' due probes.
 pub fn rounds<'a>(due: impl Iterator<Item = &'a Due>, evidence: &Evidence) -> Vec<Round> {
     let mut due: Vec<&Due> = due.collect();
     // First attempts go first and then the longest idle, so that none is starved.
     due.sort_by_key(|due| due.last_finished);
-    let room = MOST_ROUNDS.saturating_sub(evidence.rounds_out());
+    let mut room = MOST_CONNECTIONS.saturating_sub(evidence.connections_out());
     let mut rounds: BTreeMap<(Id, Queue), Round> = BTreeMap::new();
     let mut backends: BTreeMap<Id, Claims> = BTreeMap::new();
     let mut reviews = BTreeSet::new();
-    for Due { backend, probe, .. } in due {
+    for Due {
+        backend,
+        probe,
+        copies,
+        ..
+    } in due
+    {
         let (ledger, queue) = (evidence.ledger(backend.id), probe.queue());
         if ledger.out(queue).is_some() {
             continue;
@@ -131,7 +136,7 @@ pub fn rounds<'a>(due: impl Iterator<Item = &'a Due>, evidence: &Evidence) -> Ve
         {
             continue;
         }
-        let is_full = rounds.len() >= room;
+
         if let Some(round) = rounds.get_mut(&(backend.id, queue)) {
             if matches!(queue, Queue::Replica(_)) {
                 round.probes.push(probe.clone());
@@ -141,13 +146,15 @@ pub fn rounds<'a>(due: impl Iterator<Item = &'a Due>, evidence: &Evidence) -> Ve
         let claims = backends
             .entry(backend.id)
             .or_insert_with(|| Claims::of(ledger));
-        if claims.claim(queue, ledger) && !is_full {
+        if claims.claim(queue, ledger) && room > 0 {
+            let copies = room.min(*copies);
+            room -= copies;
             rounds.insert(
                 (backend.id, queue),
                 Round {
                     backend: backend.clone(),
                     queue,
-                    probes: vec![probe.clone()],
+                    probes: vec![probe.clone(); copies],
                 },
             );
         }

@@ -20,6 +20,24 @@ pub const HANG: Duration = Duration::from_secs(3);
 /// How long the API server gives a write, with all of its webhooks.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(34);
 
+/// A webhook that answers within this time is sent calls side by side.
+pub const QUICK: Duration = Duration::from_millis(100);
+/// Successes that have taken this long are enough, unless API servers are being sampled.
+pub const SLOW_PROOF: Duration = Duration::from_secs(2);
+
+/// How many successes in a row make a proof. Each may go to another replica.
+pub const SUCCESSES: usize = 3;
+/// A failure after a success suggests that the replicas differ.
+pub const SUCCESSES_AFTER_A_RELAPSE: usize = 12;
+/// At an address that may hide several API servers. One bad server among three is missed by one
+/// gate in 17,000.
+pub const SAMPLES: usize = 24;
+/// A gate that has met a failure tries again until its deadline, so each try must be far less likely
+/// to be lucky: one in 11 million.
+pub const SAMPLES_AFTER_A_FAILURE: usize = 40;
+/// The most requests that one backend gets side by side.
+pub const MOST_AT_ONCE: usize = 8;
+
 /// How often a question is judged again while probes are out, since a long silence is a finding too.
 pub const BUSY_TICK: Duration = Duration::from_millis(250);
 pub const IDLE_TICK: Duration = Duration::from_secs(1);
@@ -29,11 +47,13 @@ pub const DIAGNOSIS_TIME: Duration = Duration::from_secs(5);
 pub const DIAGNOSIS_GRACE: Duration = Duration::from_millis(250);
 /// How long watches and evidence outlast the last question that needed them.
 pub const LINGER: Duration = Duration::from_secs(10);
+/// How long `wait` lets a missing permission arrive, when nothing else keeps the gate shut.
+pub const LATE_RBAC: Duration = Duration::from_secs(5);
 /// A probe that has not run for this long is forgotten.
 pub const FORGET: Duration = Duration::from_secs(120);
 
 /// A refused connection costs neither side anything.
-pub const AFTER_REFUSAL: Curve = Curve::new(20, 1.01, 1000);
+pub const AFTER_REFUSAL: Curve = Curve::new(10, 1.005, 1000);
 pub const AFTER_BAD_REVIEW: Curve = Curve::new(50, 1.03, 1000);
 /// The first two repeats, where only a lagging cache would explain a failure.
 pub const AFTER_CACHE_LAG: Curve = Curve::new(25, 6.0, 1000);

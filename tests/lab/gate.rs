@@ -89,7 +89,12 @@ impl Gate<'_> {
         self
     }
 
-    pub fn account(self, account: &Account) -> Self {
+    /// Most such accounts may make no dry run, so `wait` gets `--require direct` by default.
+    pub fn account(mut self, account: &Account) -> Self {
+        if self.arguments.first().is_some_and(|first| first == "wait") {
+            self.defaults
+                .push(["--require", "direct"].map(str::to_owned));
+        }
         self.env("KUBECONFIG", &account.kubeconfig)
     }
 

@@ -3,5 +3,5 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod balancer;
 mod installs;
-mod two_api_servers;

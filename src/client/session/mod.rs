@@ -6,6 +6,7 @@ mod oidc;
 pub mod terminal;
 pub mod version;
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -49,6 +50,7 @@ struct Login {
 struct Clients {
     transport: Transport,
     pooled: Client,
+    for_probes: Mutex<BTreeMap<Server, Client>>,
     renew_at: Option<Timestamp>,
 }
 
@@ -70,9 +72,17 @@ impl Session {
         Ok(self.clients().await?.pooled.clone())
     }
 
-    /// A client with no connection yet. Behind a load balancer, it may reach another API server.
-    pub(super) async fn fresh(&self, server: Server) -> Result<Client, ApiError> {
-        self.clients().await?.transport.client_of(server)
+    /// A client whose connections no watch takes up. For `Server::Any` it has none yet, so that a load
+    /// balancer may pick another API server.
+    pub(super) async fn for_probes(&self, server: Server) -> Result<Client, ApiError> {
+        let clients = self.clients().await?;
+        if server == Server::Any {
+            return clients.transport.client_of(server);
+        }
+        Ok(match clients.for_probes.lock().await.entry(server) {
+            Entry::Occupied(kept) => kept.get().clone(),
+            Entry::Vacant(place) => place.insert(clients.transport.client_of(server)?).clone(),
+        })
     }
 
     /// Notes a 401, so that the next client gets new credentials.
@@ -140,6 +150,7 @@ impl State {
         let transport = Transport::new(config.cluster, credentials.identity.as_ref(), &headers)?;
         Ok(Clients {
             pooled: transport.client_of(Server::Any)?,
+            for_probes: Mutex::default(),
             transport,
             renew_at: credentials.expires.map(|at| renewal(Timestamp::now(), at)),
         })

@@ -1,4 +1,4 @@
-//! Requests that make the API server itself reach a webhook, each on a new connection.
+//! Requests that make the API server itself reach a webhook.
 
 use std::time::{Duration, Instant};
 
@@ -25,7 +25,7 @@ const METRICS: Harmless<'static> = Harmless::Get {
 const MOST_CONVERTED: usize = 500;
 
 pub async fn get(reader: &Reader, get: Get, destination: &Destination, via: Server) -> Reply {
-    let connection = reader.fresh(via).await?;
+    let connection = reader.for_probes(via).await?;
     let scheme = match get {
         Get::ServiceProxy => "https",
         Get::PlainServiceProxy => "http",
@@ -51,7 +51,7 @@ pub async fn get(reader: &Reader, get: Get, destination: &Destination, via: Serv
 }
 
 pub async fn call(reader: &Reader, request: &AdmissionRequest, counted: bool, via: Server) -> Call {
-    let connection = match reader.fresh(via).await {
+    let connection = match reader.for_probes(via).await {
         Ok(connection) => connection,
         Err(error) => {
             return Call {
@@ -149,7 +149,7 @@ async fn ask(connection: &Connection, request: &AdmissionRequest) -> Reply {
 
 /// It reads no further than it must, which uses up the connection.
 pub async fn scrape_once(reader: &Reader, via: Server) -> Result<Scrape, ApiError> {
-    let mut opened = reader.fresh(via).await?.open(METRICS).await?;
+    let mut opened = reader.for_probes(via).await?.open(METRICS).await?;
     let started = opened.process_start_time.take();
     opened.parse(|input| Scrape::read(input, started)).await
 }

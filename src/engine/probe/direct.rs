@@ -17,9 +17,10 @@ use crate::k8s::admission::{answer, review};
 use crate::k8s::observation::{BadAnswer, Direct, ReviewResponse};
 use crate::k8s::pki::bundle::Trust;
 use crate::k8s::pki::expiry::Expiry;
+use crate::k8s::request::api_version;
 use crate::k8s::text::quoted;
 use crate::k8s::webhook::{Destination, Webhook};
-use crate::readiness::resolve::{Exchange, Replica, Review};
+use crate::readiness::resolve::{Exchange, Replica, Review, Variant};
 
 /// Go's client gives up on redirects, and client-go on `Retry-After`, after as many.
 const MOST_REQUESTS: usize = 10;
@@ -53,7 +54,7 @@ pub async fn probe(
         deadline,
         expires: None,
     };
-    let answer = match conversation.run(&review.exchange).await {
+    let answer = match conversation.run(review).await {
         Err(ProbeError::Skipped(skip)) => return Direct::Skipped(skip),
         Err(ProbeError::Link(link)) => return Direct::Failed(link),
         _ if matches!(review.exchange, Exchange::Handshake) => None,
@@ -67,7 +68,7 @@ pub async fn probe(
 }
 
 impl Conversation<'_> {
-    async fn run(&mut self, exchange: &Exchange) -> Result<ReviewResponse, ProbeError> {
+    async fn run(&mut self, review: &Review) -> Result<ReviewResponse, ProbeError> {
         let mut url = match (self.replica, &self.webhook.destination) {
             (Replica::Url { url, .. }, _) => url.clone(),
             (_, destination @ Destination::Service { port, .. }) => {
@@ -76,7 +77,7 @@ impl Conversation<'_> {
             }
             (_, Destination::Url(_)) => return Err(ProbeError::skipped("it has no Service")),
         };
-        let message = match exchange {
+        let message = match &review.exchange {
             Exchange::Handshake => Message::Handshake,
             Exchange::Get => Message::Get,
             Exchange::Review(_, request) => {
@@ -86,12 +87,12 @@ impl Conversation<'_> {
                     self.webhook.timeout.as_secs()
                 )));
                 let uid = uuid::Uuid::new_v4().to_string();
-                return self
-                    .review(
-                        url,
-                        &review::write(self.webhook, request, &uid, Timestamp::now()),
-                    )
-                    .await;
+                let mut body = review::write(self.webhook, request, &uid, Timestamp::now());
+                if let Some(Variant::Conversion { to, .. }) = &review.variant {
+                    body["request"]["desiredAPIVersion"] =
+                        api_version(&request.resource.group, to).into();
+                }
+                return self.review(url, &body).await;
             }
         };
         self.request(&url, message)

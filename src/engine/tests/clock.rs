@@ -12,37 +12,39 @@ pub fn millis(report: &Report) -> u64 {
     (report.elapsed_seconds * 1000.0).round() as u64
 }
 
-/// The report of a `wait` during which, after 5 s, something changes.
-pub fn changed_after_5s(
+/// The report of a `wait` during which, after some seconds, something changes.
+pub fn changed_after(
+    seconds: u64,
     world: &World,
     options: Options,
     change: impl FnOnce(&World) -> &World,
 ) -> Report {
     paused(async {
         let asking = ask(&world.engine(), options);
-        sleep(Duration::from_secs(5)).await;
+        sleep(Duration::from_secs(seconds)).await;
         change(world);
         asking.await
     })
 }
 
 #[test]
-fn a_healthy_webhook_takes_one_review_and_three_calls() {
+fn a_healthy_webhook_takes_one_review_and_then_three_calls_side_by_side() {
     let world = World::new();
-    assert_eq!(millis(&paused(world.wait(targets("vwc/a")))), 40);
+    assert_eq!(millis(&paused(world.wait(targets("vwc/a")))), 20);
     assert_eq!(world.state().probes.len(), 2 + 3);
 }
 
 #[test]
 fn new_endpoints_are_given_time_to_reach_kube_proxy_unless_a_call_shows_it() {
     for (reply, proof, opens_at) in [
-        (admitted(json!({})), "called", 5040),
+        (admitted(json!({})), "called", 5020),
         (forbidden(), "routed", 6510),
     ] {
         let world = World::new();
-        let report = changed_after_5s(
+        let report = changed_after(
+            5,
             world.endpoints("a", 0).calls(reply),
-            targets("vwc/a"),
+            requiring(Proof::Direct, targets("vwc/a")),
             |world| world.endpoints("a", 1),
         );
         assert_eq!((outcome(&report), millis(&report)), (proof, opens_at));
@@ -59,15 +61,15 @@ fn stable_for_starts_again_after_a_change_that_is_undone_at_once() {
         ..targets("vwc/a")
     };
     let opens_at =
-        |change: fn(&World) -> &World| millis(&changed_after_5s(&World::new(), options(), change));
-    assert_eq!(opens_at(|world| world), 8040);
+        |change: fn(&World) -> &World| millis(&changed_after(5, &World::new(), options(), change));
+    assert_eq!(opens_at(|world| world), 8020);
     assert_eq!(
         opens_at(|world| world.endpoints("a", 1).endpoints("a", 2)),
-        13_040
+        13_020
     );
     assert_eq!(
         opens_at(|world| world.webhook(json!({"rules": []})).webhook(json!({}))),
-        14_030
+        14_010
     );
 }
 
@@ -95,16 +97,16 @@ fn evidence_is_shared_for_a_second_and_then_gathered_again() {
 }
 
 #[test]
-fn a_listener_that_opens_is_noticed_within_200_ms() {
+fn a_listener_that_opens_is_noticed_within_100_ms() {
     let world = World::new();
     world
         .replicas(|_| Direct::Failed(Link::Refused))
         .calls(call_failed("connection refused"));
-    let report = changed_after_5s(&world, targets("vwc/a"), |world| {
+    let report = changed_after(5, &world, targets("vwc/a"), |world| {
         world.replicas(|_| allowed()).calls(admitted(json!({})))
     });
     assert!(
-        report.ready && (5040..5200).contains(&millis(&report)),
+        report.ready && (5020..5100).contains(&millis(&report)),
         "{report}"
     );
 }
@@ -122,7 +124,7 @@ fn a_failure_after_a_success_takes_twelve_to_outweigh() {
     assert_eq!(calls_at(&world).len(), 3 + 12);
 }
 
-fn calls_at(world: &World) -> Vec<tokio::time::Instant> {
+pub fn calls_at(world: &World) -> Vec<tokio::time::Instant> {
     let probes = world.state().probes.clone().into_iter();
     probes
         .filter(|(probe, _)| matches!(probe, Probe::Call { .. }))
@@ -143,11 +145,14 @@ fn retry_after_is_obeyed() {
         "cluster-unreachable"
     );
     let calls = calls_at(&world);
-    assert_eq!((calls.len(), (calls[1] - calls[0]).as_millis()), (3, 7010));
+    assert_eq!(
+        (calls.len(), (calls[3] - calls[0]).as_millis()),
+        (3 + 2, 7010)
+    );
 }
 
 #[test]
-fn a_backend_never_has_two_requests_from_the_gate_at_once() {
+fn a_slow_backend_never_has_two_requests_from_the_gate_at_once() {
     let world = World::new();
     let at = |path: &str| {
         entry(
@@ -190,24 +195,18 @@ fn the_last_known_cause_outlasts_a_change_at_the_deadline() {
 }
 
 #[test]
-fn a_failure_at_an_address_that_may_hide_api_servers_takes_twelve_successes_to_outweigh() {
+fn a_failure_at_an_address_that_may_hide_api_servers_takes_forty_successes_to_outweigh() {
     let (one, two) = (["192.0.2.101"], ["192.0.2.101", "192.0.2.102"]);
-    for (listed, latency, wanted) in [
-        (&[][..], 10, 12),
-        (&one[..], 10, 12),
-        // Slow calls are not made twelve times over, lest that hold a webhook that works.
-        (&one[..], 1000, 3),
-        (&two[..], 10, 2 * 3),
-    ] {
+    for (listed, wanted) in [(&[][..], 40), (&one[..], 3), (&two[..], 2 * 3)] {
         let world = World::new();
         world.api_servers(listed);
         world.calls(call_failed("context deadline exceeded"));
-        let report = changed_after_5s(&world, targets("service/a"), |world| {
+        let report = changed_after(5, &world, targets("service/a"), |world| {
             world.state().probes.clear();
-            world.state().latency = Duration::from_millis(latency);
+
             world.calls(admitted(json!({})))
         });
         assert_eq!(outcome(&report), "called");
-        assert_eq!(calls_at(&world).len(), wanted, "{listed:?}, {latency} ms");
+        assert_eq!(calls_at(&world).len(), wanted, "{listed:?}");
     }
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::world::*;
-use crate::readiness::options::Policy;
+
 use crate::readiness::resolve::Exchange;
 
 #[track_caller]
@@ -11,10 +11,17 @@ fn finds(expected: &str, words: &str, change: impl FnOnce(&World) -> &World) {
     finds_for(targets("vwc/a"), expected, words, change);
 }
 
+/// Any proof will do, unless the options name one.
 #[track_caller]
-fn finds_for(options: Options, expected: &str, words: &str, change: impl FnOnce(&World) -> &World) {
+fn finds_for(
+    mut options: Options,
+    expected: &str,
+    words: &str,
+    change: impl FnOnce(&World) -> &World,
+) {
     let world = World::new();
     change(&world);
+    options.policy.require.get_or_insert(Proof::Direct);
     let report = paused(world.wait_for(options, 5));
     assert_eq!(outcome(&report), expected, "{report}");
     assert_eq!(
@@ -270,13 +277,7 @@ fn an_idle_webhook_still_needs_the_last_stage() {
         world.webhook(idle()).proxy(Err(ApiError::TimedOut))
     });
     finds_for(
-        Options {
-            policy: Policy {
-                require: Some(Proof::Called),
-                ..Policy::default()
-            },
-            ..targets("vwc/a")
-        },
+        requiring(Proof::Called, targets("vwc/a")),
         "unproven",
         "",
         |world| world.webhook(idle()),

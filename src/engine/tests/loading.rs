@@ -1,6 +1,6 @@
 //! A configuration that has only just changed is given a second, unless it is seen to be loaded.
 
-use super::clock::{changed_after_5s, millis};
+use super::clock::{changed_after, millis};
 use super::world::*;
 use crate::engine::Mode;
 use crate::k8s::admission::traces;
@@ -49,7 +49,7 @@ fn lag(world: &World) -> u64 {
 }
 
 fn lag_after(world: &World, change: impl FnOnce(&World)) -> u64 {
-    let report = changed_after_5s(world, targets("service/a"), |world| {
+    let report = changed_after(5, world, targets("service/a"), |world| {
         change(world);
         world
     });
@@ -59,20 +59,20 @@ fn lag_after(world: &World, change: impl FnOnce(&World)) -> u64 {
 
 #[test]
 fn counters_denials_or_traces_show_that_a_new_configuration_is_loaded() {
-    assert_eq!(lag(&counting(1)), 60);
-    assert_eq!(lag(&labelling("a")), 40);
-    assert_eq!(lag(&denying()), 40);
+    assert_eq!(lag(&counting(1)), 40);
+    assert_eq!(lag(&labelling("a")), 20);
+    assert_eq!(lag(&denying()), 20);
     let filled = |world: &World| _ = world.webhook(json!({}));
     assert_eq!(
         lag_after(counting(1).webhook(json!({"rules": []})), filled),
-        60
+        40
     );
 }
 
 #[test]
 fn admission_alone_shows_nothing() {
     for world in [World::new(), counting(0), labelling("b")] {
-        assert!((1030..1100).contains(&lag(&world)));
+        assert!((1010..1100).contains(&lag(&world)));
     }
 }
 
@@ -136,5 +136,5 @@ fn a_trace_that_another_configuration_could_have_left_shows_nothing() {
 fn the_counters_are_read_when_a_trace_does_not_turn_up() {
     let world = labelling("b");
     world.state().counters = counting(1).state().counters.clone();
-    assert_eq!(lag(&world), 90);
+    assert_eq!(lag(&world), 50);
 }

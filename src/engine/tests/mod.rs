@@ -4,8 +4,11 @@
 mod causes;
 mod clock;
 mod commands;
+mod default_proof;
 mod doubt;
 mod loading;
 mod properties;
 mod questions;
+mod sampling;
+mod variants;
 mod world;

@@ -179,7 +179,7 @@ pub fn label_selector(coverage: &Coverage, resource: &Resource) -> Selector {
     }
 }
 
-fn by_namespace(coverage: &Coverage, request: &AdmissionRequest) -> Match {
+pub fn by_namespace(coverage: &Coverage, request: &AdmissionRequest) -> Match {
     match (&request.namespace, &request.namespace_labels) {
         (None, _) => Match::Yes,
         (Some(_), Some(labels)) => coverage.namespace_selector.matches(labels).into(),

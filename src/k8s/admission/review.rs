@@ -17,6 +17,9 @@ pub fn write(webhook: &Webhook, request: &AdmissionRequest, uid: &str, now: Time
         object["metadata"]["uid"] = json!(uid);
         object["metadata"]["creationTimestamp"] = json!(format!("{now:.0}"));
     }
+    if request.operation != Operation::Create {
+        object["metadata"]["resourceVersion"] = json!("1");
+    }
     if let Role::Conversion { group, storage, .. } = &webhook.role {
         let body = json!({"uid": uid, "desiredAPIVersion": api_version(group, storage), "objects": [object]});
         return json!({"apiVersion": format!("apiextensions.k8s.io/{version}"), "kind": "ConversionReview", "request": body});

@@ -61,7 +61,11 @@ impl<'a> Attempt<'a> {
                 });
             }
         }
-        let mut reviewed = backend.reviews.iter().filter_map(|review| review.request());
+        let mut reviewed = backend
+            .reviews
+            .iter()
+            .filter(|review| review.variant.is_none())
+            .filter_map(|review| review.request());
         let is_the_probe =
             request.origin == Origin::Probe || reviewed.any(|(id, _)| id == dry_run.request_id);
         let expect = if is_the_probe {

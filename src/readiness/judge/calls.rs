@@ -2,41 +2,41 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::attempt::Attempt;
 use super::call_result::{CallResult, Failure};
 use super::direct::{DirectResults, DirectStatus, Waiver};
+use super::tally::tally;
 use super::{BackendView, Wanted, When};
 use crate::k8s::Id;
-use crate::k8s::observation::Call;
-use crate::k8s::permission::Permission;
-use crate::k8s::request::{Origin, Trigger};
+
+use crate::k8s::permission::{Permission, PolicyRule};
+use crate::k8s::request::{AdmissionRequest, Origin, Trigger};
 use crate::k8s::snapshot::Server;
 use crate::readiness::cause::Finding;
-use crate::readiness::evidence::{Probe, Queue, Record};
+use crate::readiness::evidence::{Probe, Queue};
 use crate::readiness::options::Expect;
-use crate::readiness::timing::HANG;
+use crate::readiness::resolve::{DryRun, Variant};
+use crate::readiness::timing::{HANG, QUICK, SUCCESSES};
 
-/// Each may go to another replica or, behind one address, to another API server.
-pub const SUCCESSES: usize = 3;
-/// A failure after a success suggests that those differ, and so does any failure at the usual
-/// address: even the only one listed may be a balancer's. It takes a longer run to outweigh it.
-const SUCCESSES_AFTER_A_RELAPSE: usize = 12;
 /// How many dry runs may come to nothing before the gate settles for a weaker proof.
 const MOST_INCONCLUSIVE: usize = 40;
 /// How many of those are tried again with the counters, which are megabytes to fetch.
 const MOST_COUNTED: usize = 3;
 /// How often the API server may be too busy before `check` reports that.
-const MOST_BUSY: usize = 3;
+const MOST_BUSY: u32 = 3;
 
 #[derive(Default)]
 pub struct Calls {
     pub status: CallStatus,
     /// When the API server was proved to call the backend.
     pub called_at: Option<Instant>,
-    called_webhooks: BTreeSet<usize>,
+
     called_requests: BTreeSet<Id>,
+    /// Each webhook that was called for certain, by index, with the request.
+    called_with: Vec<(usize, Arc<AdmissionRequest>)>,
     /// By the index of the webhook, or `None` for all that share the path.
     failures: BTreeMap<Option<usize>, Failure>,
     /// Since when a request has been out, and the same as a failure once that is too long.
@@ -65,7 +65,7 @@ pub enum CallStatus {
 /// Why the dry runs proved less than they might.
 #[derive(Default)]
 pub struct Shortfall {
-    /// The first permission that would have helped.
+    /// The permission that would have helped most.
     pub forbidden: Option<Permission>,
     pub inconclusive: Option<String>,
     /// Which other webhook's error hid an outcome.
@@ -76,9 +76,32 @@ impl Calls {
     pub fn waives(&self, waiver: Waiver, index: usize) -> bool {
         match waiver {
             Waiver::Backend => self.called_at.is_some(),
-            Waiver::Webhook => self.called_webhooks.contains(&index),
+            Waiver::Webhook => self.callers(index).next().is_some(),
             Waiver::AdmissionRequest(request) => self.called_requests.contains(&request),
         }
+    }
+
+    /// The requests that made the API server call the webhook with this index.
+    fn callers(&self, index: usize) -> impl Iterator<Item = &AdmissionRequest> {
+        let calls = self.called_with.iter();
+        calls.filter_map(move |(called, request)| (*called == index).then_some(&**request))
+    }
+
+    /// The variants that failed at every replica of a webhook, and that no real call has shown to work.
+    pub(super) fn failed_variants<'a>(
+        &'a self,
+        view: &'a BackendView<'_>,
+        direct: &'a DirectResults,
+        index: usize,
+    ) -> impl Iterator<Item = (&'a Variant, &'a Finding)> {
+        let targeted = &view.backend.webhooks[index];
+        direct
+            .failed_variants(index, targeted)
+            .filter(move |(variant, _)| {
+                !self
+                    .callers(index)
+                    .any(|request| variant.is_caused_by(request, &targeted.webhook))
+            })
     }
 
     pub fn is_asking(&self) -> bool {
@@ -102,59 +125,6 @@ impl Calls {
     }
 }
 
-/// The history of one dry run.
-struct Tally {
-    last: CallResult,
-    called_at: Option<Instant>,
-    /// A failure stands until a proof outweighs it, even if another webhook's error hides the next outcome.
-    failure: Option<(Option<usize>, Failure)>,
-}
-
-fn tally(search: &Search<'_>, attempt: &Attempt<'_>, record: &Record<Call>) -> Option<Tally> {
-    let is_known = search.view.is_known(search.via);
-    let (mut streak, mut spent, mut needed) = (0, Duration::ZERO, SUCCESSES);
-    let (mut called_at, mut failure, mut last) = (None, None, None);
-    let (mut failed_before, mut has_relapsed) = (false, false);
-    for observed in &record.history {
-        let result = attempt.read(&observed.seen, observed.started, failed_before);
-        // A failure that came back late enough was no mistake of a lagging cache.
-        let at = match result {
-            CallResult::Failed(..) => observed.finished,
-            _ => observed.started,
-        };
-        if Some(at) < search.since {
-            continue;
-        }
-        match &result {
-            CallResult::Called(_) => (streak, spent) = (streak + 1, spent + observed.took()),
-            CallResult::Busy(_) => {}
-            CallResult::Failed(index, how) => {
-                failed_before |= matches!(how, Failure::Call(_));
-                has_relapsed |= streak > 0;
-                if has_relapsed || search.via == Server::Any {
-                    needed = SUCCESSES_AFTER_A_RELAPSE;
-                }
-                (streak, spent, failure) = (0, Duration::ZERO, Some((*index, how.clone())));
-            }
-            CallResult::Clear => failure = None,
-            _ => (streak, spent) = (0, Duration::ZERO),
-        }
-        // Where another webhook slows every request, a known API server is not asked for more.
-        if streak >= needed || (is_known && !has_relapsed && spent >= HANG) {
-            called_at.get_or_insert(observed.finished);
-            failure = None;
-        } else {
-            called_at = None;
-        }
-        last = Some(result);
-    }
-    Some(Tally {
-        last: last?,
-        called_at,
-        failure,
-    })
-}
-
 /// The walk through the dry runs.
 struct Search<'a> {
     view: &'a BackendView<'a>,
@@ -165,7 +135,10 @@ struct Search<'a> {
     calls: Calls,
     /// The dry runs that came to nothing, to be sent again in case that changes.
     spent: Vec<Probe>,
-    forbidden: BTreeSet<Permission>,
+    /// In the order met.
+    forbidden: Vec<Permission>,
+    /// The rules that RBAC allowed in some namespace.
+    permitted: BTreeSet<PolicyRule>,
     /// The names of the other webhooks that stopped a request.
     in_the_way: BTreeSet<String>,
     /// Failures whose dry run has since been inconclusive.
@@ -191,7 +164,8 @@ pub(super) fn judge(
             ..Calls::default()
         },
         spent: Vec::new(),
-        forbidden: BTreeSet::new(),
+        forbidden: Vec::new(),
+        permitted: BTreeSet::new(),
         in_the_way: BTreeSet::new(),
         unresolved: Vec::new(),
     };
@@ -205,7 +179,8 @@ impl Search<'_> {
         for dry_run in &self.view.backend.dry_runs {
             let request = &dry_run.request;
             let is_required = request.origin == Origin::Probe
-                || matches!(request.trigger, Some(Trigger::Discover | Trigger::List));
+                || matches!(request.trigger, Some(Trigger::Discover | Trigger::List))
+                || self.could_clear_a_variant(dry_run);
             let is_over = self.spent.len() >= MOST_INCONCLUSIVE
                 || !(0..self.direct.webhooks.len()).any(|index| self.needs_proof(index));
             if is_over && !is_required && self.view.options.expect == Expect::Answer {
@@ -243,11 +218,22 @@ impl Search<'_> {
         Continue(())
     }
 
+    fn could_clear_a_variant(&self, dry_run: &DryRun) -> bool {
+        let backend = self.view.backend;
+        self.direct.has_failed_variants
+            && backend.reached_by(dry_run).iter().any(|&(index, _)| {
+                let mut failed = self.calls.failed_variants(self.view, self.direct, index);
+                failed.any(|(variant, _)| {
+                    variant.is_caused_by(&dry_run.request, &backend.webhooks[index].webhook)
+                })
+            })
+    }
+
     /// A call to any webhook proves the backend. One that failed the gate's own checks needs its own.
     fn needs_proof(&self, index: usize) -> bool {
         let calls = &self.calls;
         let is_decided =
-            calls.called_webhooks.contains(&index) || calls.failures.contains_key(&Some(index));
+            calls.waives(Waiver::Webhook, index) || calls.failures.contains_key(&Some(index));
         let is_doubted = matches!(
             self.direct.webhooks[index],
             DirectStatus::Doubt(_, Waiver::Webhook)
@@ -262,9 +248,9 @@ impl Search<'_> {
         webhooks[index].is_unsettled(self.view.now)
             && !self
                 .calls
-                .called_webhooks
+                .called_with
                 .iter()
-                .any(|other| uid(*other) == uid(index))
+                .any(|(other, _)| uid(*other) == uid(index))
     }
 
     /// Takes in what one dry run has shown. It breaks where the next would be sent in vain.
@@ -277,11 +263,11 @@ impl Search<'_> {
             via,
         };
         let record = self.view.ledger.calls(dry_run.id, counted, via);
-        let Some((record, tally)) =
-            record.and_then(|record| Some((record, tally(self, attempt, record)?)))
+        let Some((record, tally)) = record
+            .and_then(|record| Some((record, tally(self.view, via, self.since, attempt, record)?)))
         else {
             self.note_wait(attempt, counted, Duration::ZERO);
-            return self.ask(probe);
+            return self.ask(probe, self.first_width(attempt, counted));
         };
         match (&tally.last, tally.failure) {
             (_, None) => {}
@@ -310,10 +296,13 @@ impl Search<'_> {
                     record.last().map_or(Duration::ZERO, |last| last.took()),
                 );
                 if tally.called_at.is_none() {
-                    return self.ask(probe);
+                    return self.ask(probe, tally.width);
                 }
                 self.calls.called_at = self.calls.called_at.or(tally.called_at);
-                self.calls.called_webhooks.extend(webhooks);
+                let with_request = |index| (index, dry_run.request.clone());
+                self.calls
+                    .called_with
+                    .extend(webhooks.into_iter().map(with_request));
                 self.calls.called_requests.insert(dry_run.request_id);
             }
             CallResult::Clear => {}
@@ -331,19 +320,16 @@ impl Search<'_> {
                 want(When::RetrySoon);
                 self.calls.status = CallStatus::Busy {
                     finding,
-                    asking: record.history.len() < MOST_BUSY,
+                    asking: record.runs < MOST_BUSY,
                 };
                 return Break(());
             }
             CallResult::Forbidden(permission) => {
-                // The counters come last, but are then the one thing missing.
-                if counted || self.calls.shortfall.forbidden.is_none() {
-                    self.calls.shortfall.forbidden = Some(permission.clone());
-                }
-                self.forbidden.insert(permission);
+                self.forbidden.push(permission);
                 self.spent.push(probe);
             }
             CallResult::MaybeCalled(ref unsure) | CallResult::NotCalled(ref unsure) => {
+                self.permitted.insert(dry_run.request.permission().rule);
                 let shortfall = &mut self.calls.shortfall;
                 if let Some(name) = &unsure.hidden_by {
                     self.in_the_way.insert(name.clone());
@@ -359,10 +345,24 @@ impl Search<'_> {
         Continue(false)
     }
 
-    fn ask(&mut self, probe: Probe) -> ControlFlow<(), Countable> {
+    /// The first dry run goes out side by side at once, if it should prove a quick webhook.
+    fn first_width(&self, attempt: &Attempt<'_>, counted: bool) -> usize {
+        let should_prove = !counted
+            && self.spent.is_empty()
+            && attempt.dry_run.request.trigger != Some(Trigger::List)
+            && attempt.fail_closed().next().is_some();
+        let is_quick = self.direct.all_passed() && self.direct.slowest < QUICK;
+        if should_prove && is_quick && self.via != Server::Any {
+            SUCCESSES
+        } else {
+            1
+        }
+    }
+
+    fn ask(&mut self, probe: Probe, width: usize) -> ControlFlow<(), Countable> {
         self.calls.wanted.push(Wanted {
             probe,
-            when: When::Now,
+            when: When::SideBySide(width),
         });
         self.calls.status = CallStatus::Asking;
         Break(())
@@ -390,10 +390,39 @@ impl Search<'_> {
         }
     }
 
+    /// The permission that would most likely lead to a proof.
+    fn missing_permission(&self) -> Option<Permission> {
+        // The counters come last, but are then the one thing missing.
+        let metrics = self
+            .forbidden
+            .iter()
+            .find(|permission| **permission == Permission::url("/metrics"));
+        // An object that came to nothing in one namespace would do so in the next.
+        let untried = self
+            .forbidden
+            .iter()
+            .find(|permission| !self.permitted.contains(&permission.rule));
+        let mut webhooks = self.view.backend.webhooks.iter();
+        let to_read = webhooks
+            .clone()
+            .find_map(|targeted| targeted.choice.forbidden.as_ref());
+        // Denials and counters carry only a name, which takes the list of all webhooks to place.
+        let needs_names = self.calls.shortfall.inconclusive.is_some()
+            && webhooks.any(|targeted| targeted.webhook.coverage().is_some());
+        let to_list = self
+            .view
+            .resolution
+            .unlisted_webhooks
+            .as_ref()
+            .filter(|_| needs_names);
+        metrics.or(to_list).or(untried).or(to_read).cloned()
+    }
+
     fn finish(mut self) -> Calls {
+        self.calls.shortfall.forbidden = self.missing_permission();
         for (index, failure) in std::mem::take(&mut self.unresolved) {
             let is_outweighed = match index {
-                Some(index) => self.calls.called_webhooks.contains(&index),
+                Some(index) => self.calls.waives(Waiver::Webhook, index),
                 None => self.calls.called_at.is_some(),
             };
             if !is_outweighed {
@@ -405,7 +434,9 @@ impl Search<'_> {
             .webhooks
             .iter()
             .any(|status| matches!(status, DirectStatus::Doubt(..)));
-        if (self.calls.called_at.is_none() || in_doubt) && !self.calls.is_asking() {
+        if (self.calls.called_at.is_none() || in_doubt || self.direct.has_failed_variants)
+            && !self.calls.is_asking()
+        {
             self.calls.wanted.extend(self.next_turn());
         }
         self.calls

@@ -11,7 +11,7 @@ use crate::k8s::pki::expiry::Expiry;
 use crate::readiness::cause::{Finding, Stage};
 use crate::readiness::evidence::{Evidence, Probe, Queue};
 use crate::readiness::options::{Expect, Options};
-use crate::readiness::resolve::{Resolution, Review, Targeted};
+use crate::readiness::resolve::{Resolution, Review, Targeted, Variant};
 use crate::readiness::timing::HANG;
 
 /// How one webhook fared at all of the replicas.
@@ -57,6 +57,7 @@ pub struct DirectResults {
     reviews: BTreeMap<Id, ReviewResult>,
     /// Every replica's certificate verified.
     pub verified: bool,
+    pub has_failed_variants: bool,
     /// No first answer is still out.
     pub complete: bool,
     pub slowest: Duration,
@@ -134,10 +135,18 @@ pub(super) fn results(view: &BackendView<'_>, denials: &Denials) -> DirectResult
             connections,
             DirectStatus::Passed | DirectStatus::Undialled(_)
         ) {
-            for ReviewResult { status, .. } in targeted
+            let status_of = |review: &Arc<Review>| Some(&reviews.get(&review.id)?.status);
+            // A variant that fails everywhere takes a call of its own kind to waive: see `failed_variants`.
+            let variants = targeted
+                .variants
+                .iter()
+                .filter_map(status_of)
+                .filter(|status| !matches!(status, DirectStatus::Doubt(..)));
+            for status in targeted
                 .reviews
                 .iter()
-                .filter_map(|review| reviews.get(&review.id))
+                .filter_map(status_of)
+                .chain(variants)
             {
                 if status.severity() > worst.severity() {
                     worst = status;
@@ -147,7 +156,14 @@ pub(super) fn results(view: &BackendView<'_>, denials: &Denials) -> DirectResult
         worst.clone()
     };
     let webhooks: Vec<DirectStatus> = backend.webhooks.iter().map(of_webhook).collect();
+    let variants = backend
+        .reviews
+        .iter()
+        .filter(|review| review.variant.is_some());
+    let mut variants = variants.filter_map(|review| reviews.get(&review.id));
     let mut results = DirectResults {
+        has_failed_variants: variants
+            .any(|result| matches!(result.status, DirectStatus::Doubt(..))),
         verified: matches!(connections, DirectStatus::Passed),
         complete: !webhooks
             .iter()
@@ -288,7 +304,10 @@ fn answers(
             warning: None,
         };
     };
-    let expect = view.options.expects(request);
+    let expect = match review.variant {
+        Some(_) => Expect::Answer,
+        None => view.options.expects(request),
+    };
     let must_deny = expect == Expect::Deny
         && review.webhook.coverage().is_some()
         && denials.must_deny(request_id, view.backend.id, review.id);
@@ -367,6 +386,27 @@ impl DirectResults {
         self.webhooks
             .iter()
             .all(|status| matches!(status, DirectStatus::Passed))
+    }
+
+    /// The variants on which every replica fails. If the webhook fails on its first review too, then made-up
+    /// reviews show nothing about it, and the doubt is that review's.
+    pub fn failed_variants<'a>(
+        &'a self,
+        index: usize,
+        targeted: &'a Targeted,
+    ) -> impl Iterator<Item = (&'a Variant, &'a Finding)> {
+        let is_in_doubt = matches!(
+            self.webhooks[index],
+            DirectStatus::Doubt(_, Waiver::Webhook)
+        );
+        targeted.variants.iter().filter_map(move |review| {
+            match &self.reviews.get(&review.id)?.status {
+                DirectStatus::Doubt(finding, _) if !is_in_doubt => {
+                    Some((review.variant.as_ref()?, finding))
+                }
+                _ => None,
+            }
+        })
     }
 
     pub fn warnings<'a>(&'a self, targeted: &'a Targeted) -> impl Iterator<Item = String> + 'a {

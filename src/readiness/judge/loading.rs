@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::calls::{self, CallStatus, SUCCESSES};
+use super::calls::{self, CallStatus};
 use super::direct::DirectResults;
 use super::{BackendView, Wanted, When};
 use crate::k8s::Id;
@@ -19,6 +19,7 @@ use crate::k8s::request::Trigger;
 use crate::k8s::snapshot::{ApiError, Server};
 use crate::k8s::webhook::Webhook;
 use crate::readiness::evidence::Probe;
+use crate::readiness::report::ServerCoverage;
 use crate::readiness::resolve::{DryRun, Targeted};
 use crate::readiness::timing::SETTLE;
 
@@ -59,7 +60,8 @@ pub(super) fn judge(view: &BackendView<'_>, via: Server, direct: &DirectResults)
             young.registrations.entry(uid).or_default().push(index);
         }
     }
-    let can_be_seen = view.is_known(via) && young.webhooks().all(|targeted| targeted.is_new);
+    let is_one = via != Server::Any || view.resolution.servers.coverage == ServerCoverage::Single;
+    let can_be_seen = is_one && young.webhooks().all(|targeted| targeted.is_new);
     match can_be_seen.then(|| young.loaded_at()).flatten() {
         Some(at) => Loading::Done(Some(at)),
         None if view.now >= changed_at + SETTLE => Loading::Done(Some(changed_at + SETTLE)),
@@ -109,9 +111,9 @@ impl<'a> Young<'a> {
                 webhooks.any(|index| self.is_counted(&self.targeted(*index).webhook, moved))
             });
             let counted = counted.map(|(at, _)| *at);
-            latest = latest.max(Some(
-                counted.or_else(|| self.answering_since(webhooks, SUCCESSES))?,
-            ));
+            latest = latest.max(Some(counted.or_else(|| {
+                self.answering_since(webhooks, self.view.successes(self.via))
+            })?));
         }
         latest
     }
@@ -119,7 +121,7 @@ impl<'a> Young<'a> {
     /// Every dry run must have been counted, or some went to an API server behind the same address.
     fn is_counted(&self, webhook: &Webhook, moved: &Counters) -> bool {
         let count = moved.get(&(webhook.kind, webhook.name.clone()));
-        count.is_some_and(|count| count.answered >= SUCCESSES as u64)
+        count.is_some_and(|count| count.answered >= self.view.successes(self.via) as u64)
             && self.has_no_namesake(webhook, |other| other.kind == webhook.kind)
     }
 

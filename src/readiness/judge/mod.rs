@@ -12,6 +12,7 @@ mod permissions;
 mod readiness;
 mod replica_findings;
 mod service_proxy;
+mod tally;
 mod verdict;
 
 use std::time::Instant;
@@ -26,9 +27,9 @@ pub use verdict::Verdict;
 use crate::k8s::snapshot::{ApiError, Server};
 use crate::readiness::evidence::{Evidence, Get, Ledger, Probe, Queue};
 use crate::readiness::options::Options;
-use crate::readiness::report::ServerCoverage;
+
 use crate::readiness::resolve::{Backend, Question, Resolution};
-use crate::readiness::timing::SLOW;
+use crate::readiness::timing::{SAMPLES, SLOW, SUCCESSES};
 
 /// What the probes of one backend have shown so far.
 #[derive(Default)]
@@ -64,6 +65,8 @@ pub struct Wanted {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
     Now,
+    /// Now, this many times side by side.
+    SideBySide(usize),
     /// It has not passed. Try again after a pause, or at once if it has never run.
     Retry,
     /// The same, where only a lagging cache would explain the failure.
@@ -125,9 +128,19 @@ impl<'a> BackendView<'a> {
         }
     }
 
-    /// Whether the replies all come from one API server, as far as the cluster's own list tells.
-    fn is_known(&self, via: Server) -> bool {
-        via != Server::Any || self.resolution.servers.coverage == ServerCoverage::Single
+    /// Whether a success may say nothing of the API server that the next request meets. A question about
+    /// one write does not sample: the write is sent again if it meets a bad one.
+    fn is_sampling(&self, via: Server) -> bool {
+        via == Server::Any && self.options.write.is_none()
+    }
+
+    /// How many successes in a row make a proof, if nothing has failed.
+    fn successes(&self, via: Server) -> usize {
+        if self.is_sampling(via) {
+            SAMPLES
+        } else {
+            SUCCESSES
+        }
     }
 
     fn assess(&self, denials: &Denials) -> Assessment {
@@ -183,7 +196,7 @@ impl<'a> BackendView<'a> {
 
     /// An API server stays listed for a while after it has died.
     fn is_lost(&self, via: Server) -> bool {
-        via != Server::Any
+        matches!(via, Server::At(_))
             && matches!(
                 self.ledger.last_reply(via),
                 Some((Err(ApiError::Connect(_)), _))

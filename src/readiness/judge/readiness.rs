@@ -66,6 +66,16 @@ pub fn verdicts(
         } else if entry.finding.is_none() && entry.changed_at.is_some_and(|at| now < at + SETTLE) {
             verdict.finding = Some(unsettled());
         }
+        let policy = &question.options.policy;
+        if policy.for_install
+            && policy.require.is_none()
+            && let Some(unseen) = verdict.finding.take_if(|finding| is_hidden(finding))
+        {
+            verdict.warnings.push(format!(
+                "it goes unchecked, as {}: {}",
+                unseen.message, unseen.fix
+            ));
+        }
         verdict.finding = match (verdict.finding.take(), &resolution.gap) {
             (Some(known), _) if known.status != FindingStatus::Pending => {
                 Some(diagnoser.sharpen(known, entry))
@@ -108,6 +118,12 @@ pub fn verdicts(
     }
 }
 
+/// Whether the gate has found no fault, and lacks the permission or the means to look further.
+fn is_hidden(finding: &Finding) -> bool {
+    finding.status == FindingStatus::Unknown
+        && matches!(finding.cause, Cause::Unproven | Cause::PermissionMissing)
+}
+
 fn unsettled() -> Finding {
     Finding::pending(
         Stage::ApiServer,
@@ -141,6 +157,12 @@ impl Judge<'_> {
         if is_excused && let Some(unproven) = verdict.finding.take_if(is_unprovable) {
             verdict.warnings.push(unproven.message);
         }
+        verdict.lacks_only_permission = verdict.finding.as_mut().is_some_and(is_unprovable)
+            && self
+                .assessment
+                .paths
+                .iter()
+                .any(|path| self.lacks_permission(path));
         let warnings = explain::warnings(&self.view, self.assessment, self.index, verdict);
         verdict.warnings.extend(warnings);
     }
@@ -184,6 +206,13 @@ impl Judge<'_> {
         }
     }
 
+    fn lacks_permission(&self, path: &Path) -> bool {
+        let calls = &path.calls;
+        self.view.question.require.is_none()
+            && calls.called_at.is_none()
+            && calls.shortfall.forbidden.is_some()
+    }
+
     /// Every API server must get through. Those that do not are named.
     fn worst_finding(&self, status: &DirectStatus) -> Option<Finding> {
         let paths = &self.assessment.paths;
@@ -201,7 +230,7 @@ impl Judge<'_> {
         let failing: Vec<String> = alike
             .filter_map(|(via, _)| match via {
                 Server::At(address) => Some(address.to_string()),
-                Server::Any => None,
+                Server::Any | Server::Only => None,
             })
             .collect();
         let is_direct = matches!(status, DirectStatus::Pending(_) | DirectStatus::Fault(_));
@@ -222,12 +251,32 @@ impl Judge<'_> {
             DirectStatus::Pending(finding) | DirectStatus::Fault(finding) => {
                 return Some(finding.clone());
             }
+            // A NetworkPolicy may admit only the API server, and only a dry run could show that.
+            DirectStatus::Doubt(finding, _)
+                if view.options.policy.for_install
+                    && finding.cause == Cause::Unreachable
+                    && calls.called_at.is_none()
+                    && calls.status == CallStatus::Done
+                    && !calls.has_failed()
+                    && calls.shortfall.forbidden.is_some() =>
+            {
+                return Some(Finding {
+                    cause: Cause::Unproven,
+                    ..finding.clone().unknown()
+                });
+            }
             DirectStatus::Doubt(finding, waiver)
                 if !(calls.waives(*waiver, self.index) && self.assessment.rechecked) =>
             {
                 return Some(finding.clone());
             }
             _ => {}
+        }
+        if let Some((_, finding)) = calls
+            .failed_variants(view, &self.assessment.direct, self.index)
+            .next()
+        {
+            return Some(finding.clone());
         }
         if let Some(failure) = calls
             .failure(Some(self.index))
@@ -269,7 +318,10 @@ impl Judge<'_> {
         }
         let proof = proof(status, Some(path));
         let is_unanswered = self.is_expectation_unanswered(status, path);
-        if proof < view.options.policy.require.unwrap_or(Proof::Direct) || is_unanswered {
+        if proof < view.question.require.unwrap_or(Proof::Direct)
+            || is_unanswered
+            || self.lacks_permission(path)
+        {
             return Some(explain::unproven(view, status, path, proof, is_unanswered));
         }
         // Only a real call goes through the ClusterIP.

@@ -137,6 +137,10 @@ pub fn bad_answer(
             )
         }
     };
+    let finding = match &review.variant {
+        Some(variant) => finding.and(format_args!("that is for {variant}")),
+        None => finding,
+    };
     with_strangers(view, finding, replicas)
 }
 

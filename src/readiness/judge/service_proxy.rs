@@ -1,7 +1,7 @@
 //! The Service proxy: the proof `routed` where no call can be had, and a second opinion where a call fails.
 
 use super::call_result::Failure;
-use super::calls::{CallStatus, Calls, SUCCESSES};
+use super::calls::{CallStatus, Calls};
 use super::direct::{DirectResults, DirectStatus};
 use super::{BackendView, Wanted, When};
 use crate::k8s::admission::call_error::{CallError, Reason};
@@ -14,7 +14,7 @@ use crate::k8s::webhook::Destination;
 use crate::readiness::cause::Finding;
 use crate::readiness::evidence::{Get, Probe, Queue};
 use crate::readiness::resolve::{Exchange, Review, could_not_read};
-use crate::readiness::timing::{HANG, SLOW};
+use crate::readiness::timing::{HANG, SAMPLES, SAMPLES_AFTER_A_FAILURE, SLOW, SUCCESSES};
 
 /// The proxy picks a replica at random, so it is asked more often where there are several.
 const MOST_SUCCESSES: usize = 12;
@@ -121,8 +121,16 @@ pub(super) fn judge(
         .clone()
         .take_while(|get| reply::proxied(&get.seen) == Proxied::Answered)
         .count();
+    let has_failed = |get: &Observed<Reply>| {
+        matches!(
+            reply::proxied(&get.seen),
+            Proxied::Failed(_) | Proxied::Busy(ApiError::TimedOut)
+        )
+    };
     let needed = match serving.replicas.len() {
         _ if !as_proof => 1,
+        _ if view.is_sampling(via) && history.clone().any(has_failed) => SAMPLES_AFTER_A_FAILURE,
+        _ if view.is_sampling(via) => SAMPLES,
         replicas => (SUCCESSES * replicas).clamp(SUCCESSES, MOST_SUCCESSES),
     };
     let permission = Permission::proxy(namespace, name, *port);
@@ -230,7 +238,7 @@ fn pod_drops_gets(view: &BackendView<'_>, proxy: &mut ServiceProxy) -> Option<bo
     else {
         return Some(false);
     };
-    let review = Review::new(&targeted.webhook, Exchange::Get);
+    let review = Review::new(&targeted.webhook, Exchange::Get, None);
     match view.ledger.direct(0, &review) {
         Some(last) => Some(matches!(last.seen.answer(), Some(Err(_)))),
         None => {

@@ -11,6 +11,8 @@ pub struct Verdict {
     pub entry: Entry,
     /// `None` if it is ready.
     pub finding: Option<Finding>,
+    /// All else has passed, and a permission would earn the proof that is asked for by default.
+    pub lacks_only_permission: bool,
     pub proof: Proof,
     /// The last stage that direct probes passed.
     pub passed: Stage,
@@ -25,6 +27,7 @@ impl Verdict {
     pub fn new(entry: Entry) -> Self {
         Self {
             finding: entry.finding.clone(),
+            lacks_only_permission: false,
             proof: Proof::None,
             passed: Stage::Config,
             waived: None,

@@ -8,6 +8,7 @@ use url::Url;
 
 use super::choice::Choice;
 use super::serving::{Replica, Serving};
+use super::variants::Variant;
 use crate::k8s::Id;
 use crate::k8s::admission::matching::{Match, reaches};
 use crate::k8s::pki::bundle::Trust;
@@ -43,6 +44,8 @@ pub struct Targeted {
     pub is_new: bool,
     pub choice: Choice,
     pub reviews: Vec<Arc<Review>>,
+    /// The reviews of its other operations, or pairs of versions.
+    pub variants: Vec<Arc<Review>>,
 }
 
 pub struct Review {
@@ -50,6 +53,7 @@ pub struct Review {
     /// One of the webhooks that it stands for.
     pub webhook: Arc<Webhook>,
     pub exchange: Exchange,
+    pub variant: Option<Variant>,
 }
 
 pub enum Exchange {
@@ -83,6 +87,7 @@ impl Targeted {
             is_new,
             choice,
             reviews: Vec::new(),
+            variants: Vec::new(),
         }
     }
 
@@ -92,7 +97,7 @@ impl Targeted {
 }
 
 impl Review {
-    pub fn new(webhook: &Arc<Webhook>, exchange: Exchange) -> Arc<Self> {
+    pub fn new(webhook: &Arc<Webhook>, exchange: Exchange, variant: Option<Variant>) -> Arc<Self> {
         let Webhook {
             kind,
             path,
@@ -103,12 +108,15 @@ impl Review {
         let id = match &exchange {
             Exchange::Handshake => Id::of("handshake"),
             Exchange::Get => Id::of("get"),
-            Exchange::Review(request, _) => Id::of((kind, path, review_version, timeout, request)),
+            Exchange::Review(request, _) => {
+                Id::of((kind, path, review_version, timeout, request, &variant))
+            }
         };
         Arc::new(Self {
             id,
             webhook: webhook.clone(),
             exchange,
+            variant,
         })
     }
 
@@ -209,21 +217,30 @@ impl Backend {
 
         let mut known = BTreeMap::new();
         for targeted in &mut self.webhooks {
-            for request in &targeted.choice.reviewed {
-                let review = Review::new(
-                    &targeted.webhook,
-                    Exchange::Review(request.id(), request.clone()),
-                );
+            let mut shared = |request: &Arc<AdmissionRequest>, variant: Option<&Variant>| {
+                let exchange = Exchange::Review(request.id(), request.clone());
+                let review = Review::new(&targeted.webhook, exchange, variant.cloned());
                 let shared = known.entry(review.id).or_insert_with(|| {
                     self.reviews.push(review.clone());
                     review
                 });
-                targeted.reviews.push(shared.clone());
-            }
+                shared.clone()
+            };
+            let Choice {
+                reviewed, variants, ..
+            } = &targeted.choice;
+            targeted.reviews = reviewed
+                .iter()
+                .map(|request| shared(request, None))
+                .collect();
+            targeted.variants = variants
+                .iter()
+                .map(|(variant, request)| shared(request, Some(variant)))
+                .collect();
         }
         if let ([targeted, ..], []) = (self.webhooks.as_slice(), self.reviews.as_slice()) {
             self.reviews
-                .push(Review::new(&targeted.webhook, Exchange::Handshake));
+                .push(Review::new(&targeted.webhook, Exchange::Handshake, None));
         }
         self.dry_runs = self.ranked_dry_runs(options);
     }

@@ -8,6 +8,7 @@ use super::{Lookup, Question};
 use crate::k8s::admission::matching::lists;
 use crate::k8s::kinds::is_built_in_group;
 use crate::k8s::objects::{Crd, CrdSpec, GroupList, ResourceList, ServedResource};
+use crate::k8s::permission::Permission;
 use crate::k8s::request::{Operation, Resource};
 use crate::k8s::sample::builtin::BUILTINS;
 use crate::k8s::selector::{Labels, Selector};
@@ -109,6 +110,17 @@ pub fn by_kind(
 /// and store the object, and its admission says nothing of kube-apiserver's path.
 pub fn is_local(resource: &Resource, lookup: &mut Lookup<'_>) -> bool {
     is_built_in_group(&resource.group) || samples(&crd_name(resource), lookup).is_some()
+}
+
+/// The permission to read a resource's CRD, if the gate lacks it.
+pub fn unreadable_crd(resource: &Resource, lookup: &mut Lookup<'_>) -> Option<Permission> {
+    if is_built_in_group(&resource.group) {
+        return None;
+    }
+    let unread = lookup
+        .one::<Samples>(&Query::Samples(crd_name(resource)))
+        .err()?;
+    Some(unread.refusal?.permission)
 }
 
 pub fn crd_name(resource: &Resource) -> String {

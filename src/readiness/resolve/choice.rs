@@ -3,22 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::json;
-
 use super::catalog::{self, InNamespace};
+use super::made_up::{labelled, made_up, skeleton, templates};
 use super::manifests::{Needs, as_seen_by};
 use super::resources::{self, Covered, FEW};
+use super::variants::{self, Variant};
 use super::{Lookup, Question};
 use crate::k8s::Id;
 use crate::k8s::admission::matching::{self, covers, may_cover_as};
 use crate::k8s::admission::{cel, conditions};
-use crate::k8s::kinds::is_built_in_group;
+use crate::k8s::permission::Permission;
 use crate::k8s::request::{
-    AdmissionRequest, Operation, Origin, PROBE_NAME, RawObject, Resource, Trigger, is_sensitive,
+    AdmissionRequest, Operation, Origin, RawObject, Resource, Trigger, is_sensitive,
 };
-use crate::k8s::sample::builtin::BUILTINS;
+
 use crate::k8s::sample::conditions::satisfying;
-use crate::k8s::selector::{Labels, NAMESPACE_NAME, Selector};
+use crate::k8s::selector::Selector;
 use crate::k8s::webhook::{Coverage, Role, Webhook};
 use crate::readiness::cause::Finding;
 
@@ -26,6 +26,8 @@ use crate::readiness::cause::Finding;
 pub struct Choice {
     /// What each replica is sent directly.
     pub reviewed: Vec<Arc<AdmissionRequest>>,
+    /// What each replica is sent too: the other operations, or pairs of versions.
+    pub variants: Vec<(Variant, Arc<AdmissionRequest>)>,
     /// The user's objects that it would see.
     pub given: Vec<Arc<AdmissionRequest>>,
     /// Made-up objects, the best first. Webhooks with the same coverage share the list.
@@ -34,6 +36,8 @@ pub struct Choice {
     pub idle: Option<&'static str>,
     /// The error that a `matchCondition` ends in for the object that is reviewed.
     pub unguarded: Option<String>,
+    /// The permission to read a CRD, without which no dry run of its resource can be made.
+    pub forbidden: Option<Permission>,
     pub(super) finding: Option<Finding>,
     pub(super) warning: Option<String>,
 }
@@ -55,7 +59,13 @@ impl<'a> Chooser<'a> {
         }
     }
 
-    pub fn choose(&mut self, webhook: &Webhook, lookup: &mut Lookup<'_>) -> Choice {
+    /// `is_for_objects` says that only `-f` or a write has selected the webhook.
+    pub fn choose(
+        &mut self,
+        webhook: &Webhook,
+        is_for_objects: bool,
+        lookup: &mut Lookup<'_>,
+    ) -> Choice {
         match &webhook.role {
             Role::Aggregated { group, version, .. } => {
                 let resource = Resource::new(group, version, "", "", false).into();
@@ -68,63 +78,7 @@ impl<'a> Chooser<'a> {
                     ..Choice::default()
                 }
             }
-            Role::Conversion {
-                group,
-                plural,
-                kind,
-                namespaced,
-                storage,
-                others,
-                stored,
-            } => {
-                let in_version = |version: &String| {
-                    Arc::new(Resource::new(group, version, plural, kind, *namespaced))
-                };
-                let namespaces = catalog::admitted(&Selector::default(), self.question, lookup);
-                let mut objects = |resource: Arc<Resource>| -> Vec<AdmissionRequest> {
-                    let templates =
-                        templates(&resource, lookup).unwrap_or_else(|| vec![skeleton()]);
-                    templates
-                        .iter()
-                        .map(|template| made_up(&resource, template, namespaces.first()))
-                        .collect()
-                };
-                // Only a create in a version that is not stored makes the API server convert.
-                let mut built: Vec<AdmissionRequest> = others
-                    .iter()
-                    .take(FEW)
-                    .map(in_version)
-                    .flat_map(&mut objects)
-                    .collect();
-                let old = stored.iter().take(1).map(in_version).flat_map(objects);
-                built.extend(old.take(1).map(|request| AdmissionRequest {
-                    trigger: None,
-                    ..request
-                }));
-                let warning = built
-                    .is_empty()
-                    .then(|| format!("it serves only {storage}, so no request makes it convert"));
-                let given = self.given(webhook);
-                let reviewed = given
-                    .first()
-                    .cloned()
-                    .or(built.first().cloned().map(Arc::new));
-                if warning.is_none() {
-                    let listed = in_version(others.first().unwrap_or(storage));
-                    built.push(AdmissionRequest {
-                        trigger: Some(Trigger::List),
-                        ..made_up(&listed, &skeleton(), None)
-                    });
-                }
-                let built = built.into_iter().map(Arc::new).collect();
-                Choice {
-                    reviewed: Vec::from_iter(reviewed),
-                    given,
-                    built,
-                    warning,
-                    ..Choice::default()
-                }
-            }
+            Role::Conversion { .. } => self.conversion(webhook, is_for_objects, lookup),
             Role::Admission {
                 coverage,
                 side_effects,
@@ -132,7 +86,7 @@ impl<'a> Chooser<'a> {
             } => {
                 let key = Id::of(coverage);
                 let known = self.by_coverage.get(&key).cloned();
-                let choice = known.unwrap_or_else(|| self.admission(webhook, coverage, lookup));
+                let mut choice = known.unwrap_or_else(|| self.admission(webhook, coverage, lookup));
                 self.by_coverage
                     .entry(key)
                     .or_insert_with(|| choice.clone());
@@ -146,8 +100,116 @@ impl<'a> Chooser<'a> {
                         ..Choice::default()
                     };
                 }
+                choice.variants.retain(|(variant, _)| match variant {
+                    _ if self.question.options.policy.for_install => false,
+                    _ if !is_for_objects => true,
+                    // Which objects are stored is read only once that matters.
+                    Variant::Operation(Operation::Update) => {
+                        !self.question.has_failed_a_review
+                            || self.needs.updates_reach(webhook, lookup)
+                    }
+                    _ => false,
+                });
                 choice
             }
+        }
+    }
+
+    fn conversion(
+        &self,
+        webhook: &Webhook,
+        is_for_objects: bool,
+        lookup: &mut Lookup<'_>,
+    ) -> Choice {
+        let Role::Conversion {
+            group,
+            plural,
+            kind,
+            namespaced,
+            storage,
+            others,
+            stored,
+        } = &webhook.role
+        else {
+            return Choice::default();
+        };
+        let in_version =
+            |version: &str| Arc::new(Resource::new(group, version, plural, kind, *namespaced));
+        let for_install = self.question.options.policy.for_install;
+        let is_met = |version: &&String| {
+            !(is_for_objects || for_install) || self.needs.has(&in_version(version))
+        };
+        let namespaces = catalog::admitted(&Selector::default(), self.question, lookup);
+        let forbidden = catalog::unreadable_crd(&in_version(storage), lookup);
+        let mut objects = |version: &str| -> Option<Vec<AdmissionRequest>> {
+            let resource = in_version(version);
+            let templates = templates(&resource, lookup)?;
+            Some(
+                templates
+                    .iter()
+                    .map(|template| made_up(&resource, template, namespaces.first()))
+                    .collect(),
+            )
+        };
+        let bare = |version: &str| made_up(&in_version(version), &skeleton(), namespaces.first());
+
+        // Only a create in a version that is not stored makes the API server convert.
+        let (met, unmet): (Vec<_>, Vec<_>) = others.iter().partition(is_met);
+        let mut built = Vec::new();
+        for version in met.iter().chain(&unmet) {
+            built.extend(objects(version).unwrap_or_else(|| vec![bare(version)]));
+        }
+        if let Some(old) = stored.first() {
+            let object = objects(old).and_then(|all| all.into_iter().next());
+            built.push(AdmissionRequest {
+                trigger: None,
+                ..object.unwrap_or_else(|| bare(old))
+            });
+        }
+        let warning = built
+            .is_empty()
+            .then(|| format!("it serves only {storage}, so no request makes it convert"));
+        let given = self.given(webhook);
+        let reviewed = given
+            .first()
+            .cloned()
+            .or(built.first().cloned().map(Arc::new));
+
+        let mut read_in = met;
+        read_in.extend(Some(storage).filter(|_| !stored.is_empty()).filter(is_met));
+        built.extend(read_in.iter().map(|version| AdmissionRequest {
+            trigger: Some(Trigger::List),
+            ..made_up(&in_version(version), &skeleton(), None)
+        }));
+        let mut variants = Vec::new();
+        for (from, to) in variants::conversions(&read_in, storage, stored) {
+            let is_from = |request: &&Arc<AdmissionRequest>| request.resource.version == *from;
+            if for_install || (to == storage && reviewed.iter().any(|request| is_from(&request))) {
+                continue;
+            }
+            let object = given
+                .iter()
+                .find(is_from)
+                .cloned()
+                .or_else(|| Some(objects(from)?.into_iter().next()?.into()));
+            variants.extend(object.map(|object| {
+                (
+                    Variant::Conversion {
+                        from: from.clone(),
+                        to: to.clone(),
+                    },
+                    object,
+                )
+            }));
+        }
+        Choice {
+            reviewed: Vec::from_iter(reviewed),
+            variants,
+            given,
+            built: built.into_iter().map(Arc::new).collect(),
+            forbidden,
+            warning,
+            ..Choice::default()
         }
     }
 
@@ -162,7 +224,7 @@ impl<'a> Chooser<'a> {
             .iter()
             .filter_map(|probe| as_seen_by(probe, webhook))
             .collect();
-        if self.question.probes_with_objects {
+        if self.question.probes_with_objects() {
             given.extend(self.needs.seen_by(webhook).filter(is_usable).take(FEW));
         }
         given
@@ -206,7 +268,12 @@ impl<'a> Chooser<'a> {
             incomplete,
             finding,
         } = resources::covered(coverage, &self.question.options, lookup);
-        let built = build(&resources, coverage, &namespaces, lookup);
+        let (creates, rest) = build(&resources, coverage, &namespaces, lookup);
+        let built: Vec<_> = creates
+            .iter()
+            .chain(rest.iter().take(FEW))
+            .cloned()
+            .collect();
         let mut given = self.given(webhook);
         for request in &mut given {
             if !catalog::is_local(&request.resource, lookup) {
@@ -222,9 +289,20 @@ impl<'a> Chooser<'a> {
         };
         let mut reviewed: Vec<_> = given.iter().filter(is_exact).cloned().collect();
         if reviewed.is_empty() {
-            let converted = build(unserved.as_slice(), coverage, &namespaces, lookup);
-            reviewed.extend(built.iter().chain(&converted).find(is_exact).cloned());
+            let (converted, more) = build(unserved.as_slice(), coverage, &namespaces, lookup);
+            reviewed.extend(
+                built
+                    .iter()
+                    .chain(&converted)
+                    .chain(&more)
+                    .find(is_exact)
+                    .cloned(),
+            );
         }
+        let variants = variants::operations(webhook, &reviewed, creates.iter().chain(&rest));
+        let forbidden = resources
+            .iter()
+            .find_map(|resource| catalog::unreadable_crd(resource, lookup));
         let unguarded = reviewed
             .first()
             .and_then(|request| conditions::unguarded(&coverage.conditions, request));
@@ -253,6 +331,8 @@ impl<'a> Chooser<'a> {
         };
         Choice {
             reviewed,
+            variants,
+            forbidden,
             given,
             built: built.into(),
             idle,
@@ -263,13 +343,13 @@ impl<'a> Chooser<'a> {
     }
 }
 
-/// Made-up objects that the rules and selectors match: every create, and then a few other operations.
+/// Made-up objects that the rules and selectors match: the dry-run creates, and the rest.
 fn build(
     resources: &[Arc<Resource>],
     coverage: &Coverage,
     namespaces: &[InNamespace],
     lookup: &mut Lookup<'_>,
-) -> Vec<Arc<AdmissionRequest>> {
+) -> (Vec<Arc<AdmissionRequest>>, Vec<Arc<AdmissionRequest>>) {
     let (mut creates, mut rest) = (Vec::new(), Vec::new());
     for resource in resources
         .iter()
@@ -324,74 +404,6 @@ fn build(
         }
     }
     rest.sort_by_key(|request| request.trigger.is_none());
-    rest.truncate(FEW);
-    creates.into_iter().chain(rest).map(Arc::new).collect()
-}
-
-/// `None` if the resource has a schema that no object could be built for.
-fn templates(resource: &Resource, lookup: &mut Lookup<'_>) -> Option<Vec<RawObject>> {
-    let Resource {
-        group,
-        version,
-        kind,
-        ..
-    } = resource;
-    let is_same_kind =
-        |known: &Resource| (&known.group, &known.version, &known.kind) == (group, version, kind);
-    if let Some(builtin) = BUILTINS
-        .iter()
-        .find(|builtin| is_same_kind(&builtin.resource))
-    {
-        return Some(vec![builtin.raw.clone()]);
-    }
-    let is_custom =
-        !is_built_in_group(group) && resource.foreign_kind.is_none() && !is_sensitive(group, kind);
-    if is_custom
-        && let Some(samples) = catalog::samples(&catalog::crd_name(resource), lookup)
-        && let Some(samples) = samples.by_version.get(version)
-    {
-        return Some(samples.clone()).filter(|samples| !samples.is_empty());
-    }
-    Some(vec![skeleton()])
-}
-
-fn skeleton() -> RawObject {
-    RawObject::new(json!({}))
-}
-
-fn made_up(
-    resource: &Arc<Resource>,
-    template: &RawObject,
-    namespace: Option<&InNamespace>,
-) -> AdmissionRequest {
-    let namespace = namespace.filter(|_| resource.namespaced);
-    AdmissionRequest {
-        origin: Origin::Built,
-        operation: Operation::Create,
-        // A CRD's name is dictated by its spec.
-        name: match resource.kind.as_str() {
-            "CustomResourceDefinition" => template.value()["metadata"]["name"]
-                .as_str()
-                .unwrap_or(PROBE_NAME)
-                .into(),
-            _ => PROBE_NAME.into(),
-        },
-        labels: Labels::new(),
-        namespace: namespace.map(|namespace| namespace.name.clone()),
-        namespace_labels: namespace.and_then(|namespace| namespace.labels.clone()),
-        trigger: Some(Trigger::Create),
-        resource: resource.clone(),
-        raw: template.clone(),
-    }
-}
-
-/// Gives a request labels that the selector matches. A selector on a Namespace may dictate its name.
-fn labelled(mut request: AdmissionRequest, selector: &Selector) -> Option<AdmissionRequest> {
-    request.labels = selector.satisfied(request.effective_labels())?;
-    if request.resource.is_namespace()
-        && let Some(name) = request.labels.get(NAMESPACE_NAME)
-    {
-        request.name.clone_from(name);
-    }
-    Some(request)
+    let shared = |requests: Vec<AdmissionRequest>| requests.into_iter().map(Arc::new).collect();
+    (shared(creates), shared(rest))
 }

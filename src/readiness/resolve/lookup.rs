@@ -7,7 +7,12 @@ use std::time::Instant;
 use crate::k8s::permission::Permission;
 use crate::k8s::registration::Registration;
 use crate::k8s::snapshot::{ApiError, Filter, Item, Key, Query, Snapshot, Stored, Watched};
+use crate::k8s::webhook::Kind;
 use crate::readiness::cause::{Cause, Finding, Refusal, Stage};
+
+/// With more CRDs than this to follow, all of them are watched at once.
+const MOST_CRDS_WATCHED_APART: usize = 32;
+const CRDS: Watched = Watched::Registrations(Kind::Conversion);
 
 /// Whether a fetched answer stays good. Watches keep themselves current.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +37,8 @@ pub struct Lookup<'a> {
     pub awaited: usize,
     /// Whether to share one cluster-wide watch for each resource, since each watch is a connection.
     pub cluster_wide: bool,
+    /// The same for CRDs, which are large, once that has been decided.
+    shares_crds: Option<bool>,
 }
 
 impl<'a> Lookup<'a> {
@@ -42,6 +49,7 @@ impl<'a> Lookup<'a> {
             gap: None,
             awaited: 0,
             cluster_wide: false,
+            shares_crds: None,
         }
     }
 
@@ -120,11 +128,40 @@ impl<'a> Lookup<'a> {
         Ok(all.into_iter().map(|(object, _)| object).collect())
     }
 
+    /// Says that this many CRDs are about to be looked up by name.
+    pub fn expect_crds(&mut self, count: usize) {
+        if count > MOST_CRDS_WATCHED_APART {
+            self.shares_crds = Some(true);
+        }
+    }
+
+    pub fn registration(
+        &mut self,
+        kind: Kind,
+        name: &str,
+    ) -> Result<Option<Dated<'a, Registration>>, Finding> {
+        let what = Watched::Registrations(kind);
+        if what == CRDS
+            && *self
+                .shares_crds
+                .get_or_insert_with(|| follows_many_crds(self.snapshot))
+        {
+            let all = Query::cluster(what, Filter::All);
+            let items = self.items(&all);
+            if !matches!(self.error(&all), Some(ApiError::Forbidden(_))) {
+                return Ok(items?.get(&(String::new(), name.into())).and_then(dated));
+            }
+        }
+        Ok(self
+            .dated(&Query::cluster(what, Filter::Name(name.into())))?
+            .pop())
+    }
+
     /// See `Item::is_new`. Every answer that this lookup has read must agree.
     pub fn is_new(&self, registration: &Registration) -> bool {
         let name = registration.name();
         let key = (String::new(), name.to_owned());
-        let filters = [Filter::All, Filter::Converting, Filter::Name(name.into())];
+        let filters = [Filter::All, Filter::Name(name.into())];
         let queries =
             filters.map(|filter| Query::cluster(Watched::Registrations(registration.kind), filter));
         let read = queries
@@ -143,6 +180,13 @@ impl<'a> Lookup<'a> {
     }
 }
 
+/// Counts the watches of all questions together, as each write of an install is a question.
+fn follows_many_crds(snapshot: &Snapshot) -> bool {
+    let of_crds = |query: &&Query| matches!(query, Query::Watch { what: CRDS, .. });
+    snapshot.contains_key(&Query::cluster(CRDS, Filter::All))
+        || snapshot.keys().filter(of_crds).count() > MOST_CRDS_WATCHED_APART
+}
+
 fn dated<T: Stored>(item: &Item) -> Option<Dated<'_, T>> {
     Some((T::within(&item.object)?, item.changed_at))
 }
@@ -150,7 +194,7 @@ fn dated<T: Stored>(item: &Item) -> Option<Dated<'_, T>> {
 /// Whether an error tells something, as opposed to leaving the gate in the dark.
 fn is_an_answer(query: &Query, error: &ApiError) -> bool {
     match (query, error) {
-        (_, ApiError::Forbidden(_) | ApiError::NotFound) => true,
+        (_, ApiError::Forbidden(_) | ApiError::NotFound) | (Query::Labels(_), _) => true,
         // An aggregated API that is down is no reason to doubt the rest.
         (Query::Resources(..), ApiError::Status(500.., _)) => true,
         (Query::Server(_), error) => {

@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use super::catalog::{self, InNamespace, Undiscovered};
 use super::{Entry, Lookup, Question, could_not_read};
-use crate::k8s::admission::matching::{Match, covers, equivalent_groups, may_cover, reaches_as};
+use crate::k8s::admission::matching::{
+    Match, by_namespace, covers, equivalent_groups, may_cover, may_cover_as, reaches_as,
+};
 use crate::k8s::kinds::is_built_in_group;
 use crate::k8s::request::{
     AdmissionRequest, Manifest, Operation, Origin, PROBE_NAME, RawObject, Resource, Trigger,
     api_version,
 };
 use crate::k8s::selector::{Labels, NAMESPACE_NAME, Selector};
-use crate::k8s::snapshot::Query;
+use crate::k8s::snapshot::{ApiError, LabelsByName, Query};
 use crate::k8s::webhook::{Kind, Rule, Webhook};
 use crate::k8s::write::Write;
 use crate::readiness::cause::{Cause, Finding};
@@ -22,6 +24,8 @@ use crate::readiness::cause::{Cause, Finding};
 pub struct Needs {
     /// By resource, so that a webhook's rules are looked at once for each.
     requests: Vec<(Arc<Resource>, Vec<Arc<AdmissionRequest>>)>,
+    /// Those of the requests whose object may be stored already.
+    named: Vec<Arc<AdmissionRequest>>,
     /// The CRDs and APIServices that may serve their kinds.
     pub providers: BTreeSet<(Kind, String)>,
     pub unserved: Vec<Finding>,
@@ -43,7 +47,7 @@ impl Needs {
                 .extend(namespace.labels.clone());
         }
         let (mut kinds, mut namespaces) = (BTreeMap::new(), HashMap::new());
-        for manifest in question.objects() {
+        for (position, manifest) in question.objects().enumerate() {
             let Manifest {
                 group,
                 version,
@@ -64,7 +68,12 @@ impl Needs {
                 in_namespace(name, brought.remove(name).unwrap_or_default(), lookup)
             });
             let (resource, requests) = &mut needs.requests[*index];
-            requests.push(request(manifest, Origin::Manifest, resource, namespace).into());
+            let request = Arc::new(request(manifest, Origin::Manifest, resource, namespace));
+            // The rest are a workload's pods, or a write, which is its own test.
+            if position < question.options.manifests.len() && manifest.name.is_some() {
+                needs.named.push(request.clone());
+            }
+            requests.push(request);
         }
         if let Some(Write::Request {
             resource,
@@ -123,6 +132,52 @@ impl Needs {
             covered(&request.resource)
                 || equivalents(&request.resource, lookup)
                     .map_or(true, |all| all.iter().any(covered))
+        }) || (webhook
+            .coverage()
+            .is_some_and(|coverage| !coverage.object_selector.is_empty())
+            && self.updates_reach(webhook, lookup))
+    }
+
+    /// Whether one of the objects may be stored already, so that the webhook would see its update. An
+    /// `objectSelector` matches the old object or the new, and the new keeps the labels that others have set.
+    pub fn updates_reach(&self, webhook: &Webhook, lookup: &mut Lookup<'_>) -> bool {
+        let Some(coverage) = webhook.coverage() else {
+            return false;
+        };
+        let is_covered = |request: &&Arc<AdmissionRequest>| {
+            may_cover_as(coverage, &request.resource, Operation::Update)
+                && by_namespace(coverage, request) != Match::No
+        };
+        self.named.iter().filter(is_covered).any(|request| {
+            let is_selected = match stored_labels(request, lookup) {
+                Ok(None) => false,
+                Ok(Some(old)) => {
+                    let merged = old
+                        .clone()
+                        .into_iter()
+                        .chain(request.labels.clone())
+                        .collect();
+                    [old, &request.labels, &merged]
+                        .iter()
+                        .any(|labels| coverage.object_selector.matches(labels))
+                }
+                Err(Undiscovered) => true,
+            };
+            let whatever_its_labels = || AdmissionRequest {
+                origin: Origin::Unseen,
+                ..AdmissionRequest::clone(request)
+            };
+            is_selected
+                && reaches_as(&whatever_its_labels(), Operation::Update, webhook) != Match::No
+        })
+    }
+
+    /// Whether any of the objects is of this resource, in its version.
+    pub fn has(&self, resource: &Resource) -> bool {
+        let mut resources = self.requests.iter().map(|(resource, _)| resource);
+        resources.any(|met| {
+            (&met.group, &met.version, &met.plural)
+                == (&resource.group, &resource.version, &resource.plural)
         })
     }
 
@@ -167,6 +222,22 @@ impl Needs {
             }
         }
         found.ok().flatten()
+    }
+}
+
+/// `None` if no such object is stored, or the answer is still to come. Secrets are never listed.
+fn stored_labels<'a>(
+    request: &AdmissionRequest,
+    lookup: &mut Lookup<'a>,
+) -> Result<Option<&'a Labels>, Undiscovered> {
+    if request.resource.group.is_empty() && request.resource.plural == "secrets" {
+        return Err(Undiscovered);
+    }
+    let query = Query::Labels(request.collection_path());
+    match (lookup.one::<LabelsByName>(&query), lookup.error(&query)) {
+        (Ok(Some(stored)), _) => Ok(stored.0.get(&request.name)),
+        (_, None | Some(ApiError::NotFound)) => Ok(None),
+        (_, Some(_)) => Err(Undiscovered),
     }
 }
 

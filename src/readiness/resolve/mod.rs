@@ -4,6 +4,7 @@ mod backend;
 mod catalog;
 mod choice;
 mod lookup;
+mod made_up;
 mod manifests;
 mod question;
 mod resources;
@@ -11,6 +12,7 @@ mod rollouts;
 mod select;
 mod servers;
 mod serving;
+mod variants;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -24,8 +26,10 @@ pub use question::Question;
 use select::{Selected, WebhookName};
 pub use servers::Servers;
 pub use serving::{Replica, Serving};
+pub use variants::Variant;
 
 use crate::k8s::Id;
+use crate::k8s::permission::Permission;
 use crate::k8s::pki::bundle;
 use crate::k8s::registration::Registration;
 use crate::k8s::snapshot::Snapshot;
@@ -43,6 +47,8 @@ pub struct Resolution {
     pub backends: Vec<Arc<Backend>>,
     /// `None` if the gate may not list them.
     pub all_webhooks: Option<AllWebhooks>,
+    /// The permission that listing them takes, in that case.
+    pub unlisted_webhooks: Option<Permission>,
     pub servers: Servers,
     /// By `--exclude` and `--skip-fail-open`.
     pub left_out: BTreeSet<WebhookName>,
@@ -127,10 +133,13 @@ pub fn resolve(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Reso
 
     let mut resolution = Resolution::default();
     if !targeted.is_empty() {
-        resolution.servers = servers::resolve(&mut lookup);
+        resolution.servers = servers::resolve(&question.location, &mut lookup);
     }
     if targeted.iter().any(|webhook| webhook.coverage().is_some()) {
-        resolution.all_webhooks = select::all_webhooks(&mut lookup).map(AllWebhooks::new);
+        match select::all_webhooks(&mut lookup) {
+            Ok(all) => resolution.all_webhooks = Some(AllWebhooks::new(all)),
+            Err(permission) => resolution.unlisted_webhooks = permission,
+        }
     }
     let probes = manifests::probes(question, &targeted, &mut lookup);
     let mut chooser = choice::Chooser::new(question, probes.requests, selection.needs);
@@ -150,7 +159,8 @@ pub fn resolve(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Reso
             backends.push(Backend::new(&webhook, trust, serving));
             Ok(backends.len() - 1)
         });
-        let choice = chooser.choose(&webhook, &mut lookup);
+        let is_for_objects = !entry.is_named && !question.options.targets.contains(&Target::All);
+        let choice = chooser.choose(&webhook, is_for_objects, &mut lookup);
         entry.finding = match backend {
             // Knative writes its rules and its caBundle together.
             _ if webhook.has_no_rules() && (webhook.lacks_ca_bundle() || !any_rules) => {
@@ -215,7 +225,7 @@ fn foreseen(question: &Question, snapshot: &Snapshot, now: Timestamp) -> Queries
                 port: 443,
             };
             serving::resolve(&destination, question, now, &mut lookup);
-            servers::resolve(&mut lookup);
+            servers::resolve(&question.location, &mut lookup);
             catalog::namespaces(&mut lookup);
         }
     }

@@ -1,13 +1,14 @@
 //! Finds the served resources that a webhook's rules cover.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Lookup;
 use super::catalog::{self, Undiscovered};
-use crate::k8s::admission::matching::{covers, lists};
+use crate::k8s::admission::matching::{covers, lists, may_cover_as};
 use crate::k8s::kinds::is_built_in_group;
 use crate::k8s::registration::Registration;
-use crate::k8s::request::{Resource, is_sensitive};
+use crate::k8s::request::{Operation, Resource, is_sensitive};
 use crate::k8s::sample::builtin::BUILTINS;
 use crate::k8s::snapshot::{Filter, Query, Watched};
 use crate::k8s::webhook::{Coverage, Kind, Rule};
@@ -83,7 +84,10 @@ pub fn covered(coverage: &Coverage, options: &Options, lookup: &mut Lookup<'_>) 
         let versions = catalog::versions(rule, lookup);
         covered.incomplete |= versions.is_err();
         for (group, version) in versions.unwrap_or_default() {
-            if discovered.len() >= FEW {
+            let has_one = discovered
+                .iter()
+                .any(|resource| covers_any_operation(rule, resource));
+            if has_one && discovered.len() >= FEW {
                 break;
             }
             let served = catalog::resources(&group, &version, lookup);
@@ -116,10 +120,18 @@ pub fn covered(coverage: &Coverage, options: &Options, lookup: &mut Lookup<'_>) 
             is_sensitive(&resource.group, &resource.kind),
         )
     });
+    // Past the first few, a resource is kept only for an operation that none before it has.
+    let (mut count, mut operations) = (0, HashSet::new());
+    discovered.retain(|resource| {
+        let known = operations.len();
+        let is_covered = |operation: &Operation| may_cover_as(coverage, resource, *operation);
+        operations.extend(resource.operations.iter().copied().filter(is_covered));
+        count += 1;
+        count <= FEW || operations.len() > known
+    });
     // A webhook that names custom resources is mostly about them, and they are the less powerful to create.
     covered.resources = discovered
         .into_iter()
-        .take(FEW)
         .map(Arc::new)
         .chain(builtins)
         .collect();

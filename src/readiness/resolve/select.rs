@@ -6,11 +6,12 @@ use std::sync::Arc;
 use super::lookup::Dated;
 use super::manifests::Needs;
 use super::{Entry, Lookup, Question};
+use crate::k8s::permission::Permission;
 use crate::k8s::registration::Registration;
 use crate::k8s::snapshot::{Filter, Query, Watched};
 use crate::k8s::target::Target;
 use crate::k8s::text::listed;
-use crate::k8s::webhook::Rule;
+
 use crate::k8s::webhook::{Destination, Kind, Webhook};
 use crate::readiness::cause::{Cause, Finding};
 use crate::readiness::options::Options;
@@ -43,44 +44,15 @@ fn registrations<'a>(
     lookup.dated(&Query::cluster(Watched::Registrations(kind), filter))
 }
 
-/// `managedFields` do not record what a mutating webhook sets, so if one sees CRDs, all are read.
-fn converting_crds<'a>(lookup: &mut Lookup<'a>) -> Result<Vec<Dated<'a, Registration>>, Finding> {
-    let sees_crds = |rule: &Rule| {
-        let has = |list: &[String], name: &str| {
-            list.iter()
-                .any(|pattern| pattern == name || pattern.starts_with('*'))
-        };
-        let (group, plural) = Watched::Registrations(Kind::Conversion).names();
-        has(&rule.api_groups, group) && has(&rule.resources, plural)
-    };
-    let filter = match registrations(Kind::Mutating, Filter::All, lookup) {
-        Ok(all) => {
-            let webhooks = all
-                .iter()
-                .flat_map(|(configuration, _)| &configuration.webhooks);
-            let mut rules = webhooks
-                .filter_map(|webhook| webhook.coverage())
-                .flat_map(|coverage| &coverage.rules);
-            if rules.any(sees_crds) {
-                Filter::All
-            } else {
-                Filter::Converting
-            }
-        }
-        Err(unread) if unread.cause == Cause::PermissionMissing => Filter::All,
-        Err(unread) => return Err(unread),
-    };
-    registrations(Kind::Conversion, filter, lookup)
-}
-
-pub fn all_webhooks(lookup: &mut Lookup<'_>) -> Option<Vec<Arc<Webhook>>> {
-    let [mutating, validating] =
-        Kind::ADMISSION.map(|kind| registrations(kind, Filter::All, lookup));
-    let all = mutating.ok()?.into_iter().chain(validating.ok()?);
-    Some(
-        all.flat_map(|(registration, _)| registration.webhooks.clone())
-            .collect(),
-    )
+/// Fails with the permission to list them, if that is what is missing.
+pub fn all_webhooks(lookup: &mut Lookup<'_>) -> Result<Vec<Arc<Webhook>>, Option<Permission>> {
+    let [mutating, validating] = Kind::ADMISSION.map(|kind| {
+        registrations(kind, Filter::All, lookup).map_err(|unread| Some(unread.refusal?.permission))
+    });
+    let all = mutating?.into_iter().chain(validating?);
+    Ok(all
+        .flat_map(|(registration, _)| registration.webhooks.clone())
+        .collect())
 }
 
 pub fn select(question: &Question, lookup: &mut Lookup<'_>) -> Selection {
@@ -256,10 +228,7 @@ impl<'a> Search<'_, 'a> {
         let first = self.selection.webhooks.len();
         let (mut found, mut unread) = (false, Vec::new());
         for kind in kinds {
-            let all = match (kind, filter) {
-                (Kind::Conversion, Filter::All) => converting_crds(self.lookup),
-                _ => registrations(*kind, filter.clone(), self.lookup),
-            };
+            let all = registrations(*kind, filter.clone(), self.lookup);
             for dated in all
                 .map_err(|finding| unread.push((kind, finding)))
                 .unwrap_or_default()
@@ -308,10 +277,10 @@ impl<'a> Search<'_, 'a> {
 
     /// Returns false if there is no such registration.
     fn named(&mut self, kind: Kind, name: &str) -> bool {
-        match registrations(kind, Filter::Name(name.into()), self.lookup).as_deref() {
-            Err(finding) => self.hold(self.entry_for(kind, name), finding.clone()),
-            Ok([dated, ..]) => self.take(*dated, dated.0.webhooks.iter().collect()),
-            Ok([]) => return false,
+        match self.lookup.registration(kind, name) {
+            Err(finding) => self.hold(self.entry_for(kind, name), finding),
+            Ok(Some(dated)) => self.take(dated, dated.0.webhooks.iter().collect()),
+            Ok(None) => return false,
         }
         true
     }
@@ -399,6 +368,7 @@ impl<'a> Search<'_, 'a> {
         let mut found = self.across(&Kind::ADMISSION, &Filter::All, |webhook, lookup| {
             needs.intercepted_by(webhook, lookup)
         });
+        self.lookup.expect_crds(needs.providers.len());
         for (kind, name) in &needs.providers {
             found |= self.named(*kind, name);
         }

@@ -3,20 +3,29 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use super::Lookup;
+use url::Url;
+
 use super::serving::slices_of;
+use super::{Lookup, Refetch};
 use crate::k8s::admission::endpoints::is_machine_local;
 use crate::k8s::objects::{EndpointSlice, GroupList};
-use crate::k8s::snapshot::{Query, Server, Watched};
+use crate::k8s::snapshot::{LabelsByName, Query, Server, Watched};
 use crate::readiness::cause::Cause;
+use crate::readiness::options::Location;
 use crate::readiness::report::ServerCoverage;
 
 /// More than any control plane has. The rest are left out.
 const MOST_SERVERS: usize = 16;
 
+/// Each API server's host holds one of these.
+const IDENTITY_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases\
+    ?labelSelector=apiserver.kubernetes.io%2Fidentity%3Dkube-apiserver";
+
 #[derive(Clone, Debug, Default)]
 pub struct Servers {
     pub coverage: ServerCoverage,
+    /// The cluster is known to have one API server. The one address listed may be a balancer's.
+    pub is_alone: bool,
     /// Those that answer at their own address, if there are several.
     pub dialled: Vec<SocketAddr>,
     pub left_out: Vec<SocketAddr>,
@@ -25,13 +34,14 @@ pub struct Servers {
 impl Servers {
     pub fn to_ask(&self) -> Vec<Server> {
         match self.dialled.as_slice() {
+            [] if self.is_alone => vec![Server::Only],
             [] => vec![Server::Any],
             dialled => dialled.iter().copied().map(Server::At).collect(),
         }
     }
 }
 
-pub fn resolve(lookup: &mut Lookup<'_>) -> Servers {
+pub fn resolve(location: &Location, lookup: &mut Lookup<'_>) -> Servers {
     let slices = lookup.list_in::<EndpointSlice>(
         "default",
         Watched::EndpointSlices,
@@ -48,16 +58,28 @@ pub fn resolve(lookup: &mut Lookup<'_>) -> Servers {
         Err(_) => return Servers::default(),
     };
     let listed: BTreeSet<SocketAddr> = slices.iter().flat_map(|slice| addresses(slice)).collect();
-    if listed.len() == 1 {
+    if let (Some(address), 1) = (listed.first(), listed.len()) {
+        let is_alone = leads_to(location, *address) && has_one_lease(lookup);
+        if is_alone {
+            // Nothing waits for the answer: it leaves connections ready for the probes.
+            lookup
+                .queries
+                .insert(Query::Server(Server::Only), Refetch::Never);
+        }
         return Servers {
             coverage: ServerCoverage::Single,
+            is_alone,
             ..Servers::default()
         };
     }
     let mut servers = Servers::default();
     for (index, address) in listed.into_iter().enumerate() {
         let may_dial = index < MOST_SERVERS && !is_machine_local(address.ip());
-        if may_dial && lookup.one::<GroupList>(&Query::Server(address)).is_ok() {
+        if may_dial
+            && lookup
+                .one::<GroupList>(&Query::Server(Server::At(address)))
+                .is_ok()
+        {
             servers.dialled.push(address);
             servers.coverage = ServerCoverage::Each;
         } else {
@@ -65,6 +87,17 @@ pub fn resolve(lookup: &mut Lookup<'_>) -> Servers {
         }
     }
     servers
+}
+
+/// Whether the gate's requests go to the listed address, and not to a balancer that knows of others.
+fn leads_to(location: &Location, listed: SocketAddr) -> bool {
+    let origin = |url: &str| Url::parse(url).map(|url| url.origin());
+    location.in_pod || origin(&location.server) == origin(&format!("https://{listed}"))
+}
+
+fn has_one_lease(lookup: &mut Lookup<'_>) -> bool {
+    let leases = lookup.one::<LabelsByName>(&Query::Labels(IDENTITY_LEASES.into()));
+    matches!(leases, Ok(Some(leases)) if leases.0.len() == 1)
 }
 
 fn addresses(slice: &EndpointSlice) -> impl Iterator<Item = SocketAddr> {

@@ -7,6 +7,7 @@ mod api_servers;
 mod causes;
 mod cel;
 mod conversion;
+mod defaults;
 mod dry_runs;
 mod harmless;
 mod idle;

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::World;
 use crate::engine::{Engine, Mode};
 use crate::readiness::options::{Location, Options};
-use crate::readiness::report::Report;
+use crate::readiness::report::{Proof, Report};
 
 impl World {
     pub fn engine(&self) -> Engine {
@@ -61,6 +61,11 @@ pub fn targets(words: &str) -> Options {
         targets: crate::k8s::target::parse(&words).unwrap(),
         ..Options::default()
     }
+}
+
+pub fn requiring(proof: Proof, mut options: Options) -> Options {
+    options.policy.require = Some(proof);
+    options
 }
 
 /// The first webhook's cause, or its proof if the gate is open.

@@ -16,12 +16,13 @@ pub use self::asking::*;
 pub use self::replies::*;
 use crate::client::decode::Decoder;
 use crate::engine::driver::Io;
+use crate::engine::probe::run_round;
 use crate::k8s::Sink;
 use crate::k8s::objects::{GroupList, ResourceList};
 pub use crate::k8s::observation::*;
 use crate::k8s::request::AdmissionRequest;
 pub use crate::k8s::snapshot::{ApiError, Server, Watched};
-use crate::k8s::snapshot::{Object, Query, Update};
+use crate::k8s::snapshot::{LabelsByName, Object, Query, Update};
 pub use crate::k8s::webhook::Kind;
 pub use crate::readiness::evidence::Get;
 use crate::readiness::evidence::{Probe, Round};
@@ -63,6 +64,11 @@ pub fn rule(group: &str, resource: &str) -> Value {
     json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "operations": ["CREATE"]})
 }
 
+/// The changes that make an entry cover these operations on ConfigMaps.
+pub fn on(operations: &[&str]) -> Value {
+    json!({"rules": [merged(rule("", "configmaps"), json!({"operations": operations}))]})
+}
+
 type ReadErrors = Box<dyn Fn(&Query) -> Option<ApiError> + Send>;
 type Answers<A, B, T> = Box<dyn Fn(&A, B) -> T + Send>;
 
@@ -79,6 +85,10 @@ pub struct State {
     pub counters: Result<Counters, ApiError>,
     pub get: Answers<Get, Server, Reply>,
     pub latency: Duration,
+    /// How many API servers hold an identity lease.
+    pub leases: usize,
+    /// The objects of any other resource.
+    pub stored: LabelsByName,
     /// Each probe that began, and when.
     pub probes: Vec<(Probe, Instant)>,
     /// Each feed holds a clone.
@@ -107,6 +117,8 @@ impl World {
                 })
             }),
             latency: LATENCY,
+            leases: 1,
+            stored: LabelsByName::default(),
             probes: Vec::new(),
             feeds: Arc::default(),
         })));
@@ -309,6 +321,15 @@ impl State {
                     .collect()
             }
             Query::Groups | Query::Server(_) => vec![GroupList::default().into()],
+            Query::Labels(path) if path.contains("/leases") => vec![
+                LabelsByName(
+                    (0..self.leases)
+                        .map(|n| (n.to_string(), Default::default()))
+                        .collect(),
+                )
+                .into(),
+            ],
+            Query::Labels(_) => vec![self.stored.clone().into()],
             Query::Resources(..) => vec![ResourceList::default().into()],
             Query::Samples(name) => {
                 let crd = crds.find(|crd| crd["metadata"]["name"] == *name)?;
@@ -395,21 +416,22 @@ impl Io for World {
         observations: Sink<Observed<Observation>>,
     ) -> BoxFuture<'static, ()> {
         let world = self.clone();
-        Box::pin(async move {
-            for probe in &round.probes {
-                let started = Instant::now().into_std();
-                let (seen, took) = world.state().observe(probe);
+        let observe = move |probe, _: Option<()>| {
+            let started = Instant::now().into_std();
+            let (seen, took) = world.state().observe(&probe);
+            async move {
                 sleep(took).await;
-                let is_last = seen.ends_the_round();
-                observations(Observed {
-                    seen,
-                    started,
-                    finished: Instant::now().into_std(),
-                });
-                if is_last {
-                    break;
-                }
+                let finished = Instant::now().into_std();
+                (
+                    Observed {
+                        seen,
+                        started,
+                        finished,
+                    },
+                    None,
+                )
             }
-        })
+        };
+        Box::pin(async move { run_round(&round, observe, observations).await })
     }
 }

@@ -224,10 +224,14 @@ pub fn unproven(
         DirectStatus::Undialled(skip) => {
             format!("nothing has reached it: {skip}, and the API server is not seen to call it")
         }
-        _ => format!(
+        _ if let Some(required) = view.question.require => format!(
             "its proof is {}, and --require asks for {}",
             proof.name(),
-            view.options.policy.require.unwrap_or(Proof::Called).name()
+            required.name()
+        ),
+        _ => format!(
+            "its proof is {}, and this account lacks a permission to show that the API server calls it",
+            proof.name()
         ),
     };
     let mut fix = stronger_proof(view, path);
@@ -239,6 +243,12 @@ pub fn unproven(
         fix = format!(
             "add {}; or, {fix}",
             Permission::port_forward(Some(namespace))
+        );
+    }
+    if view.question.require.is_none() && proof > Proof::None && !is_unanswered {
+        fix += &format!(
+            "; or accept the weaker proof with --require {}",
+            proof.name()
         );
     }
     let finding = Finding::new(Cause::Unproven, message).fix(fix);
@@ -255,14 +265,18 @@ pub fn unproven(
 /// What would earn the next proof up.
 pub fn stronger_proof(view: &BackendView<'_>, path: &Path) -> String {
     let shortfall = &path.calls.shortfall;
+    let wants_called = view
+        .question
+        .require
+        .map_or(shortfall.forbidden.is_some(), |proof| {
+            proof == Proof::Called
+        });
     match (
         &path.proxy.status,
         &shortfall.forbidden,
         &shortfall.inconclusive,
     ) {
-        (ProxyStatus::Forbidden(permission), ..)
-            if view.options.policy.require < Some(Proof::Called) =>
-        {
+        (ProxyStatus::Forbidden(permission), ..) if !wants_called => {
             format!("for the proof routed, add {permission}")
         }
         (_, Some(permission), _) => format!("for the proof called, add {permission}"),
