@@ -34,12 +34,11 @@ const SWITCHES: [(&str, &str); 5] = [
     ("--verbose -v", "WEBHOOK_AWAIT_VERBOSE"),
 ];
 
-const DEFAULTS: [(&str, &str); 8] = [
+const DEFAULTS: [(&str, &str); 7] = [
     ("--dial", "auto"),
     ("--timeout", "4m"),
     ("--stable-for", "0s"),
     ("--min-ready", "1"),
-    ("--require", "direct"),
     ("--on-timeout", "fail"),
     ("--expect", "answer"),
     ("--output", "text"),
