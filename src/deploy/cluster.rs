@@ -1,6 +1,6 @@
 //! The real cluster, as the commands that write reach it.
 
-use futures::{Stream, stream};
+use futures::{Stream, StreamExt, stream};
 
 use super::send::Transport;
 use crate::client::reader::Reader;
@@ -20,7 +20,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(engine: Engine, reader: Reader, writer: Writer, options: Options) -> Self {
+    pub fn new(engine: Engine, reader: Reader, writer: Writer, mut options: Options) -> Self {
+        options.policy.for_install = true;
         Self {
             engine,
             reader,
@@ -31,10 +32,19 @@ impl Cluster {
 
     /// The reports on a question for as long as its answer is no.
     pub fn until_ready(&self, question: Options) -> impl Stream<Item = Report> + use<> {
+        self.reports(question)
+            .take_while(|report| std::future::ready(!report.ready))
+    }
+
+    /// The same, and then the report that says yes.
+    pub fn reports(&self, question: Options) -> impl Stream<Item = Report> + use<> {
         let ask = self.engine.ask(question, Mode::Wait, None);
-        stream::unfold(ask, async |mut ask| match ask.next().await {
-            Answer::Interim(report) => Some((report, ask)),
-            Answer::Final(_) => None,
+        stream::unfold(Some(ask), async |ask| {
+            let mut ask = ask?;
+            Some(match ask.next().await {
+                Answer::Interim(report) => (report, Some(ask)),
+                Answer::Final(report) => (report, None),
+            })
         })
     }
 }

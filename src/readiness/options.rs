@@ -47,7 +47,7 @@ pub struct Policy {
     /// The weakest proof that opens the gate. `None` asks for the strongest that the webhook allows.
     pub require: Option<Proof>,
     /// The question is an install's, whose writes are the real test. It tries one review of each webhook,
-    /// and unless `require` is set, what a missing permission hides draws only a warning.
+    /// and unless `require` is set, what a missing permission hides is ready, and marked `unchecked`.
     pub for_install: bool,
     pub dial: Dial,
     /// The flags that send a kubectl command to the same cluster.

@@ -146,6 +146,9 @@ pub struct WebhookReport {
     /// `None` if the webhook is ready.
     #[serde(skip)]
     pub(crate) finding: Option<Finding>,
+    /// Why an install takes the webhook for ready without having checked it.
+    #[serde(skip)]
+    pub(crate) unchecked: Option<String>,
     /// How each of `Stage::ALL` went.
     #[serde(skip)]
     pub(crate) marks: [Mark; 5],

@@ -113,6 +113,7 @@ fn line(verdict: &Verdict, location: &Location) -> WebhookReport {
             .collect(),
         endpoints: verdict.endpoints.iter().map(endpoint).collect(),
         finding,
+        unchecked: verdict.unchecked.as_deref().map(printable),
         marks: Stage::ALL.map(|stage| mark(verdict, stage)),
     }
 }

@@ -22,8 +22,9 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(34);
 
 /// A webhook that answers within this time is sent calls side by side.
 pub const QUICK: Duration = Duration::from_millis(100);
-/// Successes that have taken this long are enough, unless API servers are being sampled.
-pub const SLOW_PROOF: Duration = Duration::from_secs(2);
+/// Successes that have taken this long are enough, unless API servers are being sampled. After a review
+/// that did, the rest go side by side.
+pub const SLOW_ANSWER: Duration = Duration::from_secs(2);
 
 /// How many successes in a row make a proof. Each may go to another replica.
 pub const SUCCESSES: usize = 3;

@@ -81,10 +81,17 @@ pub async fn wait(
     question.webhooks.extend(webhook.entry().map(String::from));
     question.excluded.clone_from(&cluster.options.excluded);
     question.policy.ignore_rollout |= webhook.origin == Origin::Foreign;
-    let mut reports = pin!(cluster.until_ready(question));
+    let mut reports = pin!(cluster.reports(question));
     // The present course, and since when it has held.
     let mut last: Option<(Course, Instant)> = None;
     while let Some(report) = reports.next().await {
+        if report.ready {
+            let unchecked = report
+                .webhooks
+                .iter()
+                .find(|webhook| webhook.unchecked.is_some());
+            return unchecked.is_none_or(|unchecked| give_up(webhook, unchecked, notes));
+        }
         let blocker = Blocker::webhooks(report);
         let Some(failing) = blocker.failing().next().cloned() else {
             notes(Note::Held(blocker));
@@ -122,7 +129,11 @@ pub async fn wait(
 }
 
 fn give_up(webhook: &KnownWebhook, failing: &WebhookReport, notes: Notes<'_>) -> bool {
-    let why = failing.message.as_deref().unwrap_or_default();
+    let why = failing
+        .message
+        .as_ref()
+        .or(failing.unchecked.as_ref())
+        .map_or("", String::as_str);
     let state = if webhook.fails_open() {
         "fails open"
     } else {

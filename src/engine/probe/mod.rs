@@ -16,7 +16,7 @@ use crate::k8s::Sink;
 use crate::k8s::observation::{BadAnswer, Observation, Observed};
 use crate::readiness::evidence::{Probe, Queue, Round};
 use crate::readiness::resolve::Backend;
-use crate::readiness::timing::{MOST_AT_ONCE, SLOW};
+use crate::readiness::timing::{MOST_AT_ONCE, SLOW_ANSWER};
 use link::Connection;
 
 pub async fn run(reader: Reader, round: Round, observations: Sink<Observed<Observation>>) {
@@ -75,7 +75,7 @@ fn reviews_at_once(last: &Observed<Observation>, rest: &[Probe]) -> usize {
         Observation::Direct(direct) if direct.answer() == Some(&Err(BadAnswer::TimedOut)) => {
             MOST_AT_ONCE
         }
-        _ if last.took() < SLOW => 1,
+        _ if last.took() < SLOW_ANSWER => 1,
         _ => {
             let spare = timeouts.min().unwrap_or_default().mul_f32(0.8);
             (spare.div_duration_f32(last.took()) as usize).clamp(1, MOST_AT_ONCE)

@@ -107,10 +107,7 @@ fn an_install_is_never_held_for_want_of_a_permission() {
             let report = paused(world.wait(options));
             let webhook = &report.webhooks[0];
             assert!(report.ready, "{report}");
-            assert_eq!(
-                webhook.proof == Proof::None,
-                text(&report).contains("goes unchecked")
-            );
+            assert_eq!(webhook.proof == Proof::None, webhook.unchecked.is_some());
         }
     }
     let world = World::new();

@@ -71,10 +71,7 @@ pub fn verdicts(
             && policy.require.is_none()
             && let Some(unseen) = verdict.finding.take_if(|finding| is_hidden(finding))
         {
-            verdict.warnings.push(format!(
-                "it goes unchecked, as {}: {}",
-                unseen.message, unseen.fix
-            ));
+            verdict.unchecked = Some(unseen.message);
         }
         verdict.finding = match (verdict.finding.take(), &resolution.gap) {
             (Some(known), _) if known.status != FindingStatus::Pending => {

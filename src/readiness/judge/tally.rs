@@ -9,7 +9,7 @@ use crate::k8s::observation::Call;
 use crate::k8s::snapshot::Server;
 use crate::readiness::evidence::Record;
 use crate::readiness::timing::{
-    MOST_AT_ONCE, QUICK, SAMPLES_AFTER_A_FAILURE, SLOW_PROOF, SUCCESSES, SUCCESSES_AFTER_A_RELAPSE,
+    MOST_AT_ONCE, QUICK, SAMPLES_AFTER_A_FAILURE, SLOW_ANSWER, SUCCESSES, SUCCESSES_AFTER_A_RELAPSE,
 };
 
 pub struct Tally {
@@ -70,7 +70,7 @@ pub(super) fn tally(
             }
         }
         let is_slow_proof =
-            !is_sampling && !has_relapsed && run.iter().sum::<Duration>() >= SLOW_PROOF;
+            !is_sampling && !has_relapsed && run.iter().sum::<Duration>() >= SLOW_ANSWER;
         if run.len() >= needed || is_slow_proof {
             called_at.get_or_insert(observed.finished);
             failure = None;

@@ -13,6 +13,8 @@ pub struct Verdict {
     pub finding: Option<Finding>,
     /// All else has passed, and a permission would earn the proof that is asked for by default.
     pub lacks_only_permission: bool,
+    /// Why an install takes it for ready without having checked it.
+    pub unchecked: Option<String>,
     pub proof: Proof,
     /// The last stage that direct probes passed.
     pub passed: Stage,
@@ -28,6 +30,7 @@ impl Verdict {
         Self {
             finding: entry.finding.clone(),
             lacks_only_permission: false,
+            unchecked: None,
             proof: Proof::None,
             passed: Stage::Config,
             waived: None,

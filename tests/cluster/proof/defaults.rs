@@ -62,11 +62,11 @@ fn a_manifest_that_drops_the_selected_label_still_meets_the_webhook() {
     let mut rig = Rig::new("old-labels");
     let named =
         |name: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
-    let labelled = named("stored").with(json!({"metadata": {"labels": {"checked": "yes"}}}));
+    let labelled = named("truth").with(json!({"metadata": {"labels": {"checked": "yes"}}}));
     rig.api.create(&rig.core("configmaps"), &labelled);
     rig.truth = Truth {
         method: "PUT",
-        ..Truth::create(&rig.core("configmaps/stored?dryRun=All"), named("stored"))
+        ..Truth::create(&rig.core("configmaps/truth?dryRun=All"), named("truth"))
     };
     let selector = json!({"objectSelector": {"matchLabels": {"checked": "yes"}}});
     rig.silent_pod(true)
@@ -74,7 +74,7 @@ fn a_manifest_that_drops_the_selected_label_still_meets_the_webhook() {
         .hook(selector)
         .until_refused("connection refused");
 
-    let [stored, new] = ["stored", "new"].map(|name| rig.file(name, named(name).to_string()));
+    let [stored, new] = ["truth", "new"].map(|name| rig.file(name, named(name).to_string()));
     shut(
         || rig.gate(&["check", "-f", &stored]),
         "connection-refused",

@@ -128,6 +128,7 @@ fn gateway(rig: &Rig, path: &'static str, status: u16) -> Relay {
 
 fn through<'a>(gate: Gate<'a>, gateway: &Relay, account: &Account) -> Gate<'a> {
     gate.env("KUBECONFIG", kubeconfig(&gateway.url, &account.token))
+        .args(&["--require", "direct"])
 }
 
 #[test]

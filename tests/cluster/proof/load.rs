@@ -1,5 +1,6 @@
 //! The gate is never the cause of a failure: not at a webhook with one worker, nor at a busy API server.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -54,13 +55,11 @@ fn the_reviews_of_one_round_share_a_connection() {
     rig.listen(0, serve().keep_alive());
     let before = rig.requests().len();
     rig.check().account(&reader).run().assert_proof("direct");
-    let round = &rig.requests()[before..before + 4];
+    // Two operations for each webhook.
+    let round = &rig.requests()[before..before + 8];
     assert!(round.iter().all(|request| request.peer == round[0].peer));
-    assert!(
-        round[1..]
-            .iter()
-            .all(|request| request.path != round[0].path)
-    );
+    let paths: BTreeSet<_> = round.iter().map(|request| &request.path).collect();
+    assert_eq!(paths.len(), 4);
 }
 
 /// Its one worker stays with a connection until the client closes it.
@@ -102,6 +101,7 @@ fn assert_retry_after_is_obeyed(
     let gate = rig
         .wait()
         .env("KUBECONFIG", kubeconfig(&relay.url, &account.token))
+        .args(&["--require", "routed"])
         .run();
     gate.assert_ready();
     let times = times.lock().unwrap();

@@ -130,7 +130,7 @@ fn a_pods_own_401_is_an_answer_and_does_not_renew_the_credentials() {
     let config = config.with(json!({"users": [{"name": "lab", "user": {"exec": exec}}]}));
     rig.wait()
         .env("KUBECONFIG", rig.file("kubeconfig", config.to_string()))
-        .args(&["--stable-for", "2s"])
+        .args(&["--stable-for", "2s", "--require", "routed"])
         .run()
         .assert_proof("routed");
     assert_eq!(std::fs::read_to_string(runs).unwrap(), "ran\n");
