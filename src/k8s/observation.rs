@@ -185,6 +185,8 @@ pub struct Call {
     pub took: Duration,
     /// How far the API server's counters moved meanwhile, if they were asked for.
     pub moved: Option<Result<Counters, ApiError>>,
+    /// The address that the API server advertises, where counted calls sample several.
+    pub advertised: Option<String>,
 }
 
 /// An API server's counters at one moment.

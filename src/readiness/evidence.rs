@@ -29,6 +29,8 @@ pub enum Probe {
         request: Arc<AdmissionRequest>,
         counted: bool,
         via: Server,
+        /// The advertised addresses of the API servers at which a counted call need not be made again.
+        proved: Vec<String>,
     },
     Get(Get, Server),
     /// Reads the API server's counters.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use crate::client::reader::{Connection, Harmless, METADATA, Reader};
-use crate::k8s::observation::{Call, Counters, Reply, Scrape};
+use crate::k8s::observation::{Call, Counters, Reply, Response, Scrape};
 use crate::k8s::request::{AdmissionRequest, Trigger, api_path};
 use crate::k8s::snapshot::{ApiError, Server};
 use crate::k8s::text::url_encoded;
@@ -50,17 +50,33 @@ pub async fn get(reader: &Reader, get: Get, destination: &Destination, via: Serv
         .await
 }
 
-pub async fn call(reader: &Reader, request: &AdmissionRequest, counted: bool, via: Server) -> Call {
+pub async fn call(
+    reader: &Reader,
+    request: &AdmissionRequest,
+    counted: bool,
+    via: Server,
+    proved: &[String],
+) -> Call {
+    let unsent = |reply, advertised| Call {
+        reply,
+        took: Duration::ZERO,
+        moved: None,
+        advertised,
+    };
     let connection = match reader.for_probes(via).await {
         Ok(connection) => connection,
-        Err(error) => {
-            return Call {
-                reply: Err(error),
-                took: Duration::ZERO,
-                moved: None,
-            };
-        }
+        Err(error) => return unsent(Err(error), None),
     };
+    let advertised = match (counted, via) {
+        (true, Server::Any) => advertised_address(&connection).await,
+        _ => None,
+    };
+    if advertised
+        .as_ref()
+        .is_some_and(|address| proved.contains(address))
+    {
+        return unsent(Ok(Response::default()), advertised);
+    }
     // All on one connection, since each API server counts for itself.
     let before = if counted {
         Some(scrape(&connection).await)
@@ -74,7 +90,25 @@ pub async fn call(reader: &Reader, request: &AdmissionRequest, counted: bool, vi
         Some(before) => Some(moved_since(before, &connection).await),
         None => None,
     };
-    Call { reply, took, moved }
+    Call {
+        reply,
+        took,
+        moved,
+        advertised,
+    }
+}
+
+async fn advertised_address(connection: &Connection) -> Option<String> {
+    let opened = connection.open(Harmless::get("/api")).await.ok()?;
+    let versions: Value = opened
+        .parse(|input| Ok(serde_json::from_reader(input)?))
+        .await
+        .ok()?;
+    Some(
+        versions["serverAddressByClientCIDRs"][0]["serverAddress"]
+            .as_str()?
+            .into(),
+    )
 }
 
 async fn ask(connection: &Connection, request: &AdmissionRequest) -> Reply {

@@ -101,8 +101,9 @@ async fn observe(
             request,
             counted,
             via,
+            proved,
             ..
-        } => Observation::Call(call::call(reader, &request, counted, via).await),
+        } => Observation::Call(call::call(reader, &request, counted, via, &proved).await),
         Probe::Scrape(via) => Observation::Scrape(call::scrape_once(reader, via).await),
         Probe::Get(get, via) => {
             Observation::Get(call::get(reader, get, &backend.destination, via).await)

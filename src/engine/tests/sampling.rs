@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::clock::{calls_at, millis};
 use super::world::*;
 use crate::k8s::snapshot::Query;
+use crate::readiness::evidence::Probe;
 
 /// One address is listed, and three API servers hold a lease.
 fn behind_a_balancer() -> World {
@@ -83,6 +84,31 @@ fn a_slow_webhook_opens_within_three_of_its_answers() {
             (outcome(&report), millis(&report)),
             ("called", answers * 2500)
         );
+    }
+}
+
+#[test]
+fn the_counters_are_read_for_each_sample_only_where_api_servers_cannot_be_told_apart() {
+    for (leases, expected) in [(0, 3), (3, 24)] {
+        let (world, count) = (
+            World::new(),
+            Count {
+                answered: 1,
+                failed: 0,
+            },
+        );
+        world
+            .webhook(json!({"failurePolicy": "Ignore"}))
+            .state()
+            .leases = leases;
+        world.state().counters = Ok([((Kind::Validating, "a.example.com".into()), count)].into());
+        assert_eq!(outcome(&paused(world.wait(targets("vwc/a")))), "called");
+        let scrapes = |(probe, _): &&(Probe, _)| matches!(probe, Probe::Call { counted: true, proved, .. } if proved.is_empty());
+        assert_eq!(
+            world.state().probes.iter().filter(scrapes).count(),
+            expected
+        );
+        assert_eq!(calls_at(&world).len(), 1 + 24);
     }
 }
 

@@ -256,12 +256,14 @@ impl Search<'_> {
     /// Takes in what one dry run has shown. It breaks where the next would be sent in vain.
     fn weigh(&mut self, attempt: &Attempt<'_>, counted: bool) -> ControlFlow<(), Countable> {
         let (dry_run, via) = (attempt.dry_run, self.via);
-        let probe = Probe::Call {
+        let skipping = |proved| Probe::Call {
             id: dry_run.id,
             request: dry_run.request.clone(),
             counted,
             via,
+            proved,
         };
+        let probe = skipping(Vec::new());
         let record = self.view.ledger.calls(dry_run.id, counted, via);
         let Some((record, tally)) = record
             .and_then(|record| Some((record, tally(self.view, via, self.since, attempt, record)?)))
@@ -296,7 +298,7 @@ impl Search<'_> {
                     record.last().map_or(Duration::ZERO, |last| last.took()),
                 );
                 if tally.called_at.is_none() {
-                    return self.ask(probe, tally.width);
+                    return self.ask(skipping(tally.proved), tally.width);
                 }
                 self.calls.called_at = self.calls.called_at.or(tally.called_at);
                 let with_request = |index| (index, dry_run.request.clone());
@@ -375,6 +377,7 @@ impl Search<'_> {
                 request,
                 counted,
                 via,
+                ..
             },
             since,
         )) = self.view.ledger.out(Queue::Calls)

@@ -27,6 +27,14 @@ pub enum DirectStatus {
 }
 
 impl DirectStatus {
+    fn worse<'a>(&'a self, other: &'a Self) -> &'a Self {
+        if other.severity() > self.severity() {
+            other
+        } else {
+            self
+        }
+    }
+
     fn severity(&self) -> u8 {
         match self {
             Self::Passed => 0,
@@ -136,21 +144,14 @@ pub(super) fn results(view: &BackendView<'_>, denials: &Denials) -> DirectResult
             DirectStatus::Passed | DirectStatus::Undialled(_)
         ) {
             let status_of = |review: &Arc<Review>| Some(&reviews.get(&review.id)?.status);
-            // A variant that fails everywhere takes a call of its own kind to waive: see `failed_variants`.
-            let variants = targeted
-                .variants
-                .iter()
-                .filter_map(status_of)
-                .filter(|status| !matches!(status, DirectStatus::Doubt(..)));
-            for status in targeted
-                .reviews
-                .iter()
-                .filter_map(status_of)
-                .chain(variants)
-            {
-                if status.severity() > worst.severity() {
-                    worst = status;
-                }
+            let of_first = targeted.reviews.iter().filter_map(status_of);
+            worst = of_first.fold(worst, DirectStatus::worse);
+            if worst.severity() <= connections.severity() {
+                // A variant that fails everywhere takes a call of its own kind to waive: see `failed_variants`.
+                let of_variants = targeted.variants.iter().filter_map(status_of);
+                worst = of_variants
+                    .filter(|status| !matches!(status, DirectStatus::Doubt(..)))
+                    .fold(worst, DirectStatus::worse);
             }
         }
         worst.clone()

@@ -20,6 +20,8 @@ pub struct Tally {
     pub failure: Option<(Option<usize>, Failure)>,
     /// How many calls to send next, side by side.
     pub width: usize,
+    /// The counters are costly to read, so a sample ends early at an API server that they have proved.
+    pub proved: Vec<String>,
 }
 
 /// `None` if nothing counts yet. What was sent before `since` does not.
@@ -33,11 +35,19 @@ pub(super) fn tally(
     let is_sampling = view.is_sampling(via);
     // How long each success of the current run took.
     let mut run: Vec<Duration> = Vec::new();
+    let mut proved = Vec::new();
     let mut needed = view.successes(via);
     let (mut called_at, mut failure, mut last, mut failed_at) = (None, None, None, None);
     let (mut failed_before, mut has_relapsed, mut may_be_overloaded) = (false, false, false);
     for observed in &record.history {
-        let result = attempt.read(&observed.seen, observed.started, failed_before);
+        let Call {
+            advertised, moved, ..
+        } = &observed.seen;
+        let result = match (&last, advertised, moved) {
+            (Some(called @ CallResult::Called(_)), Some(_), None) => called.clone(),
+            (_, Some(_), None) => continue,
+            _ => attempt.read(&observed.seen, observed.started, failed_before),
+        };
         let counts = match result {
             // A failure that came back late enough was no mistake of a lagging cache.
             CallResult::Failed(..) => Some(observed.finished) >= since,
@@ -48,7 +58,10 @@ pub(super) fn tally(
             continue;
         }
         match &result {
-            CallResult::Called(_) => run.push(observed.took()),
+            CallResult::Called(_) => {
+                run.push(observed.took());
+                proved.extend(advertised.clone());
+            }
             CallResult::Busy(_) => may_be_overloaded = true,
             CallResult::Failed(index, how) => {
                 failed_before |= matches!(how, Failure::Call(_));
@@ -69,6 +82,9 @@ pub(super) fn tally(
                 run.clear();
             }
         }
+        if run.is_empty() {
+            proved.clear();
+        }
         let is_slow_proof =
             !is_sampling && !has_relapsed && run.iter().sum::<Duration>() >= SLOW_ANSWER;
         if run.len() >= needed || is_slow_proof {
@@ -79,15 +95,21 @@ pub(super) fn tally(
         }
         last = Some(result);
     }
+    // Until an API server can be skipped, each call is a scrape too.
+    let is_scraping = !proved.is_empty()
+        && (proved.len() < SUCCESSES || view.resolution.servers.share_an_address);
     Some(Tally {
         last: last?,
         called_at,
         failure,
         width: if may_be_overloaded {
             1
+        } else if is_scraping {
+            width(&run, needed).min(2)
         } else {
             width(&run, needed)
         },
+        proved: if is_scraping { Vec::new() } else { proved },
     })
 }
 

@@ -26,6 +26,8 @@ pub struct Servers {
     pub coverage: ServerCoverage,
     /// The cluster is known to have one API server. The one address listed may be a balancer's.
     pub is_alone: bool,
+    /// There are several, and all advertise the one address listed, so that nothing cheap tells them apart.
+    pub share_an_address: bool,
     /// Those that answer at their own address, if there are several.
     pub dialled: Vec<SocketAddr>,
     pub left_out: Vec<SocketAddr>,
@@ -59,7 +61,8 @@ pub fn resolve(location: &Location, lookup: &mut Lookup<'_>) -> Servers {
     };
     let listed: BTreeSet<SocketAddr> = slices.iter().flat_map(|slice| addresses(slice)).collect();
     if let (Some(address), 1) = (listed.first(), listed.len()) {
-        let is_alone = leads_to(location, *address) && has_one_lease(lookup);
+        let leases = identity_leases(lookup);
+        let is_alone = leases == Some(1) && leads_to(location, *address);
         if is_alone {
             // Nothing waits for the answer: it leaves connections ready for the probes.
             lookup
@@ -69,6 +72,7 @@ pub fn resolve(location: &Location, lookup: &mut Lookup<'_>) -> Servers {
         return Servers {
             coverage: ServerCoverage::Single,
             is_alone,
+            share_an_address: leases > Some(1),
             ..Servers::default()
         };
     }
@@ -95,9 +99,9 @@ fn leads_to(location: &Location, listed: SocketAddr) -> bool {
     location.in_pod || origin(&location.server) == origin(&format!("https://{listed}"))
 }
 
-fn has_one_lease(lookup: &mut Lookup<'_>) -> bool {
+fn identity_leases(lookup: &mut Lookup<'_>) -> Option<usize> {
     let leases = lookup.one::<LabelsByName>(&Query::Labels(IDENTITY_LEASES.into()));
-    matches!(leases, Ok(Some(leases)) if leases.0.len() == 1)
+    Some(leases.ok()??.0.len())
 }
 
 fn addresses(slice: &EndpointSlice) -> impl Iterator<Item = SocketAddr> {

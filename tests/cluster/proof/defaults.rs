@@ -86,7 +86,7 @@ fn a_manifest_that_drops_the_selected_label_still_meets_the_webhook() {
 /// On a cluster of its own, as its CRDs would slow other tests.
 #[test]
 fn many_crds_take_one_watch_and_none_is_passed_over() {
-    const KINDS: usize = 100;
+    const KINDS: usize = 48;
     let cluster = Cluster::private(&[]);
     let mut rig = Rig::on(&cluster, "many-crds");
     rig.pod().service().hook(json!({})).until_called();
@@ -100,7 +100,7 @@ fn many_crds_take_one_watch_and_none_is_passed_over() {
         objects += &json!({"apiVersion": format!("{}/v1", rig.group), "kind": format!("Kind{n}"), "metadata": {"name": "a"}}).to_string();
     }
     let wait = rig.gate(&["wait", "-f", &rig.file("all.json", objects)]);
-    Running::start(with_descriptors(64, &wait.command()), Vec::new())
+    Running::start(with_descriptors(40, &wait.command()), Vec::new())
         .finish()
         .assert_ready();
 

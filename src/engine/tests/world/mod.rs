@@ -360,11 +360,23 @@ impl State {
                 request,
                 counted,
                 via,
+                proved,
                 ..
             } => {
                 let reply = (self.call)(request, *via);
                 let (took, moved) = (took(&reply, 40), counted.then(|| self.counters.clone()));
-                (Observation::Call(Call { reply, took, moved }), took)
+                let advertised =
+                    (*counted && *via == Server::Any).then(|| "192.0.2.101".to_owned());
+                let moved = moved.filter(|_| proved.is_empty());
+                (
+                    Observation::Call(Call {
+                        reply,
+                        took,
+                        moved,
+                        advertised,
+                    }),
+                    took,
+                )
             }
             Probe::Scrape(_) => {
                 // Each dry run so far has moved them.
