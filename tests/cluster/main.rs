@@ -15,6 +15,7 @@ mod kubectl;
 mod lab_faults;
 mod limits;
 mod proof;
+// CI runs the other modules with the image's binary, which has no `run`.
 #[cfg(feature = "run")]
 mod run;
 mod wait;
