@@ -173,6 +173,7 @@ fn a_secrets_values_are_not_repeated_from_an_error_or_a_warning() {
             !all.contains("hunter2") && !all.contains(&b64("hunter2")),
             "{all}"
         );
+        rig.api.delete(&rig.core("secrets/warned"));
     }
 }
 

@@ -13,7 +13,7 @@ use crate::k8s::permission::Permission;
 use crate::k8s::request::{Operation, Resource, is_sensitive};
 use crate::k8s::webhook::{Destination, Role};
 use crate::output::generate::job::{Waiter, set_wave};
-use crate::output::generate::rbac::{Grant, Holder, dry_runs, short_digest};
+use crate::output::generate::rbac::{Grant, Holder, dry_runs, is_policy, short_digest};
 use crate::readiness::options::Options;
 use crate::readiness::report::Proof;
 
@@ -98,10 +98,8 @@ pub fn objects(plan: &Plan, waves: &Waves, settings: &Settings) -> Vec<Value> {
             .and_then(|id| waves.objects[id.0])
             .unwrap_or(earliest);
         // The policy must be in force before the grant that it confines.
-        let is_policy = object["apiVersion"]
-            .as_str()
-            .is_some_and(|version| version.starts_with("admissionregistration."));
-        set_wave(object, wave - i64::from(is_policy));
+        let wave = wave - i64::from(is_policy(object));
+        set_wave(object, wave);
     }
     objects.extend(jobs);
     objects
