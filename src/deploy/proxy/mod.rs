@@ -14,12 +14,11 @@ mod request;
 mod server;
 mod summary;
 mod upstream;
+mod waits;
 
 use std::io;
-use std::pin::pin;
 use std::rc::Rc;
 
-use futures::StreamExt;
 use tokio::sync::mpsc;
 use tokio::task::{LocalSet, spawn_local};
 
@@ -31,13 +30,12 @@ use self::helm::{Helm, Invocation};
 use self::server::Server;
 use self::summary::Log;
 pub use self::summary::{Hold, Revision, Summary};
-use self::upstream::{Failure, Upstream};
+use self::upstream::Upstream;
 use super::clock::Clock;
 use super::cluster::Cluster;
-use super::events::{Blocker, Event, Note};
+use super::events::Event;
 use crate::bundle::Selection;
 use crate::k8s::Error;
-use crate::k8s::target::Target;
 
 const NOT_READY: u8 = 1;
 
@@ -90,12 +88,12 @@ async fn supervise(upstream: &Rc<Upstream>, setup: Setup) -> io::Result<u8> {
         Program::Helm => Vec::new(),
         _ => std::mem::take(&mut selection.targets),
     };
-    let helm = Helm::new(upstream.clone(), selection);
+    let helm = Helm::new(upstream.clone(), selection.clone());
     let server = Rc::new(Server::new(upstream.clone(), helm, listener));
     spawn_local(server.clone().serve());
 
     let preparing = async {
-        await_targets(upstream, targets).await?;
+        waits::for_targets(upstream, targets).await?;
         match Invocation::of(&command, &setup.namespace) {
             Some(invocation) => server.helm.announce_kinds(&invocation, &access).await,
             None => Ok(None),
@@ -130,32 +128,13 @@ async fn supervise(upstream: &Rc<Upstream>, setup: Setup) -> io::Result<u8> {
     if status == 0 && !server.is_used.get() && command.kind != Program::Helm {
         log.warn("the command sent no request through KUBECONFIG, so nothing was held");
     }
-    Ok(
-        match signals.race(server.helm.conclude(status == 0)).await {
-            Ok(false) if status == 0 && !upstream.observes => NOT_READY,
-            Ok(_) => status,
-            Err(status) => status,
-        },
-    )
-}
-
-async fn await_targets(upstream: &Upstream, targets: Vec<Target>) -> Result<(), Failure> {
-    const WHAT: &str = "the command";
-    if targets.is_empty() {
-        return Ok(());
-    }
-    let Upstream { cluster, log, .. } = upstream;
-    if upstream.observes {
-        for target in targets {
-            log.plan_hold(vec![WHAT.into()], format!("{target} works"));
-        }
-        return Ok(());
-    }
-    let mut reports = pin!(cluster.until_ready(cluster.options.for_targets(targets)));
-    let waiting = async {
-        while let Some(report) = reports.next().await {
-            log.note(WHAT, Note::Held(Blocker::webhooks(report)));
-        }
+    let concluding = async {
+        server.helm.conclude(status == 0).await
+            && waits::for_installed(upstream, selection).await.is_ok()
     };
-    upstream.hold(WHAT, waiting).await
+    Ok(match signals.race(concluding).await {
+        Ok(false) if status == 0 && !upstream.observes => NOT_READY,
+        Ok(_) => status,
+        Err(status) => status,
+    })
 }

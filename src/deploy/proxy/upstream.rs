@@ -1,6 +1,7 @@
 //! The way to the API server: every hold counts against one clock, and a lost connection is ridden out.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use http::{Method, Response, StatusCode};
@@ -16,6 +17,7 @@ use crate::deploy::events::{Blocker, Note, Notes};
 use crate::deploy::send::{Transport, Turn, WriteRequest, WriteResult, explain, refusal, send};
 use crate::deploy::wire;
 use crate::k8s::admission::refusal::Refusal;
+use crate::k8s::request::Manifest;
 use crate::k8s::snapshot::ApiError;
 use crate::readiness::timing::AFTER_FAILED_WRITE;
 
@@ -59,6 +61,8 @@ pub struct Upstream {
     pub log: Log,
     /// Whether every request is sent once, as it comes.
     pub observes: bool,
+    /// The webhook configurations, Services and workloads that a client other than Helm has stored.
+    pub installed: RefCell<BTreeMap<String, Manifest>>,
     /// A cluster that has never answered is not waited for, since the kubeconfig may be wrong.
     has_answered: Cell<bool>,
 }
@@ -70,6 +74,7 @@ impl Upstream {
             clock,
             log,
             observes,
+            installed: RefCell::default(),
             has_answered: Cell::new(false),
         }
     }
@@ -143,6 +148,9 @@ impl Upstream {
         match self.send(call, request, turn, &notes).await {
             WriteResult::Stored(reply) | WriteResult::Rejected(reply) => {
                 self.log.released(&what);
+                if reply.status().is_success() && !request.is_dry_run && !is_from_helm(call) {
+                    self.note_stored(request);
+                }
                 Ok(reply)
             }
             WriteResult::NotStored(blocker) => Err(Failure::gave_up(&what, Some(&blocker))),
@@ -151,6 +159,21 @@ impl Upstream {
                 Err(Failure::InDoubt { what, cause })
             }
         }
+    }
+
+    /// After a patch or a delete, what the object is like is no longer known.
+    fn note_stored(&self, request: &WriteRequest) {
+        let (resource, mut installed) = (&request.resource, self.installed.borrow_mut());
+        let is_of_a_webhook = matches!(&*resource.group, "apps" | "admissionregistration.k8s.io")
+            || resource.plural == "services";
+        let key = format!(
+            "{}/{:?}/{}",
+            resource.plural, request.namespace, request.name
+        );
+        match request.object.clone().filter(|_| is_of_a_webhook) {
+            Some(object) => installed.insert(key, object),
+            None => installed.remove(&key),
+        };
     }
 
     /// As `send`. A create of Helm's that was repeated, and found its own first try stored, is a success.
@@ -183,8 +206,7 @@ impl Upstream {
 
     /// Helm creates only what it has found absent. Another Helm's record of the same revision has other content.
     async fn stored_copy(&self, create: &Call, request: &WriteRequest) -> Option<Reply> {
-        let agent = create.headers().get(USER_AGENT)?.as_bytes();
-        agent.starts_with(b"Helm/").then_some(())?;
+        is_from_helm(create).then_some(())?;
         let stored = self.read_object(create, request).await?;
         let is_secret = request.resource.plural == "secrets";
         let record = |body| wire::data(body, "release", is_secret);
@@ -200,4 +222,9 @@ impl Upstream {
         let reply = self.read(&call).await.ok()?;
         reply.status().is_success().then_some(reply)
     }
+}
+
+fn is_from_helm(call: &Call) -> bool {
+    let agent = call.headers().get(USER_AGENT);
+    agent.is_some_and(|agent| agent.as_bytes().starts_with(b"Helm/"))
 }

@@ -8,7 +8,7 @@ use crate::lab::*;
 with_each_helm!(
     a_dry_run_writes_nothing,
     values_on_standard_input_and_a_new_namespace,
-    a_crd_that_no_release_took_is_listed,
+    a_release_that_helm_refuses_leaves_no_crd,
     the_kubeconfig_the_context_and_the_identity_are_helms,
     helms_timeout_bounds_the_holds,
 );
@@ -16,14 +16,7 @@ with_each_helm!(
 fn a_dry_run_writes_nothing(helm: &str) {
     let release = Release::new("dry-run", helm);
     let objects = release.bundle(json!({}), &[release.widget("w")]);
-    let failed = start(
-        release
-            .templates(&objects)
-            .upgrade(&[], &["--dry-run=server"]),
-    )
-    .finish();
-    assert_says(failed.assert_exit(1), "no CRD went ahead");
-    release.templates(&objects[..4]);
+    release.templates(&objects);
     start(release.upgrade(&[], &["--dry-run=server"]))
         .finish()
         .assert_exit(0);
@@ -51,7 +44,7 @@ fn values_on_standard_input_and_a_new_namespace(helm: &str) {
         "/apis/{group}/v1/namespaces/{namespace}/widgets/given"
     ));
 
-    // The CRD is as the release has it, and not as it was first rendered.
+    // The CRD is as the release has it, and not as `helm template` rendered it.
     let manifest = release
         .helm(&["get", "manifest", "r", "-n", &namespace])
         .stdout;
@@ -59,12 +52,12 @@ fn values_on_standard_input_and_a_new_namespace(helm: &str) {
     assert!(manifest.contains(live["metadata"]["annotations"]["made"].as_str().unwrap()));
 }
 
-fn a_crd_that_no_release_took_is_listed(helm: &str) {
-    let release = Release::new("listed", helm);
+fn a_release_that_helm_refuses_leaves_no_crd(helm: &str) {
+    let release = Release::new("refused", helm);
     release.templates(&[release.crd(), release.widget("w")]);
     let failed = start(release.upgrade(&[], &["-n", "missing"])).finish();
-    let removal = "is in no release; to remove it: kubectl delete customresourcedefinition";
-    assert_says(failed.assert_exit(1), removal);
+    assert_says(failed.assert_exit(1), "namespaces \"missing\" not found");
+    assert_eq!(release.live(&release.crd()), None);
 }
 
 fn the_kubeconfig_the_context_and_the_identity_are_helms(helm: &str) {

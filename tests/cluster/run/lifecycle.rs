@@ -23,7 +23,7 @@ fn installed(name: &str, helm: &str) -> Release {
     let first = release.widget("first");
     release.templates(&release.bundle(json!({}), std::slice::from_ref(&first)));
     let mut install = start(release.upgrade(&[], &[]));
-    install.shut_on("holding Widget");
+    install.shut_on(WAITING);
     assert_eq!(release.live(&first), None);
     release.start_pod();
     install.finish().assert_exit(0);
@@ -46,7 +46,7 @@ fn installs_upgrades_with_a_new_ca_rolls_back_and_uninstalls(helm: &str) {
     let resized = first.clone().with(json!({"spec": {"size": 2}}));
     let objects = release.bundle(json!({}), &[resized, second.clone()]);
     let mut upgrade = start(release.templates(&objects).upgrade(&[], &[]));
-    upgrade.shut_on("holding Widget");
+    upgrade.shut_on(WAITING);
     release.start_pod();
     upgrade.finish().assert_exit(0);
     release.assert_admitted(&second);
@@ -54,7 +54,7 @@ fn installs_upgrades_with_a_new_ca_rolls_back_and_uninstalls(helm: &str) {
 
     release.rig.ca = old_ca;
     let mut rollback = start(release.wrapped(&[], &["rollback", "r", "1"]));
-    rollback.shut_on("holding Widget");
+    rollback.shut_on(WAITING);
     release.start_pod();
     rollback.finish().assert_exit(0);
     assert_eq!(release.live(&first).unwrap()["spec"]["size"], 1);
@@ -113,7 +113,7 @@ fn ctrl_c_lets_helm_record_the_failure(helm: &str) {
     let mut command = release.templates(&objects).upgrade(&[], &[]);
     command.env("TMPDIR", release.temporary());
     let mut install = start(command);
-    install.shut_on("holding Widget");
+    install.shut_on(WAITING);
     assert_eq!(release.leftovers(), 1);
     install.signal("INT");
     let interrupted = install.finish();

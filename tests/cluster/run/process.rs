@@ -99,7 +99,7 @@ fn each_of_kubectls_writes_is_held() {
             &[],
             &[&["kubectl", "-n", &rig.name], &verb[..]].concat(),
         ));
-        running.shut_on("holding ");
+        running.shut_on(WAITING);
         rig.listen(0, serve());
         running.finish().assert_exit(0);
         assert_eq!(rig.api.get(&rig.core("configmaps/own"))["data"]["a"], value);
@@ -155,4 +155,59 @@ fn a_request_past_the_limit_is_refused_by_name() {
     ))
     .finish();
     assert_says(refused.assert_exit(1), "larger than the limit of 16 MiB");
+}
+
+#[test]
+fn a_generated_name_does_not_stall_the_next_write() {
+    let rig = working("generated");
+    let service =
+        json!({"metadata": {"name": null, "generateName": "s-"}, "spec": {"ports": [{"port": 1}]}});
+    let objects = [
+        settings("first"),
+        object("v1", "Service", "", service),
+        settings("second"),
+    ];
+    let file = rig.file(
+        "all.yaml",
+        objects.map(|object| format!("---\n{object}\n")).concat(),
+    );
+    let create = ["kubectl", "-n", &rig.name, "create", "-f", &file];
+    start(run(&["--timeout=20s"], &create))
+        .finish()
+        .assert_exit(0);
+    rig.api.get(&rig.core("configmaps/second"));
+}
+
+#[test]
+fn run_ends_only_once_the_webhook_that_kubectl_installed_works() {
+    let mut release = Release::new("kubectl-end", HELM4);
+    release.templates(&release.bundle(json!({}), &[]));
+    let file = format!("{}/templates/all.yaml", release.chart);
+    let mut running = start(run(
+        &[],
+        &["kubectl", "-n", &release.rig.name, "apply", "-f", &file],
+    ));
+    running.shut_on(WAITING);
+    release.start_pod();
+    running.finish().assert_exit(0);
+    release
+        .rig
+        .api
+        .delete(&release.path(&release.configuration(json!({}))));
+}
+
+#[test]
+fn if_run_is_killed_the_command_gets_a_signal_and_no_kubeconfig_stays() {
+    let release = Release::new("killed", HELM4);
+    let wait = "for i in $(seq 600); do sleep 0.1; done";
+    let mut command = shell(&format!(
+        "trap 'echo told; exit' TERM; echo set >&2; {wait}"
+    ));
+    command.env("TMPDIR", release.temporary());
+    let mut running = start(command);
+    running.shut_on("set");
+    assert_eq!(release.leftovers(), 1);
+    running.signal("KILL");
+    assert_eq!(running.finish().stdout, "told\n");
+    eventually("the kubeconfig is gone", || release.leftovers() == 0);
 }

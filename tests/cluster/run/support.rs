@@ -8,6 +8,8 @@ use crate::lab::*;
 
 pub const HELM3: &str = "HELM3";
 pub const HELM4: &str = "HELM4";
+/// How the progress of a wait for a webhook begins.
+pub const WAITING: &str = "waiting for Service";
 
 /// Makes a test for each Helm of a function that takes one.
 macro_rules! with_each_helm {
@@ -104,8 +106,15 @@ impl Release {
         let history = self.helm(&["history", "r", "-o=json"]).report;
         let revisions = history.as_array().into_iter().flatten();
         revisions
-            .map(|it| it["status"].as_str().unwrap().into())
+            .map(|revision| revision["status"].as_str().unwrap().into())
             .collect()
+    }
+
+    /// A kubeconfig that reaches the lab's API server by another way.
+    pub fn kubeconfig_via(&self, url: &str) -> String {
+        let text = fs::read_to_string(lab_dir().join("kubeconfig")).unwrap();
+        self.rig
+            .file("kubeconfig", text.replace(&self.rig.api.url, url))
     }
 
     /// Plays the kubelet for the next pod of the webhook, and ends those before it.
@@ -130,12 +139,14 @@ impl Release {
         let (version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
         let rest = format!(
             "{}s/{}",
-            kind.to_lowercase(),
+            kind.to_lowercase().replace("policy", "policie"),
             text(&object["metadata"]["name"])
         );
         match &*version {
             "v1" => self.rig.core(&rest),
-            _ if version.ends_with(".k8s.io/v1") => format!("/apis/{version}/{rest}"),
+            "admissionregistration.k8s.io/v1" | "apiextensions.k8s.io/v1" => {
+                format!("/apis/{version}/{rest}")
+            }
             _ => self.rig.path(&version, &rest),
         }
     }

@@ -2,12 +2,13 @@
 //!
 //! Helm stores a record of the whole release before it writes any object of it, and `record` reads
 //! that request. `order` plans from it. `release` takes Helm's own writes as they come, and has the executor
-//! send them in the planned order. No write is made up, so none can differ from Helm's.
+//! send them in the planned order. No create or update is made up, so none can differ from Helm's.
 //!
 //! Helm looks up every kind before it stores the record. So `render` finds the kinds that the release
 //! itself will define, and `discovery` lists them as if they were served already.
 
 mod discovery;
+mod dropped;
 mod hooks;
 mod inbox;
 mod invocation;
@@ -125,7 +126,7 @@ impl Helm {
         let is_new = call.method() == Method::POST && revision.status.starts_with("pending-");
         let current = self.releases.borrow().get(&key).cloned();
         let mut planned = None;
-        match current.filter(|release| release.revision == revision.revision) {
+        match current.filter(|release| release.revision.revision == revision.revision) {
             // Once the time is spent no hold can end, and `--atomic` must still be able to roll back.
             _ if is_new && revision.status == "pending-rollback" && upstream.clock.is_spent() => {}
             _ if is_new => {
@@ -150,7 +151,7 @@ impl Helm {
         releases.extend(planned.map(|order| {
             (
                 key.clone(),
-                Release::start(upstream.clone(), revision.revision, order),
+                Release::start(upstream.clone(), revision.clone(), order),
             )
         }));
         let revisions = &mut upstream.log.summary.borrow_mut().revisions;

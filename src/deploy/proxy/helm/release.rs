@@ -14,10 +14,11 @@ use futures::future::join_all;
 use http::Method;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use serde_json::{Value, json};
-use tokio::sync::{SetOnce, watch};
+use tokio::sync::{Notify, SetOnce, watch};
 use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
+use super::dropped;
 use super::inbox::{Inbox, Slot};
 use super::order::Order;
 use super::record::is_hook;
@@ -26,6 +27,7 @@ use crate::client::writer::{Call, Reply};
 use crate::deploy::apply::{Applier, FieldManager, show_afterwards, warnings};
 use crate::deploy::events::{Note, Notes};
 use crate::deploy::executor::{self, Actions, ApplyStatus, Change, Outcome, Rejection};
+use crate::deploy::proxy::summary::Revision;
 use crate::deploy::proxy::upstream::{Failure, Upstream};
 use crate::deploy::send::{Turn, WriteRequest, WriteResult, explain, refusal};
 use crate::deploy::waits::{self, ServerState};
@@ -36,7 +38,7 @@ use crate::k8s::text::listed;
 type Writes = Inbox<Rc<(Call, WriteRequest)>>;
 
 pub struct Release {
-    pub revision: u64,
+    pub revision: Revision,
     pub order: Order,
     upstream: Rc<Upstream>,
     inbox: watch::Sender<Writes>,
@@ -53,7 +55,7 @@ pub struct Release {
 }
 
 impl Release {
-    pub fn start(upstream: Rc<Upstream>, revision: u64, order: Order) -> Rc<Self> {
+    pub fn start(upstream: Rc<Upstream>, revision: Revision, order: Order) -> Rc<Self> {
         let release = Rc::new(Self {
             revision,
             upstream,
@@ -386,9 +388,23 @@ impl Actions for Release {
                 pending().await
             }
         };
+        let (webhook, has_lost_its_path) = (plan.awaited_by(step), Notify::new());
+        let notes = &|note| {
+            if let (Note::Held(blocker), Some(webhook)) = (&note, webhook)
+                && dropped::has_lost_its_path(webhook, blocker)
+            {
+                has_lost_its_path.notify_one();
+            }
+            notes(note);
+        };
+        let deleted = async {
+            has_lost_its_path.notified().await;
+            dropped::delete(&self.upstream, &self.revision, webhook?).await
+        };
         tokio::select! {
             biased;
             () = needless => false,
+            Some(()) = deleted => false,
             is_met = clock.within(waits::wait(cluster, plan, step, true, notes)) => match is_met {
                 Some(is_met) => is_met,
                 None => self.give_up().await,

@@ -8,6 +8,8 @@ with_each_helm!(
     a_release_that_helmfile_starts_is_ordered_too,
     a_changed_configuration_goes_ahead_in_an_upgrade,
     a_ca_that_a_hook_patches_in_is_not_waited_for,
+    an_upgrade_that_adds_a_webhook_is_cleaned_up_if_it_fails,
+    a_constraint_follows_its_template_in_one_revision,
     a_webhook_that_insists_before_its_hook_has_run_is_refused,
     a_later_hook_waits_for_a_webhook_that_fails_open,
     a_configuration_that_is_an_earlier_hook_counts,
@@ -30,19 +32,16 @@ fn a_configuration_goes_ahead_of_what_it_would_miss(helm: &str) {
     let mut release = Release::new("ahead", helm);
     let objects = on_settings(&release, &settings("guarded"));
     let mut install = start(release.templates(&objects).upgrade(&[], &["--wait"]));
-    install.shut_on("sending MutatingWebhookConfiguration");
-    let ahead: Vec<Value> = objects[..1]
-        .iter()
-        .flat_map(|it| release.live(it))
-        .collect();
+    install.shut_on(WAITING);
+    let ahead = release.live(&objects[0]);
     release.start_pod();
     install.finish().assert_exit(0);
     release.assert_admitted(&settings("guarded"));
     assert_eq!(release.history(), ["deployed"]);
 
-    // The Service was written once, and is owned as if Helm had sent it.
+    // The Service was written once, by Helm's own request.
     let service = release.live(&objects[0]).unwrap();
-    assert_eq!(ahead, std::slice::from_ref(&service));
+    assert_eq!(ahead.as_ref(), Some(&service));
     let owner = &service["metadata"]["managedFields"][0];
     let operation = if helm == HELM3 { "Update" } else { "Apply" };
     assert!(
@@ -63,7 +62,7 @@ fn a_release_that_helmfile_starts_is_ordered_too(helm: &str) {
     let state = format!("helmBinary: {}\nreleases:\n  - {entry}\n", release.helm);
     let file = release.rig.file("helmfile.yaml", state);
     let mut sync = start(run(&[], &[&tool("HELMFILE"), "sync", "--file", &file]));
-    sync.shut_on("sending MutatingWebhookConfiguration");
+    sync.shut_on(WAITING);
     release.start_pod();
     sync.finish().assert_exit(0);
     release.assert_admitted(&settings("guarded"));
@@ -76,7 +75,7 @@ fn a_configuration_that_is_an_earlier_hook_counts(helm: &str) {
     let configuration = objects.len() - 2;
     objects[configuration]["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-install"});
     let mut install = start(release.templates(&objects).upgrade(&[], &[]));
-    install.shut_on("sending Deployment");
+    install.shut_on(WAITING);
     release.start_pod();
     install.finish().assert_exit(0);
     release.assert_admitted(&settings("guarded"));
@@ -99,50 +98,172 @@ fn a_changed_configuration_goes_ahead_in_an_upgrade(helm: &str) {
     assert_eq!(release.history(), ["superseded", "deployed"]);
 }
 
-/// A release without a webhook, whose chart then gains one.
-fn gains_a_webhook(helm: &str) -> (Release, Vec<Value>) {
-    let release = Release::new("gains", helm);
+fn an_upgrade_that_adds_a_webhook_is_cleaned_up_if_it_fails(helm: &str) {
+    let mut release = Release::new("gains", helm);
     release.templates(&[settings("old")]);
     release
         .helm(&["install", "r", &release.chart])
         .assert_exit(0);
     let objects = on_settings(&release, &settings("new"));
     release.templates(&objects);
-    (release, objects)
-}
+    let failing = start(release.upgrade(&["--timeout=5s"], &["--cleanup-on-fail"]));
+    let stuck = release.rig.adopt_pod();
+    assert_says(failing.finish().assert_exit(1), "gave up holding ConfigMap");
+    assert!(objects.iter().all(|object| release.live(object).is_none()));
+    assert!(release.live(&settings("old")).is_some());
+    release.end_pod(stuck);
 
-#[test]
-fn a_new_object_goes_ahead_in_a_server_side_upgrade() {
-    let (mut release, _) = gains_a_webhook(HELM4);
     let upgrade = start(release.upgrade(&[], &[]));
     release.start_pod();
     upgrade.finish().assert_exit(0);
     release.assert_admitted(&settings("new"));
+    assert_eq!(release.history(), ["superseded", "failed", "deployed"]);
 }
 
-/// Returns the release, as it was.
-fn assert_refused(helm: &str, flags: &[&str]) -> Release {
-    let (release, objects) = gains_a_webhook(helm);
-    let refused = start(release.upgrade(&[], flags)).finish();
-    assert_says(refused.assert_exit(1), "use Helm 4 with --server-side=true");
-    assert_eq!(release.history(), ["deployed"]);
-    assert!(objects.iter().all(|object| release.live(object).is_none()));
+/// The test makes the constraint's CRD, as Gatekeeper would.
+fn a_constraint_follows_its_template_in_one_revision(helm: &str) {
+    const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    let release = Release::new("constraint", helm);
+    let crd = |group: &str, kind: &str, plural: &str| {
+        let names = json!({"kind": kind, "plural": plural});
+        release
+            .crd()
+            .with(json!({"metadata": {"name": format!("{plural}.{group}")},
+            "spec": {"group": group, "scope": "Cluster", "names": names}}))
+    };
+    // Both Helms' tests share this one.
+    let templates = "/apis/templates.gatekeeper.sh/v1/constrainttemplates";
+    let shared = crd(
+        "templates.gatekeeper.sh",
+        "ConstraintTemplate",
+        "constrainttemplates",
+    );
+    release.rig.api.send("POST", CRDS, Some(&shared));
+    let is_there = |path: &str| release.rig.api.send("GET", path, None).ok();
+    eventually("templates are served", || is_there(templates));
+
+    let (kind, plural) = (
+        format!("Needs{helm}"),
+        format!("needs{}", helm.to_lowercase()),
+    );
+    let defines = json!({"spec": {"crd": {"spec": {"names": {"kind": kind}}}}});
+    release.templates(&[
+        object(
+            "templates.gatekeeper.sh/v1",
+            "ConstraintTemplate",
+            &plural,
+            defines,
+        ),
+        object(
+            "constraints.gatekeeper.sh/v1",
+            &kind,
+            "one",
+            json!({"spec": {}}),
+        ),
+    ]);
+    // A release that failed before the kind was made can still be removed.
+    start(release.upgrade(&["--timeout=2s"], &[]))
+        .finish()
+        .assert_exit(1);
+    start(release.wrapped(&[], &["uninstall", "r"]))
+        .finish()
+        .assert_exit(0);
+
+    let install = start(release.upgrade(&[], &[]));
+    eventually("the template is stored", || {
+        is_there(&format!("{templates}/{plural}"))
+    });
     release
+        .rig
+        .own(CRDS, &crd("constraints.gatekeeper.sh", &kind, &plural));
+    install.finish().assert_exit(0);
+    assert!(is_there(&format!(
+        "/apis/constraints.gatekeeper.sh/v1/{plural}/one"
+    )));
+    assert_eq!(release.history(), ["deployed"]);
 }
 
 #[test]
-fn a_client_side_upgrade_that_needs_the_same_is_refused_before_any_write() {
-    assert_refused(HELM4, &["--server-side=false"]);
-    let release = assert_refused(HELM3, &[]);
-
-    // The reason for the refusal: Helm 3 fails at an object that appears after its first look.
-    let early = json!({"metadata": {"annotations": {"helm.sh/hook": "pre-upgrade"}}});
-    release.templates(&[settings("new"), settings("new").with(early)]);
-    let alone = release.helm(&["upgrade", "r", &release.chart]);
+fn a_stalled_server_gets_what_it_lacks_and_a_denial_of_that_fails_the_run() {
+    let mut release = Release::new("stalled", HELM3);
+    let account = object("v1", "ServiceAccount", "webhook", json!({}));
+    let reads =
+        json!({"rules": [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]}]});
+    let rbac = "rbac.authorization.k8s.io";
+    let binding = json!({"roleRef": {"apiGroup": rbac, "kind": "Role", "name": "webhook"},
+        "subjects": [{"kind": "ServiceAccount", "name": "webhook", "namespace": release.rig.name}]});
+    let mut objects = on_settings(&release, &settings("denied"));
+    objects[1]["spec"]["template"]["spec"]["serviceAccountName"] = "webhook".into();
+    objects.push(account);
+    objects.push(object(&format!("{rbac}/v1"), "Role", "webhook", reads));
+    objects.push(object(
+        &format!("{rbac}/v1"),
+        "RoleBinding",
+        "webhook",
+        binding,
+    ));
+    let mut install = start(release.templates(&objects).upgrade(&[], &[]));
+    let pod = release.rig.adopt_pod();
+    release.rig.set_waiting(pod, "CrashLoopBackOff");
+    install.shut_on("has stalled");
+    release.rig.listen(pod, marking()).set_ready(pod, true);
     assert_says(
-        alone.assert_exit(1),
-        "no ConfigMap with the name \"new\" found",
+        install.finish().assert_exit(1),
+        "/denied is stored, as it went in before",
     );
+    assert_eq!(release.history(), ["deployed"]);
+}
+
+#[test]
+fn run_ends_only_once_the_releases_webhook_works() {
+    let mut release = Release::new("end", HELM4);
+    let mut install = start(
+        release
+            .templates(&release.bundle(json!({}), &[]))
+            .upgrade(&[], &[]),
+    );
+    install.shut_on(WAITING);
+    assert_eq!(release.history(), ["deployed"]);
+    release.start_pod();
+    install.finish().assert_exit(0);
+}
+
+#[test]
+fn a_dropped_configuration_whose_path_is_gone_does_not_block_the_upgrade() {
+    let mut release = Release::new("renamed", HELM3);
+    let at_old_path = json!({"rules": [rule("", "configmaps")]}).with(at_path("/old"));
+    let name = json!({"metadata": {"name": format!("{}-old", release.rig.name)}});
+    let old = release.configuration(at_old_path).with(name);
+    release.templates(&[release.server(), vec![old.clone()]].concat());
+    release
+        .helm(&["install", "r", &release.chart])
+        .assert_exit(0);
+    let pod = release.rig.adopt_pod();
+    let server = serve().answer(|request| match &*request.path {
+        "/old" => Reply::json(&json!({})).status(404),
+        _ => request.respond(json!({})),
+    });
+    release.rig.listen(pod, server).set_ready(pod, true);
+    release.templates(&on_settings(&release, &settings("new")));
+    assert_says(
+        start(release.upgrade(&[], &[])).finish().assert_exit(0),
+        "is deleted ahead of Helm",
+    );
+    assert!(release.live(&old).is_none() && release.live(&settings("new")).is_some());
+}
+
+/// As in ingress-nginx's chart: Helm writes the guarded object before the configuration.
+#[test]
+fn a_configuration_that_awaits_a_hook_stays_behind_what_it_would_block() {
+    let (release, mut objects) = patched_by_a_hook(HELM4, "Fail");
+    objects[1]["webhooks"][0]["rules"] = json!([rule("", "configmaps")]);
+    objects.push(settings("guarded"));
+    let mut install = start(release.templates(&objects).upgrade(&["--timeout=0"], &[]));
+    eventually("Helm has come to its hook", || {
+        objects.iter().all(|object| release.live(object).is_some())
+    });
+    install.signal("TERM");
+    assert_says(&install.finish(), "cannot work until the hook Job");
 }
 
 /// The lab runs no Job, so the install stays at this hook.
@@ -166,7 +287,7 @@ fn a_ca_that_a_hook_patches_in_is_not_waited_for(helm: &str) {
         objects.iter().all(|object| release.live(object).is_some())
     });
     install.signal("TERM");
-    assert!(!install.finish().stderr.contains("holding"));
+    assert!(!install.finish().stderr.contains("waiting"));
 }
 
 fn a_webhook_that_insists_before_its_hook_has_run_is_refused(helm: &str) {
@@ -186,13 +307,9 @@ fn a_later_hook_waits_for_a_webhook_that_fails_open(helm: &str) {
             .templates(&on_settings(&release, &hook))
             .upgrade(&[], &[]),
     );
-    install.shut_on("holding ConfigMap");
+    install.shut_on(WAITING);
     release.start_pod();
-    let installed = install.finish();
-    assert!(
-        !installed.assert_exit(0).stderr.contains("sending"),
-        "{installed}"
-    );
+    install.finish().assert_exit(0);
     release.assert_admitted(&hook);
 }
 
@@ -202,7 +319,7 @@ fn a_dead_bystander_holds_nothing(helm: &str) {
     release.templates(&[settings("own")]);
     let installed = start(release.upgrade(&["--timeout=0"], &[])).finish();
     assert!(
-        !installed.assert_exit(0).stderr.contains("holding"),
+        !installed.assert_exit(0).stderr.contains("waiting"),
         "{installed}"
     );
 }
@@ -233,19 +350,16 @@ fn an_object_that_is_converted_waits_to_be_written_and_to_be_read(helm: &str) {
     let widget = release.widget("w");
     release.templates(&[release.server(), vec![widget.clone()]].concat());
     let mut install = start(release.upgrade(&[], &[]));
-    install.shut_on("holding Widget");
+    install.shut_on("s] waiting");
     let pod = release.rig.adopt_pod();
     release.rig.listen(pod, serve()).set_ready(pod, true);
-    assert_says(
-        install.finish().assert_exit(0),
-        "no longer waiting until crd/",
-    );
+    install.finish().assert_exit(0);
 
     release.rig.pods[pod].servers.clear();
     let resized = widget.clone().with(json!({"spec": {"size": 2}}));
     release.templates(&[release.server(), vec![resized]].concat());
     let mut upgrade = start(release.upgrade(&[], &[]));
-    upgrade.shut_on("holding ");
+    upgrade.shut_on("s] waiting");
     release.rig.listen(pod, serve());
     upgrade.finish().assert_exit(0);
     assert_eq!(release.live(&widget).unwrap()["spec"]["size"], 2);
