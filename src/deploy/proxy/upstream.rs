@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use http::{Method, Response, StatusCode};
 use kube::client::Body;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::request::describe;
 use super::summary::Log;
@@ -14,7 +14,9 @@ use crate::client::writer::{Call, Reply};
 use crate::deploy::clock::Clock;
 use crate::deploy::cluster::Cluster;
 use crate::deploy::events::{Blocker, Note, Notes};
-use crate::deploy::send::{Transport, Turn, WriteRequest, WriteResult, explain, refusal, send};
+use crate::deploy::send::{
+    TO_LOAD_RBAC, Transport, Turn, WriteRequest, WriteResult, explain, refusal, send,
+};
 use crate::deploy::wire;
 use crate::k8s::admission::refusal::Refusal;
 use crate::k8s::request::Manifest;
@@ -102,27 +104,39 @@ impl Upstream {
             .await
     }
 
-    async fn reconnecting<T, F>(&self, call: &Call, attempt: impl Fn() -> F) -> Result<T, Failure>
+    async fn reconnecting<B, F>(
+        &self,
+        call: &Call,
+        attempt: impl Fn() -> F,
+    ) -> Result<Response<B>, Failure>
     where
-        F: Future<Output = Result<T, ApiError>>,
+        F: Future<Output = Result<Response<B>, ApiError>>,
     {
         const WHAT: &str = "the command's reads";
         let may_repeat = call.method() == Method::GET && !self.observes;
-        let mut tries = 0_u32;
+        let (mut tries, mut lost_at) = (0_u32, None::<Instant>);
         loop {
-            let error = match attempt().await {
-                Ok(answer) => {
+            let answer = attempt().await.map_err(Failure::Unreachable);
+            let is_starting = lost_at.is_some_and(|at| at.elapsed() < TO_LOAD_RBAC);
+            match &answer {
+                Ok(response) if response.status() == StatusCode::FORBIDDEN && is_starting => {}
+                Ok(_) => {
                     self.has_answered.set(true);
                     self.log.released(WHAT);
-                    return Ok(answer);
+                    return answer;
                 }
-                Err(error @ ApiError::Connect(_)) if may_repeat && self.has_answered.get() => error,
-                Err(error) => return Err(Failure::Unreachable(error)),
-            };
-            let blocker = Blocker::Other(error.to_string());
-            self.log.note(WHAT, Note::Held(blocker));
+                Err(Failure::Unreachable(error @ ApiError::Connect(_)))
+                    if may_repeat && self.has_answered.get() =>
+                {
+                    lost_at = Some(Instant::now());
+                    (self.log).note(WHAT, Note::Held(Blocker::Other(error.to_string())));
+                }
+                Err(_) => return answer,
+            }
             let pause = sleep(AFTER_FAILED_WRITE.pause(tries));
-            (self.clock.within(pause).await).ok_or(Failure::Unreachable(error))?;
+            if self.clock.within(pause).await.is_none() {
+                return answer;
+            }
             tries = tries.saturating_add(1);
         }
     }

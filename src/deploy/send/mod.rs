@@ -29,6 +29,8 @@ use crate::readiness::timing::{AFTER_FAILED_WRITE, POLL};
 /// How long a write is held for a webhook that seems broken before the write itself is tried. The
 /// API servers have loaded any configuration by then, so the write cannot slip past one.
 const BEFORE_A_TRIAL: Duration = Duration::from_secs(3);
+/// An API server that has restarted forbids everything until it has loaded the RBAC rules.
+pub const TO_LOAD_RBAC: Duration = Duration::from_secs(5);
 /// A longer `Retry-After` is taken for a mistake.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 
@@ -79,6 +81,7 @@ pub async fn send(
         is_in_doubt: false,
     };
     let (is_late, mut pause, mut tries) = (clock.is_spent(), Duration::ZERO, 0_u32);
+    let mut lost_at: Option<Instant> = None;
     loop {
         if is_late {
             sleep(pause).await;
@@ -111,10 +114,12 @@ pub async fn send(
         // Only a later success clears the doubt that an unanswered write leaves.
         sending.is_in_doubt |= refusal == Some(Refusal::Unanswered) && !request.is_dry_run;
         notes(Note::InDoubt(sending.is_in_doubt && refusal.is_some()));
+        lost_at = lost_at.max(reply.is_err().then(Instant::now));
         let is_not_found = reply.as_ref().is_ok_and(|reply| reply.status() == 404);
         let may_repeat = |refusal: &Refusal| match refusal {
             _ if is_late && !clock.has_grace() => false,
             Refusal::Unanswered => request.is_dry_run || is_repeatable(call, request),
+            Refusal::Forbidden => lost_at.is_some_and(|at| at.elapsed() < TO_LOAD_RBAC),
             // A kind that is not served has no object to delete.
             Refusal::Busy if call.method() == Method::DELETE => !is_not_found,
             refusal => matches!(refusal, Refusal::CallFailed(_) | Refusal::Busy),

@@ -14,6 +14,8 @@ use crate::readiness::resolve::{Entry, Resolution};
 use crate::readiness::summary;
 
 const FAILED_CALL: &str = r#"Internal error occurred: failed calling webhook "a": EOF"#;
+const FORBIDDEN: &str =
+    r#"pods "p" is forbidden: User "u" cannot patch resource "pods" in API group """#;
 const DENIAL: &str = r#"admission webhook "a" denied the request: no"#;
 /// In place of a status: the connection is lost.
 const DROPPED: u16 = 0;
@@ -139,6 +141,18 @@ async fn a_write_is_repeated_where_that_can_help_and_only_a_success_clears_a_dou
             2,
         ),
         ("PATCH", &[(DROPPED, ""), (200, "")], ("stored", false), 2),
+        (
+            "PATCH",
+            &[(403, FORBIDDEN), (200, "")],
+            ("rejected", false),
+            1,
+        ),
+        (
+            "PATCH",
+            &[(DROPPED, ""), (403, FORBIDDEN), (200, "")],
+            ("stored", false),
+            3,
+        ),
         (
             "POST",
             &[(500, FAILED_CALL), (201, "")],
