@@ -165,7 +165,7 @@ fn is_term(term: &str) -> bool {
 
 fn is_key(key: &str) -> bool {
     let (prefix, name) = key.trim().split_once('/').unwrap_or(("x", key.trim()));
-    super::target::is_dns_name(prefix) && !name.is_empty() && is_value(name)
+    super::text::is_dns_name(prefix) && !name.is_empty() && is_value(name)
 }
 
 fn is_value(value: &str) -> bool {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Error;
-use super::text::closest;
+use super::text::{closest, is_dns_label, is_dns_name};
 use super::webhook::Kind;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -156,22 +156,6 @@ fn find_type(word: &str) -> Option<Option<Kind>> {
 
 pub fn is_webhook_name(text: &str) -> bool {
     is_dns_name(text) && text.split('.').count() >= 3
-}
-
-pub fn is_dns_label(text: &str) -> bool {
-    text.len() <= 63 && !text.contains('.') && is_dns_name(text)
-}
-
-pub fn is_dns_name(text: &str) -> bool {
-    let is_part = |part: &str| {
-        !part.is_empty()
-            && !part.starts_with('-')
-            && !part.ends_with('-')
-            && part
-                .bytes()
-                .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
-    };
-    text.len() <= 253 && text.split('.').all(is_part)
 }
 
 impl Target {

@@ -1,4 +1,4 @@
-//! Makes text from outside safe to print and to put in a URL.
+//! Text from outside: whether it is a name, and how to print it or put it in a URL safely.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -94,6 +94,22 @@ pub fn closest<'a, T>(word: &str, candidates: impl IntoIterator<Item = (&'a str,
 /// "1 pod", "2 pods".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && !text.contains('.') && is_dns_name(text)
+}
+
+pub fn is_dns_name(text: &str) -> bool {
+    let is_part = |part: &str| {
+        !part.is_empty()
+            && !part.starts_with('-')
+            && !part.ends_with('-')
+            && part
+                .bytes()
+                .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+    };
+    text.len() <= 253 && text.split('.').all(is_part)
 }
 
 #[cfg(test)]

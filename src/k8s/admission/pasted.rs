@@ -1,6 +1,7 @@
 //! Finds the webhooks that an error names, however a log or another tool has wrapped and escaped it.
 
-use crate::k8s::target::{Target, is_dns_label, is_dns_name, is_webhook_name};
+use crate::k8s::target::{Target, is_webhook_name};
+use crate::k8s::text::{is_dns_label, is_dns_name};
 use crate::k8s::webhook::Kind;
 
 /// How far a name may come after the words that announce it. An escaped quote or a colour code

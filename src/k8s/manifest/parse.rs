@@ -6,7 +6,7 @@ use super::fault::Fault;
 use super::objects::for_each_object;
 use crate::k8s::Error;
 use crate::k8s::request::{Manifest, RawObject};
-use crate::k8s::target::{is_dns_label, is_dns_name};
+use crate::k8s::text::{is_dns_label, is_dns_name};
 
 /// In bytes, for one file, which may be a whole bundle of CRDs.
 pub const LARGEST: usize = 64 << 20;

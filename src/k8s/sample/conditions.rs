@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::k8s::admission::cel::{self, Truth};
 use crate::k8s::admission::conditions::truth;
 use crate::k8s::request::{AdmissionRequest, PROBE_NAME, RawObject};
-use crate::k8s::target::is_dns_name;
+use crate::k8s::text::is_dns_name;
 
 /// How many changes to try for one condition, and how many of them to make together.
 const MOST_CANDIDATES: usize = 60;
