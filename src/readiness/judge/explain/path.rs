@@ -240,10 +240,9 @@ pub fn unproven(
         Destination::Service { namespace, .. },
     ) = (status, &view.backend.destination)
     {
-        fix = format!(
-            "add {}; or, {fix}",
-            Permission::port_forward(Some(namespace))
-        );
+        // The narrower permission comes first.
+        let port_forward = Permission::port_forward(Some(namespace));
+        fix += &format!("; or, for --require direct, add {port_forward}");
     }
     if view.question.require.is_none() && proof > Proof::None && !is_unanswered {
         fix += &format!(
