@@ -11,8 +11,7 @@ use crate::k8s::registration::Registration;
 use crate::k8s::snapshot::{Filter, Query, Watched};
 use crate::k8s::target::Target;
 use crate::k8s::text::listed;
-
-use crate::k8s::webhook::{Destination, Kind, Webhook};
+use crate::k8s::webhook::{Destination, Kind, Role, Webhook};
 use crate::readiness::cause::{Cause, Finding};
 use crate::readiness::options::Options;
 
@@ -100,7 +99,7 @@ pub fn select(question: &Question, lookup: &mut Lookup<'_>) -> Selection {
                 }
             }
             Target::All => {
-                if !search.across(&Kind::ALL, &Filter::All, |_, _| true) {
+                if !search.across(&Kind::ALL, &Filter::All, |webhook, _| !is_idle(webhook)) {
                     search.nothing("the cluster has no webhooks");
                 }
             }
@@ -164,6 +163,12 @@ fn calls(webhook: &Webhook, namespace: &str, service: &str) -> bool {
     matches!(&webhook.destination, Destination::Service { namespace: called_in, name, .. } if called_in == namespace && name == service)
 }
 
+/// Whether the webhook is the converter of a CRD with one version, which the API server never calls. Its server may
+/// neither serve that kind nor fill in its caBundle, so it counts only where the user can mean nothing else.
+fn is_idle(webhook: &Webhook) -> bool {
+    matches!(&webhook.role, Role::Conversion { others, stored, .. } if others.is_empty() && stored.is_empty())
+}
+
 /// The search for one target.
 struct Search<'s, 'a> {
     options: &'s Options,
@@ -208,9 +213,12 @@ impl<'a> Search<'_, 'a> {
     }
 
     fn service(&mut self, namespace: &str, name: &str) {
-        if !self.across(&Kind::ALL, &Filter::All, |webhook, _| {
-            calls(webhook, namespace, name)
-        }) {
+        let found = [false, true].into_iter().any(|idle| {
+            self.across(&Kind::ALL, &Filter::All, |webhook, _| {
+                calls(webhook, namespace, name) && is_idle(webhook) == idle
+            })
+        });
+        if !found {
             self.not_registered(format!(
                 "no webhook, CRD or APIService calls Service {namespace}/{name} yet"
             ));
@@ -279,7 +287,12 @@ impl<'a> Search<'_, 'a> {
     fn named(&mut self, kind: Kind, name: &str) -> bool {
         match self.lookup.registration(kind, name) {
             Err(finding) => self.hold(self.entry_for(kind, name), finding),
-            Ok(Some(dated)) => self.take(dated, dated.0.webhooks.iter().collect()),
+            Ok(Some(dated)) => {
+                let is_users_choice = self.entry.is_named && !self.options.policy.for_install;
+                let webhooks = dated.0.webhooks.iter();
+                let wanted = webhooks.filter(|webhook| is_users_choice || !is_idle(webhook));
+                self.take(dated, wanted.collect());
+            }
             Ok(None) => return false,
         }
         true

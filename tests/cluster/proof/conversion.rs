@@ -101,3 +101,29 @@ fn manifests_that_repeat_a_crd_wait_for_its_conversion_webhook() {
     rig.faults.clear();
     rig.wait().run().assert_proof("called");
 }
+
+/// Knative Eventing ships such a CRD, and its server never writes that caBundle.
+#[test]
+fn a_converter_that_no_request_reaches_counts_only_if_it_is_named() {
+    let mut rig = Rig::new("idle-converter");
+    rig.pod().service().hook(json!({})).until_called();
+    let client = json!({"service": {"name": "webhook", "namespace": rig.name, "path": "/convert"}});
+    let webhook = json!({"clientConfig": client, "conversionReviewVersions": ["v1"]});
+    let crd = rig.crd_object(&widget_spec().0, &["v1"]).with(json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}));
+    rig.own(CRDS, &crd);
+    let widget = json!({"apiVersion": format!("{}/v1", rig.group), "kind": "Widget",
+        "metadata": {"name": "a", "namespace": rig.name}, "spec": widget_spec().1});
+    let file = rig.file("widget.json", widget.to_string());
+
+    for targets in [
+        vec![format!("service/{}/webhook", rig.name)],
+        vec!["-f".into(), file],
+    ] {
+        rig.targets = targets;
+        rig.wait().run().assert_ready();
+    }
+    rig.targets = vec![format!("crd/widgets.{}", rig.group)];
+    shut(|| rig.check(), "ca-bundle-missing", &[]);
+}
