@@ -108,7 +108,7 @@ objects! {
     }
 
     PartialObject { metadata: Meta }
-    Namespace { metadata: Meta }
+    Namespace { metadata: Meta, status: Conditions }
 
     /// cert-manager's Certificate.
     Certificate { metadata: Meta, status: Conditions }

@@ -120,3 +120,40 @@ fn a_service_of_that_name_in_another_namespace_and_the_application_are_named() {
         ))
         .assert_prints("belongs to Argo CD application platform");
 }
+
+#[test]
+fn a_namespace_that_a_leftover_keeps_from_terminating_is_named_and_freed() {
+    let on_deletes =
+        json!({"rules": [rule("", "configmaps").with(json!({"operations": ["DELETE"]}))]});
+    for is_conversion in [false, true] {
+        let mut rig = Rig::new("terminating");
+        rig.pod().service();
+        if is_conversion {
+            rig.conversion(&json!({"type": "object"}), &json!({}), json!({}))
+                .until_called();
+            // It is stored as v1, and the namespace controller lists v2.
+            let version = format!("{}/v1", rig.group);
+            let widget = json!({"apiVersion": version, "kind": "Widget", "metadata": {"name": "w"}, "spec": {}});
+            rig.api.create(&rig.path(&version, "widgets"), &widget);
+        } else {
+            rig.api
+                .create(&rig.core("configmaps"), &json!({"metadata": {"name": "c"}}));
+            rig.hook(on_deletes.clone());
+        }
+        rig.api.delete(&rig.core("services/webhook"));
+        let namespace = format!("/api/v1/namespaces/{}", rig.name);
+        rig.api.delete(&namespace);
+        eventually("the namespace controller has failed", || {
+            rig.api.get(&namespace)["status"]
+                .to_string()
+                .contains("webhook")
+        });
+        let terminal = Terminal::new(&rig);
+        let report = terminal.run(&format!("webhook-await check {}", rig.targets[0]));
+        report.assert_prints(&format!("keeps namespace {} from finishing", rig.name));
+        terminal.paste(&report.commands("fix:"));
+        eventually("the namespace is gone", || {
+            !rig.api.send("GET", &namespace, None).ok()
+        });
+    }
+}

@@ -5,15 +5,17 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::{Diagnoser, kubectl};
-use crate::k8s::admission::matching::covers_new_pods;
-use crate::k8s::objects::Meta;
+use crate::k8s::admission::matching::{covers_new_pods, may_cover_as};
+use crate::k8s::objects::{Meta, Namespace};
+use crate::k8s::request::{Operation, Resource};
+use crate::k8s::snapshot::{Filter, Query, Watched};
 use crate::k8s::text::{listed, quoted};
 use crate::k8s::webhook::{Coverage, Role, Rule, Webhook};
 use crate::readiness::cause::{Finding, StopGap};
 use crate::readiness::resolve::Entry;
 
 impl Diagnoser<'_> {
-    pub(super) fn impact(&self, mut finding: Finding, entry: &Entry) -> Finding {
+    pub(super) fn impact(&mut self, mut finding: Finding, entry: &Entry) -> Finding {
         let (Some(registration), Some(webhook), true) =
             (&entry.registration, &entry.webhook, finding.is_outage)
         else {
@@ -34,6 +36,19 @@ impl Diagnoser<'_> {
             return finding;
         };
         finding.details.push(format!("this {blocks}"));
+        let namespaces = self
+            .lookup
+            .dated::<Namespace>(&Query::cluster(Watched::Namespaces, Filter::All));
+        let stuck = namespaces
+            .iter()
+            .flatten()
+            .filter(|(namespace, _)| holds_up(webhook, namespace));
+        let stuck = listed(stuck.map(|(namespace, _)| quoted(&namespace.metadata.name)));
+        if !stuck.is_empty() {
+            finding.details.push(format!(
+                "this keeps namespace {stuck} from finishing its termination"
+            ));
+        }
         finding.blocks_requests = true;
         if webhook.coverage().is_some() && !finding.is_mended_by_commands {
             let (path, guard) = kubectl::entry(registration, webhook);
@@ -50,6 +65,48 @@ impl Diagnoser<'_> {
         }
         finding
     }
+}
+
+/// Whether the namespace controller's last errors name the webhook, or it waits for a finalizer
+/// whose removal, an update, the webhook may be blocking.
+fn holds_up(webhook: &Webhook, namespace: &Namespace) -> bool {
+    let (name, sees_updates) = match &webhook.role {
+        Role::Aggregated { group, version, .. } => (format!(" {group}/{version}: "), None),
+        Role::Conversion { group, .. } => (format!("conversion webhook for {group}/"), None),
+        Role::Admission { coverage, .. } => (
+            format!("failed calling webhook \"{}\"", webhook.name),
+            Some(coverage).filter(|coverage| {
+                coverage
+                    .namespace_selector
+                    .matches(&namespace.metadata.labels)
+            }),
+        ),
+    };
+    let conditions = || {
+        namespace
+            .status
+            .conditions
+            .iter()
+            .filter(|condition| condition.holds())
+    };
+    let message = |kind: &str| {
+        conditions()
+            .find(|condition| condition.r#type == kind)
+            .map(|found| &found.message)
+    };
+    // `Some resources are remaining: widgets.example.com has 2 resource instances, ...`
+    let remaining =
+        message("NamespaceFinalizersRemaining").and(message("NamespaceContentRemaining"));
+    let mut resources = remaining
+        .into_iter()
+        .flat_map(|words| words.split(' '))
+        .filter_map(|word| word.split_once('.'));
+    conditions().any(|condition| condition.message.contains(&name))
+        || resources.any(|(plural, group)| {
+            let resource = Resource::new(group, "v1", plural, "", true);
+            sees_updates
+                .is_some_and(|coverage| may_cover_as(coverage, &resource, Operation::Update))
+        })
 }
 
 fn owner(metadata: &Meta) -> Option<String> {

@@ -57,7 +57,7 @@ impl Diagnoser<'_> {
         }
         fix += match registration.kind {
             Kind::Conversion => {
-                "reinstall the operator that converts it, or set spec.conversion.strategy to None"
+                "reinstall the operator that converts it; or, if its objects are only to be deleted, back the CRD up and turn its conversion off"
             }
             _ => {
                 "install the Service; or, if its owner was uninstalled, back up and remove what calls it"
@@ -158,12 +158,7 @@ impl Diagnoser<'_> {
         entry: &Entry,
         is_dead: impl Fn(&Webhook) -> bool,
     ) -> Finding {
-        // Deleting a CRD would delete its objects.
-        let Some(registration) = entry
-            .registration
-            .as_ref()
-            .filter(|registration| registration.kind != Kind::Conversion)
-        else {
+        let Some(registration) = &entry.registration else {
             return finding;
         };
         let dead: Vec<_> = registration
@@ -171,7 +166,12 @@ impl Diagnoser<'_> {
             .iter()
             .filter(|webhook| is_dead(webhook))
             .collect();
-        let removal = if dead.len() == registration.webhooks.len() {
+        let removal = if registration.kind == Kind::Conversion {
+            // Deleting a CRD would delete its objects.
+            let change =
+                json!({"op": "replace", "path": "/spec/conversion", "value": {"strategy": "None"}});
+            self.kubectl.patch(registration, vec![change]).to_string()
+        } else if dead.len() == registration.webhooks.len() {
             self.kubectl.on("delete", registration, &[])
         } else {
             // From the last, so that the earlier indices hold.
