@@ -37,6 +37,9 @@ pub struct Run {
     /// Hold nothing and change no order, and report what would have been held
     #[arg(long, env = "WEBHOOK_AWAIT_OBSERVE", value_parser = BoolishValueParser::new())]
     pub observe: bool,
+    /// Let Helm delete a CRD or a namespace even if others' custom resources, claims or workloads go with it
+    #[arg(long)]
+    pub cascade_others: bool,
     /// Write the report as JSON to this file
     #[arg(long, value_name = "FILE", env = "WEBHOOK_AWAIT_REPORT")]
     pub report: Option<PathBuf>,
@@ -116,6 +119,7 @@ pub async fn run(flags: Run, session: &mut Session) -> Result<Finished, Error> {
         context: config.context.clone(),
         namespace: location.namespace.clone(),
         observes: flags.observe,
+        cascades_others: flags.cascade_others,
     };
     let engine = Engine::start(reader.clone(), location);
     let cluster =

@@ -3,5 +3,20 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+// What the removals share with the short rounds of `tests/cluster`.
+#[path = "../cluster/apply"]
+#[allow(dead_code)]
+mod apply {
+    pub mod serving;
+    pub mod support;
+}
+#[path = "../cluster/delete"]
+#[allow(dead_code)]
+mod delete {
+    pub mod rounds;
+    mod support;
+}
+
 mod balancer;
 mod installs;
+mod removals;

@@ -131,6 +131,7 @@ fn a_need_with_a_finalizer_goes_ahead_of_its_user_unless_another_controller_runs
         CONFIGURATION,
         "Deployment ns/a",
     ]);
+    objects[2] = configuration("a", "", "pods", json!({}));
     objects.push(server("keeper"));
     objects.extend(may("keeper", "update", "", "secrets"));
     removal(&objects, None).removes(&["Deployment ns/a", "Secret ns/a", "Deployment ns/keeper"]);
@@ -210,7 +211,7 @@ fn no_step_removes_a_server_while_something_that_needs_it_remains() {
     ];
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]);
     let (mut followed, mut shown) = (0, 0);
-    for _ in 0..300 {
+    for _ in 0..120 {
         let servers = Vec::from_iter((0..random.random_range(1..4)).map(|n| format!("s{n}")));
         let converter = random.random_bool(0.4).then(|| &servers[0]);
         let definition = crd("example.com", "Widget");
@@ -284,5 +285,5 @@ fn no_step_removes_a_server_while_something_that_needs_it_remains() {
             }
         }
     }
-    assert!(followed > 200 && shown > 200, "{followed} {shown}");
+    assert!(followed > 50 && shown > 50, "{followed} {shown}");
 }

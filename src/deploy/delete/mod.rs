@@ -124,6 +124,29 @@ impl Removal {
         &self.survey.contents
     }
 
+    #[cfg(feature = "run")]
+    pub fn kept(&self) -> impl Iterator<Item = &crate::bundle::Object> {
+        self.survey.marks.kept.iter().map(|id| &self.plan[*id])
+    }
+
+    /// Whether the objects can be deleted in any order, and none is to be spared.
+    #[cfg(feature = "run")]
+    pub fn needs_no_order(&self) -> bool {
+        let mut objects = self.plan.bundle.objects.iter();
+        self.survey.marks.kept.is_empty()
+            && !objects.any(|object| object.resource.is_namespace())
+            && !remover::has_operator(&self.plan, &self.survey)
+    }
+
+    /// What is still left calling the removed Services, some time after `run`.
+    #[cfg(feature = "run")]
+    pub async fn leftovers(&self, cluster: &Cluster) -> Vec<String> {
+        let sweeper = sweep::Sweeper::new(cluster, &self.plan, &self.survey, &|_| {});
+        (self.plan.bundle.each()).for_each(|(id, _)| sweeper.deleted(id));
+        let swept = persistently(async || sweeper.sweep().await, &|_| {}).await;
+        [swept.left, self.stranded.clone()].concat()
+    }
+
     /// Runs until all is gone, or nothing more can go, or until `stop`.
     pub async fn run(
         &self,

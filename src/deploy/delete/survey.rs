@@ -300,6 +300,7 @@ impl Survey {
             // Left to its container, it would go only once its operator has. A claim waits for its pods.
             let needs_a_turn = live.is_custom() || live.needs_an_operator();
             if needs_a_turn
+                && !self.refusals.contains_key(&id)
                 && !live.is("", "PersistentVolumeClaim")
                 && traced.insert(live.uid.clone())
             {

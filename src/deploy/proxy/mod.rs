@@ -47,6 +47,8 @@ pub struct Setup {
     pub namespace: String,
     /// Whether to pass every request on as it comes, and only tell what would have been held.
     pub observes: bool,
+    /// Whether a removal may take others' objects with a CRD or a namespace.
+    pub cascades_others: bool,
 }
 
 /// Returns the exit status, and what is left to say.
@@ -88,7 +90,7 @@ async fn supervise(upstream: &Rc<Upstream>, setup: Setup) -> io::Result<u8> {
         Program::Helm => Vec::new(),
         _ => std::mem::take(&mut selection.targets),
     };
-    let helm = Helm::new(upstream.clone(), selection.clone());
+    let helm = Helm::new(upstream.clone(), selection.clone(), setup.cascades_others);
     let server = Rc::new(Server::new(upstream.clone(), helm, listener));
     spawn_local(server.clone().serve());
 

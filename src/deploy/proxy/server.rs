@@ -91,7 +91,7 @@ impl Server {
         self.is_used.set(true);
         let upgraded = upgrade::on(&mut request);
         let (head, body) = request.into_parts();
-        let call = match Limited::new(body, LARGEST_OBJECT).collect().await {
+        let mut call = match Limited::new(body, LARGEST_OBJECT).collect().await {
             Ok(body) => onward(Request::from_parts(head, body.to_bytes())),
             Err(error) if error.is::<LengthLimitError>() => {
                 let limit = LARGEST_OBJECT >> 20;
@@ -100,7 +100,7 @@ impl Server {
             }
             Err(_) => return status(StatusCode::BAD_REQUEST, "the request was cut short"),
         };
-        let answered = match self.helm.answer(&call).await {
+        let answered = match self.helm.answer(&mut call).await {
             Some(reply) => reply.map(|reply| reply.map(Body::from)),
             None => (self.upstream.stream(&call).await).map(|response| join(response, upgraded)),
         };

@@ -31,8 +31,8 @@ fn others_objects_stop_a_removal_before_any_delete() {
         rig.delete(&bundle, flags)
             .run()
             .assert_exit(1)
-            .assert_says(&format!("Widget {team}/theirs"))
-            .assert_says(&format!("PersistentVolumeClaim {}/data", rig.name));
+            .assert_mentions(&format!("Widget {team}/theirs"))
+            .assert_mentions(&format!("PersistentVolumeClaim {}/data", rig.name));
     }
     let shown = rig
         .delete(&bundle, &["--dry-run", "--cascade-others"])
@@ -74,7 +74,7 @@ fn a_bad_file_or_a_forbidden_list_stops_a_removal_before_any_delete() {
         let finished = rig.delete(&bundle, &["--as", &rig.name]).run();
         finished
             .assert_exit(1)
-            .says("what it holds is not known: cannot list")
+            .mentions("what it holds is not known: cannot list")
     });
     bundle.push(object("v1", "ConfigMop", "typo", json!({})));
     rig.delete(&bundle, &[]).run().assert_exit(2);
@@ -102,7 +102,7 @@ fn what_appears_during_a_removal_is_not_deleted() {
     let finished = rig.operating(|| {}, || removal.finish());
     finished
         .assert_exit(1)
-        .assert_says("another object has taken its name");
+        .assert_mentions("another object has taken its name");
     assert!(rig.is_whole(&replaced) && rig.called());
 
     rig.api
@@ -113,14 +113,14 @@ fn what_appears_during_a_removal_is_not_deleted() {
     let finished = rig.operating(|| {}, || removal.finish());
     finished
         .assert_exit(1)
-        .assert_says(&format!("Widget {}/late", rig.name));
+        .assert_mentions(&format!("Widget {}/late", rig.name));
     assert!(rig.is_whole(&format!("{}/late", rig.widgets())));
 }
 
 #[test]
 fn a_configuration_of_another_tool_is_named_and_stays() {
     let mut rig = Rig::new("left");
-    rig.install(&server());
+    rig.install(&stopping_server());
     let (path, before) = (format!("{VALIDATING}/{}", rig.name), remains(&rig));
     rig.hook(json!({}));
     rig.api.patch(
@@ -131,17 +131,17 @@ fn a_configuration_of_another_tool_is_named_and_stays() {
         "ValidatingWebhookConfiguration {} belongs to Helm",
         rig.name
     );
-    rig.delete(&server(), &[])
+    rig.delete(&stopping_server(), &[])
         .run()
         .assert_exit(1)
-        .assert_says(&words);
+        .assert_mentions(&words);
     assert_eq!(remains(&rig)[1..], before);
 
     // One that fails open blocks nothing, so the server goes.
     rig.hook(json!({"failurePolicy": "Ignore"}));
-    rig.delete(&server(), &[])
+    rig.delete(&stopping_server(), &[])
         .run()
         .assert_exit(1)
-        .assert_says(&words);
+        .assert_mentions(&words);
     assert_eq!(remains(&rig), [path]);
 }

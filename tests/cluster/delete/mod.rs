@@ -1,6 +1,8 @@
 //! `delete`.
 
 mod guards;
+#[cfg(feature = "run")]
+mod helm;
 mod ordering;
 mod rounds;
 mod support;

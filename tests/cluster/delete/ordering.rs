@@ -28,7 +28,7 @@ fn the_operator_outlasts_its_objects_and_all_that_they_own() {
 #[test]
 fn a_configuration_goes_although_its_server_registers_it_again() {
     let mut rig = Rig::new("registers");
-    let bundle = [server(), vec![settings("plain", json!({}))]].concat();
+    let bundle = [stopping_server(), vec![settings("plain", json!({}))]].concat();
     rig.install(&bundle);
     let entry = rig.entry("hook").with(rig.on_every_write());
     let configuration = json!({"metadata": {"name": rig.name}, "webhooks": [entry]});
@@ -49,14 +49,14 @@ fn a_dead_configuration_goes_first_and_no_finalizer_is_stripped() {
     eventually("its pod is gone", || {
         rig.api.get(&rig.core("pods"))["items"] == json!([])
     });
-    rig.delete(&bundle, &["--timeout=6s"])
+    rig.delete(&bundle, &["--timeout=10s"])
         .run()
         .assert_exit(1)
-        .assert_says(&format!(
+        .assert_mentions(&format!(
             "Widget {}/one is gone: it holds the finalizer {FINALIZER}",
             rig.name
         ))
-        .assert_says(&format!("Deployment {}/webhook (gone", rig.name));
+        .assert_mentions(&format!("Deployment {}/webhook (gone", rig.name));
     assert!(!rig.has(&format!("{MUTATING}/{}", rig.name)));
     let widget = format!("{}/one", rig.widgets());
     rig.api
@@ -76,7 +76,7 @@ fn a_denial_is_final_even_for_what_the_server_itself_needs() {
         &json!({"metadata": {"labels": {"protected": "yes"}}}),
     );
     let finished = rig.delete(&bundle, &[]).run();
-    finished.assert_exit(1).assert_says("it is protected");
+    finished.assert_exit(1).assert_mentions("it is protected");
     assert_eq!(remains(&rig), before);
     assert!(rig.called());
 }

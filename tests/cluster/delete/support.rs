@@ -24,6 +24,32 @@ pub fn protecting() -> Serve {
     })
 }
 
+/// As `server`, with a pod that goes without a kubelet's word.
+pub fn stopping_server() -> Vec<Value> {
+    let mut objects = server();
+    objects[1]["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 0.into();
+    objects
+}
+
+pub trait Mentions {
+    fn mentions(&self, words: &str) -> bool;
+
+    #[track_caller]
+    fn assert_mentions(&self, words: &str) -> &Self
+    where
+        Self: std::fmt::Display,
+    {
+        assert!(self.mentions(words), "wanted {words}: {self}");
+        self
+    }
+}
+
+impl Mentions for Finished {
+    fn mentions(&self, words: &str) -> bool {
+        self.stdout.contains(words)
+    }
+}
+
 pub trait Removing {
     fn delete(&self, objects: &[Value], flags: &[&str]) -> Gate<'_>;
     fn widget(&self, name: &str) -> Value;
@@ -32,7 +58,7 @@ pub trait Removing {
     fn on_every_write(&self) -> Value;
     /// The CRD of Widgets, the server, and its configuration.
     fn operator(&self) -> Vec<Value>;
-    /// Applies a bundle that has `server()` in it.
+    /// Applies a bundle that has a server in it.
     fn install(&mut self, objects: &[Value]);
     /// Whether an object exists, and is not being deleted.
     fn is_whole(&self, path: &str) -> bool;
@@ -73,7 +99,11 @@ impl Removing for Rig {
         let crd = self
             .crd_object(&json!({"type": "object"}), &["v1"])
             .with(kind);
-        [vec![crd, self.mutating(self.on_every_write())], server()].concat()
+        [
+            vec![crd, self.mutating(self.on_every_write())],
+            stopping_server(),
+        ]
+        .concat()
     }
 
     fn install(&mut self, objects: &[Value]) {

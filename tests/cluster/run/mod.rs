@@ -9,4 +9,4 @@ mod lifecycle;
 mod observe;
 mod order;
 mod process;
-mod support;
+pub mod support;

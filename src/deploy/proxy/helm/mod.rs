@@ -6,7 +6,10 @@
 //!
 //! Helm looks up every kind before it stores the record. So `render` finds the kinds that the release
 //! itself will define, and `discovery` lists them as if they were served already.
+//!
+//! `departure` removes what an uninstall or a new revision takes away.
 
+mod departure;
 mod discovery;
 mod dropped;
 mod hooks;
@@ -24,6 +27,7 @@ use std::rc::Rc;
 use http::Method;
 use http::header::ACCEPT_ENCODING;
 
+use self::departure::Departure;
 pub use self::invocation::Invocation;
 use self::order::Order;
 use self::release::Release;
@@ -45,15 +49,19 @@ pub struct Helm {
     /// The last revision of each release, by namespace and name, unless Helm's own order stands for it.
     /// One that has failed stays, as Helm may still be writing its objects.
     releases: RefCell<BTreeMap<(String, String), Rc<Release>>>,
+    departures: RefCell<Vec<Rc<Departure>>>,
+    cascades_others: bool,
 }
 
 impl Helm {
-    pub fn new(upstream: Rc<Upstream>, selection: Selection) -> Self {
+    pub fn new(upstream: Rc<Upstream>, selection: Selection, cascades_others: bool) -> Self {
         Self {
             upstream,
             selection,
             announced: RefCell::default(),
             releases: RefCell::default(),
+            departures: RefCell::default(),
+            cascades_others,
         }
     }
 
@@ -76,7 +84,14 @@ impl Helm {
     }
 
     /// Answers every write, be it Helm's or not. `None` is for a read that needs only to be streamed.
-    pub async fn answer(&self, call: &Call) -> Option<Result<Reply, Failure>> {
+    pub async fn answer(&self, call: &mut Call) -> Option<Result<Reply, Failure>> {
+        if let Some(reply) = self
+            .open_departures()
+            .iter()
+            .find_map(|open| open.conceal(call))
+        {
+            return Some(Ok(reply));
+        }
         // The answer is read here, so it must not be compressed.
         let mut call = call.clone();
         call.headers_mut().remove(ACCEPT_ENCODING);
@@ -99,6 +114,53 @@ impl Helm {
             .find_map(|release| Some((release.clone(), release.order.find(request)?)))
     }
 
+    fn open_departures(&self) -> Vec<Rc<Departure>> {
+        let mut all = self.departures.borrow().clone();
+        all.retain(|departure| departure.is_open.get());
+        all
+    }
+
+    /// Follows the records, so as to know which objects Helm is about to delete.
+    async fn note_departure(
+        &self,
+        call: &Call,
+        request: &WriteRequest,
+        revision: &Revision,
+    ) -> Result<(), Failure> {
+        for open in self.open_departures() {
+            let known = &open.revision;
+            if (&known.namespace, &known.name) != (&revision.namespace, &revision.name) {
+                continue;
+            } else if (known.revision, &known.status) == (revision.revision, &revision.status) {
+                return Ok(());
+            }
+            open.is_open.set(false);
+        }
+        let deletes = matches!(
+            &*revision.status,
+            "uninstalling" | "pending-upgrade" | "pending-rollback"
+        );
+        // Once the time is spent nothing can be held, and `--atomic` must still be able to clean up.
+        let is_ordered = deletes && !self.upstream.observes && !self.upstream.clock.is_spent();
+        let Some(Ok(record)) = is_ordered.then(|| record::Record::read(call, request)) else {
+            return Ok(());
+        };
+        let (upstream, cascades) = (self.upstream.clone(), self.cascades_others);
+        let departure = Rc::new(Departure::new(
+            upstream,
+            revision.clone(),
+            record,
+            request.clone(),
+            cascades,
+        ));
+        self.departures.borrow_mut().push(departure.clone());
+        if departure.is_uninstall() {
+            let removed_kinds = departure.begin().await?;
+            self.announced.borrow_mut().extend(removed_kinds);
+        }
+        Ok(())
+    }
+
     async fn write(&self, call: Call, mut request: WriteRequest) -> Result<Reply, Failure> {
         if !request.is_dry_run {
             if let Some(revision) = record::revision(&call, &request) {
@@ -107,6 +169,15 @@ impl Helm {
                 return self.store(&call, &request, revision).await;
             } else if let Some((release, object)) = self.find(&request) {
                 return release.write(object, call, request).await;
+            }
+            for departure in self
+                .open_departures()
+                .iter()
+                .filter(|_| call.method() == Method::DELETE)
+            {
+                if let Some(answer) = departure.delete(&call, &request).await {
+                    return answer;
+                }
             }
         }
         (self.upstream.write(&call, &request, Turn::AfterWebhooks)).await
@@ -123,6 +194,7 @@ impl Helm {
             &self.upstream,
             (revision.namespace.clone(), revision.name.clone()),
         );
+        self.note_departure(call, request, &revision).await?;
         let is_new = call.method() == Method::POST && revision.status.starts_with("pending-");
         let current = self.releases.borrow().get(&key).cloned();
         let mut planned = None;
@@ -183,6 +255,9 @@ impl Helm {
                 left.status
             ));
             is_sound = false;
+        }
+        for departure in self.departures.take() {
+            is_sound &= departure.conclude().await;
         }
         for release in self.releases.take().into_values() {
             release.cancel().await;

@@ -51,6 +51,8 @@ pub struct Record {
     pub hooks: Vec<Manifest>,
     /// The admission webhooks that the hooks before them register.
     pub earlier_webhooks: Vec<Webhook>,
+    /// The hooks of every event.
+    all_hooks: Vec<Manifest>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -113,6 +115,7 @@ impl Record {
             objects: Vec::new(),
             hooks: Vec::new(),
             earlier_webhooks: Vec::new(),
+            all_hooks: Vec::new(),
         };
         record.add_objects(objects.map_err(|_| Unread::Unknown)?);
         // Helm reads a hook only when it runs it, and reports a bad one then.
@@ -120,8 +123,15 @@ impl Record {
             .hooks
             .iter()
             .flat_map(|hook| parse("a hook", &hook.manifest));
-        record.add_hooks(hooks.flatten().collect(), &event);
+        record.all_hooks = hooks.flatten().collect();
+        record.add_hooks(record.all_hooks.clone(), &event);
         Ok(record)
+    }
+
+    /// Whether a hook that `fits` runs at an event whose name starts so.
+    pub fn has_hook(&self, event: &str, fits: impl Fn(&Manifest) -> bool) -> bool {
+        let mut hooks = self.all_hooks.iter().filter(|hook| fits(hook));
+        hooks.any(|hook| events(hook).is_some_and(|all| all.to_lowercase().contains(event)))
     }
 
     /// Adds those that run at this event, unless an object of the release has the same name.
