@@ -1,7 +1,7 @@
 # README.md explains each value.
 enabled: true
 
-# post-install, pre-install, argocd, job or init-container.
+# post-install, pre-install, argocd, job, init-container or watch.
 mode: post-install
 hook:
   weight: 10
@@ -15,6 +15,16 @@ job:
   annotations: {}
   # 0 keeps a finished Job.
   ttlSecondsAfterFinished: 0
+watch:
+  interval: 30s
+  port: 9464
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
 
 # What to wait for. The name, the namespace and the targets are templates.
 service:

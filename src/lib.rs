@@ -26,6 +26,8 @@ mod readiness;
 
 mod bundle;
 
+mod audit;
+
 mod client;
 
 mod engine;

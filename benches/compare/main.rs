@@ -14,10 +14,11 @@ mod release;
 mod removal;
 mod size;
 mod verdicts;
+mod watch;
 
 fn main() {
     // `big` goes last, as it leaves the cluster big.
-    let sections: [(&str, fn()); 12] = [
+    let sections: [(&str, fn()); 13] = [
         ("race", race::run),
         ("healthy", size::healthy),
         ("verdicts", verdicts::run),
@@ -29,6 +30,7 @@ fn main() {
         ("removal", removal::run),
         ("release", release::run),
         ("idle", size::idle),
+        ("watch", watch::run),
         ("big", size::big),
     ];
     // Cargo passes --bench only under `cargo bench`.

@@ -12,6 +12,7 @@ A kind is service, vwc, mwc, crd, apiservice, selector or all.
 {{- $namespace := include "helm-hook.serviceNamespace" . -}}
 {{- $words := .Values.targets -}}
 {{- with .Values.service.name }}{{ $words = prepend $words (printf "service/%s" .) }}{{ end -}}
+{{- if and (not $words) (eq .Values.mode "watch") }}{{ $words = list "--all" }}{{ end -}}
 {{- if not $words }}{{ fail "helm-hook: set service.name or targets" }}{{ end -}}
 {{- $list := list -}}
 {{- range $words -}}

@@ -14,7 +14,7 @@
 {{- $ordered = list (include "helm-hook.policy" . | fromYaml) (include "helm-hook.policyBinding" . | fromYaml) $binding }}
 {{- end }}
 {{- /* These modes have no hook weights or waves, but Helm keeps the order within a List. */}}
-{{- if and .Values.rbac.policy (has .Values.mode (list "job" "init-container")) }}
+{{- if and .Values.rbac.policy (has .Values.mode (list "job" "init-container" "watch")) }}
 {{- $ordered = list (dict "apiVersion" "v1" "kind" "List" "metadata" (dict "name" $name) "items" $ordered) }}
 {{- end }}
 ---

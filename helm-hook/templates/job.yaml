@@ -9,7 +9,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   {{- mergeOverwrite $hook $pod | toYaml | nindent 2 }}
 spec: {{- include "helm-hook.podSpec" . | nindent 2 }}
-{{- else if and .Values.enabled (ne .Values.mode "init-container") }}
+{{- else if and .Values.enabled (not (has .Values.mode (list "init-container" "watch"))) }}
 {{- $name := include "helm-hook.fullname" . }}
 {{- if eq .Values.mode "job" }}
 {{- /* A Job is immutable and runs once, so each revision, and each change, gets a new one. */}}

@@ -13,6 +13,9 @@ spec:
   podSelector:
     matchLabels: {{ $gate }}
   policyTypes: [Ingress, Egress]
+  {{- if eq .Values.mode "watch" }}
+  ingress: [{ports: [{port: metrics}]}]
+  {{- end }}
   egress: {{ toJson .Values.networkPolicy.egress }}
 {{- with .Values.networkPolicy.webhookPodLabels }}
 ---

@@ -122,7 +122,7 @@ impl KnownWebhook {
         }
     }
 
-    fn is_named_by(&self, target: &Target, default_namespace: &str) -> bool {
+    pub fn is_named_by(&self, target: &Target, default_namespace: &str) -> bool {
         match (target, self.webhook.as_deref()) {
             (Target::Service { namespace, name }, _) => {
                 self.service() == Some((namespace.as_deref().unwrap_or(default_namespace), name))

@@ -40,6 +40,14 @@ fn one_of<T: Copy + Send + Sync + 'static>(
     PossibleValuesParser::new(values.iter().map(|(name, _)| name)).try_map(find)
 }
 
+pub fn proof() -> impl TypedValueParser<Value = Proof> {
+    one_of(&[
+        ("called", Proof::Called),
+        ("routed", Proof::Routed),
+        ("direct", Proof::Direct),
+    ])
+}
+
 #[derive(Args)]
 pub struct Common {
     #[command(flatten)]
@@ -182,7 +190,7 @@ pub struct Readiness {
     pub ignore_rollout: bool,
     /// The weakest proof that opens the gate [default: the strongest that the webhook allows]
     #[arg(long, value_name = "PROOF", env = "WEBHOOK_AWAIT_REQUIRE", help_heading = "Readiness",
-          value_parser = one_of(&[("called", Proof::Called), ("routed", Proof::Routed), ("direct", Proof::Direct)]))]
+          value_parser = proof())]
     pub require: Option<Proof>,
 }
 
@@ -252,7 +260,15 @@ pub struct Output {
 impl Common {
     /// Reads the files that the flags name, so it can block.
     pub fn builder(&self) -> Result<Builder, Error> {
-        let Targets {
+        let builder = self.cluster.configure(self.targets.builder(&self.probes)?);
+        Ok(self.readiness.configure(builder))
+    }
+}
+
+impl Targets {
+    /// Reads the files that the flags name, so it can block.
+    pub fn builder(&self, probes: &Probes) -> Result<Builder, Error> {
+        let Self {
             targets,
             selector,
             all,
@@ -261,17 +277,16 @@ impl Common {
             webhook,
             exclude,
             skip_fail_open,
-        } = &self.targets;
+        } = self;
         let Probes {
             probe,
             expect,
             probe_resource,
             probe_namespace,
-        } = &self.probes;
+        } = probes;
         let (manifests, probes) = (files::paths(&files.filename), files::paths(probe));
         files::read_stdin_once(manifests.iter().chain(&probes).chain(error))?;
-        let mut builder = self.cluster.configure(Gate::builder().expect(*expect));
-        builder = self.readiness.configure(builder);
+        let mut builder = Gate::builder().expect(*expect);
         for target in targets {
             builder = builder.target(target);
         }
@@ -302,6 +317,14 @@ impl Common {
         }
         Ok(builder.parsed_probes(files::manifests(&probes, files.recursive)?))
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.targets.is_empty()
+            && self.selector.is_none()
+            && self.files.filename.is_empty()
+            && self.error.is_none()
+            && !self.all
+    }
 }
 
 impl Files {
@@ -316,16 +339,6 @@ impl Files {
         }
         files::read_stdin_once(&paths)?;
         files::manifests(&paths, self.recursive)
-    }
-}
-
-impl Targets {
-    pub fn is_empty(&self) -> bool {
-        self.targets.is_empty()
-            && self.selector.is_none()
-            && self.files.filename.is_empty()
-            && self.error.is_none()
-            && !self.all
     }
 }
 

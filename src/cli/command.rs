@@ -10,6 +10,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, Parser, Subcomma
 use serde_json::{Value, json};
 
 use super::apply::Apply;
+use super::audit::Audit;
 use super::delete::Delete;
 use super::explain::Explain;
 use super::job::Job;
@@ -17,7 +18,8 @@ use super::plan::Plan;
 use super::rbac::Rbac;
 use super::session::{Finished, Session};
 use super::wait::Wait;
-use super::{apply, delete, explain, job, plan, rbac, wait};
+use super::watch::Watch;
+use super::{apply, audit, delete, explain, job, plan, rbac, wait, watch};
 use crate::gate::Mode;
 use crate::k8s::Error;
 use crate::readiness::report::Report;
@@ -53,6 +55,20 @@ Examples:
   webhook-await check webhook.cert-manager.io
   kubectl apply -f app.yaml 2>&1 | webhook-await check --error -";
 
+const AUDIT: &str = "\
+Examples:
+  webhook-await audit
+  helm template my-chart | webhook-await audit -f - --fail-on warning
+
+Exit status: 0 no risk as severe as --fail-on, 1 at least one, 2 bad usage or input, 3 could not find out.";
+
+const WATCH: &str = "\
+Examples:
+  webhook-await watch
+  webhook-await watch service/cert-manager/cert-manager-webhook --listen :9464 -o json
+
+Exit status: 0 ended by SIGTERM or SIGINT, 2 bad usage or input, 3 no cluster is named.";
+
 const APPLY: &str = "\
 Examples:
   webhook-await apply -f operator.yaml
@@ -85,7 +101,13 @@ pub enum Action {
     /// Look once, and name each cause; with no target, at the whole cluster
     #[command(after_help = format!("{CHECK}\n\n{TARGETS}"))]
     Check(Wait),
-    /// Print the manual's entry for a cause
+    /// Name what will break, in the cluster or, with -f, in files
+    #[command(after_help = AUDIT)]
+    Audit(Audit),
+    /// Keep checking: print each change, and serve Prometheus metrics
+    #[command(after_help = WATCH)]
+    Watch(Watch),
+    /// Print the manual's entry for a cause, or for a rule of audit
     Explain(Explain),
     /// Apply a bundle in order, each object once its webhooks work
     #[command(after_help = APPLY)]
@@ -112,6 +134,8 @@ impl Action {
         match self {
             Self::Wait(flags) => wait::run(Mode::Wait, flags, session).await,
             Self::Check(flags) => wait::run(Mode::Check, flags, session).await,
+            Self::Audit(flags) => audit::run(flags, session).await,
+            Self::Watch(flags) => watch::run(flags, session).await,
             Self::Explain(flags) => explain::run(&flags),
             Self::Apply(flags) => apply::run(flags, session).await,
             Self::Delete(flags) => delete::run(flags, session).await,
@@ -139,8 +163,10 @@ fn completions(shell: clap_complete::Shell) -> Finished {
 pub fn empty_report(matches: &ArgMatches) -> Option<Value> {
     let (name, flags) = matches.subcommand()?;
     let format = flags.try_get_raw("output").ok()??.next()?;
-    (format == "json").then(|| match name {
+    // `watch` prints lines, and has no report.
+    (format == "json" && name != "watch").then(|| match name {
         "wait" | "check" => json!(Report::empty()),
+        "audit" => json!(crate::audit::Audit::default()),
         "apply" => {
             json!({"applied": false, "objects": [], "webhooks": [], "waits": [], "warnings": []})
         }

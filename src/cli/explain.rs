@@ -1,8 +1,9 @@
-//! `explain`: the manual's entry for a cause.
+//! `explain`: the manual's entry for a cause, or for a rule of `audit`.
 
 use clap::Args;
 
 use super::session::Finished;
+use crate::audit::RULES;
 use crate::k8s::Error;
 use crate::k8s::text::{closest, listed};
 use crate::readiness::cause::Cause;
@@ -10,27 +11,34 @@ use crate::readiness::manual;
 
 #[derive(Args)]
 pub struct Explain {
-    /// The cause, as a report names it; with none, list them all
+    /// The cause or rule, as a report names it; with none, list them all
     pub cause: Option<String>,
 }
 
 pub fn run(flags: &Explain) -> Result<Finished, Error> {
-    let causes = || Cause::ALL.iter().map(|cause| (cause.name(), *cause));
     let Some(word) = &flags.cause else {
-        let lines = causes().map(|(name, cause)| format!("{name:27} {}\n", cause.stage().name()));
-        let heading = format!("{:27} STAGE\n", "CAUSE");
-        return Ok(Finished::document(heading + &lines.collect::<String>()));
+        let line = |name: &str, beside: &str| format!("{name:27} {beside}\n");
+        let mut text = line("CAUSE", "STAGE");
+        let causes = Cause::ALL.iter();
+        text.extend(causes.map(|cause| line(cause.name(), cause.stage().name())));
+        text += &format!("\n{}", line("RULE", "SEVERITY"));
+        text.extend(RULES.map(|rule| line(rule.name, rule.severity.name())));
+        return Ok(Finished::document(text));
     };
+    let causes = Cause::ALL
+        .iter()
+        .map(|cause| (cause.name(), manual::entry(*cause)));
+    let entries = causes.chain(RULES.map(|rule| (rule.name, rule.manual())));
     // A report's heading ends in a colon, which a double click may take along.
     let word = word.trim_end_matches(':');
-    match closest(word, causes()).as_slice() {
-        [cause] if cause.name() == word => Ok(Finished::document(plain(manual::entry(*cause)))),
+    match closest(word, entries.map(|entry| (entry.0, entry))).as_slice() {
+        [(name, entry)] if *name == word => Ok(Finished::document(plain(entry))),
         [] => {
             let reason = format!("there is no {word:?}; `explain` alone lists them");
             Err(Error::option("CAUSE", reason))
         }
         near => {
-            let near = listed(near.iter().map(|cause| cause.name())).replace(" and ", " or ");
+            let near = listed(near.iter().map(|(name, _)| name)).replace(" and ", " or ");
             let reason = format!("there is no {word:?}; did you mean {near}?");
             Err(Error::option("CAUSE", reason))
         }

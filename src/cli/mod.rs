@@ -3,6 +3,7 @@
 
 mod apply;
 mod args;
+mod audit;
 mod command;
 mod console;
 mod delete;
@@ -16,8 +17,10 @@ mod rbac;
 #[cfg(feature = "run")]
 mod run;
 mod selection;
+mod serve;
 mod session;
 mod wait;
+mod watch;
 mod writing;
 
 use std::io::Write;

@@ -1,5 +1,6 @@
 //! I/O with the API server: credentials, requests, and the watches that keep a snapshot current.
 
+pub mod audit;
 pub mod config;
 
 pub mod decode;

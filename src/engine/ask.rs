@@ -1,10 +1,11 @@
 //! One open question: its view of the cluster, its verdicts over time, and its end.
 
-use std::collections::BTreeMap;
-use std::time::Instant;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::pace::Pace;
 use crate::k8s::Id;
 use crate::k8s::snapshot::{Query, Snapshot};
 use crate::readiness::cause::{Cause, Finding, FindingStatus, Stage};
@@ -24,6 +25,8 @@ pub enum Mode {
     Wait,
     /// Look once, and do not wait for anything to heal.
     Check,
+    /// Never end, and repeat the probes at this interval.
+    Watch(Duration),
 }
 
 #[derive(Clone, Debug)]
@@ -45,6 +48,8 @@ enum Phase {
 pub struct OpenAsk {
     question: Question,
     mode: Mode,
+    /// Only for `Mode::Watch`.
+    pace: Option<Pace>,
     started: Instant,
     deadline: Option<Instant>,
     phase: Phase,
@@ -67,6 +72,10 @@ impl OpenAsk {
         Self {
             question,
             mode,
+            pace: match mode {
+                Mode::Watch(interval) => Some(Pace::new(interval, now)),
+                Mode::Wait | Mode::Check => None,
+            },
             started: now,
             deadline,
             phase: Phase::Waiting,
@@ -94,10 +103,28 @@ impl OpenAsk {
 
     pub fn on_update(&mut self, query: &Query, now: Instant) {
         if self.resolution.queries.contains_key(query) {
-            (self.resolved_at, self.next_look) = (None, now);
+            self.resolved_at = None;
+            self.on_news(now);
         } else if self.diagnosis_queries.contains_key(query) {
-            self.next_look = now;
+            self.on_news(now);
         }
+    }
+
+    /// What was due at these backends no longer holds, since a probe of each has been answered.
+    pub fn on_observed(&mut self, backends: &BTreeSet<Id>, now: Instant) {
+        if self.backends().any(|backend| backends.contains(&backend)) {
+            self.due.retain(|due| !backends.contains(&due.backend.id));
+            self.on_news(now);
+        }
+    }
+
+    fn on_news(&mut self, now: Instant) {
+        let at = self.pace.as_ref().map_or(now, |pace| pace.after_news(now));
+        self.next_look = self.next_look.min(at);
+    }
+
+    pub fn interval(&self) -> Option<Duration> {
+        self.pace.as_ref().map(|pace| pace.interval)
     }
 
     pub fn stop(&mut self, now: Instant) {
@@ -138,6 +165,13 @@ impl OpenAsk {
             self.question.has_failed_a_review = true;
             self.resolved_at = None;
             return self.look(snapshot, evidence, now, wall_clock);
+        }
+        if let Some(pace) = &mut self.pace {
+            due.retain(|_| !resolution.loading);
+            let look = pace.plan((resolution, &assessments), &mut verdicts.all, &mut due, now);
+            self.next_look = verdicts.next_change.map_or(look, |at| at.min(look));
+            (self.due, self.diagnosis_queries) = (due, verdicts.queries);
+            return Answer::Interim(self.report(&verdicts.all, now));
         }
         self.remember(&verdicts.all);
         let stable_for = self.question.options.policy.stable_for;

@@ -16,7 +16,7 @@ use crate::readiness::evidence::{Evidence, Round, Ticket};
 use crate::readiness::options::{Location, Options};
 use crate::readiness::resolve::{Question, Refetch};
 use crate::readiness::schedule;
-use crate::readiness::timing::LINGER;
+use crate::readiness::timing::{FORGET, LINGER, ROUNDS_KEPT};
 
 pub enum Input {
     Ask {
@@ -116,12 +116,14 @@ impl Core {
                 *known = *refetch;
             }
         }
-        let for_watches = self
-            .watches
-            .follow(&needed, now, |change| effects.push(Effect::Feed(change)));
+        let interval = self.asks.values().filter_map(OpenAsk::interval).min();
+        let for_watches = self.watches.follow(&needed, interval, now, |change| {
+            effects.push(Effect::Feed(change))
+        });
 
         self.evidence.keep(
             &self.asks.values().flat_map(OpenAsk::backends).collect(),
+            interval.map_or(FORGET, |interval| FORGET.max(interval * ROUNDS_KEPT)),
             now,
         );
         let due = self.asks.values().flat_map(|ask| &ask.due);
@@ -151,7 +153,8 @@ impl Core {
         let mut effects = Vec::new();
         self.asks.retain(|id, ask| {
             updated.iter().for_each(|query| ask.on_update(query, now));
-            if now < ask.next_look && !ask.backends().any(|backend| observed.contains(&backend)) {
+            ask.on_observed(&observed, now);
+            if now < ask.next_look {
                 return true;
             }
             let answer = ask.look(&self.watches.snapshot, &self.evidence, now, wall_clock);

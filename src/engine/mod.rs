@@ -12,6 +12,7 @@
 mod ask;
 mod core;
 mod driver;
+mod pace;
 mod probe;
 #[cfg(test)]
 mod tests;

@@ -1,13 +1,16 @@
 //! Which queries are being kept current, and the snapshot that they fill.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::k8s::snapshot::{ApiError, Filter, Query, Snapshot, Update, Watched};
 use crate::k8s::webhook::Kind;
 use crate::k8s::write::Written;
 use crate::readiness::resolve::Refetch;
-use crate::readiness::timing::{LINGER, POLL};
+use crate::readiness::timing::{LINGER, POLL, ROUNDS_KEPT};
+
+/// After this many, which take some six seconds, a question that never ends polls once in each interval.
+const QUICK_POLLS: u32 = 10;
 
 pub enum FeedChange {
     /// Starts a feed with this serial, in place of any other for the query.
@@ -85,9 +88,11 @@ impl Watches {
     }
 
     /// Starts what is needed, and ends what has not been for a while. Returns when to call it again.
+    /// `interval` is that of a question that never ends.
     pub fn follow(
         &mut self,
         needed: &BTreeMap<&Query, Refetch>,
+        interval: Option<Duration>,
         now: Instant,
         mut change: impl FnMut(FeedChange),
     ) -> Option<Instant> {
@@ -117,8 +122,13 @@ impl Watches {
                 return false;
             };
             feed.unneeded_since = None;
-            if let (Refetch::Regularly, Some(fetched)) = (refetch, feed.fetched) {
-                match fetched + POLL.pause(feed.fetches) {
+            let pause = match (refetch, interval) {
+                (Refetch::Regularly, Some(_)) if feed.fetches >= QUICK_POLLS => interval,
+                (Refetch::Regularly, _) => Some(POLL.pause(feed.fetches)),
+                (Refetch::Never, _) => interval.map(|interval| interval * ROUNDS_KEPT),
+            };
+            if let Some((fetched, pause)) = feed.fetched.zip(pause) {
+                match fetched + pause {
                     due if now < due => moments.push(due),
                     _ => (feed.serial, feed.fetches) = (None, feed.fetches.saturating_add(1)),
                 }

@@ -54,6 +54,14 @@ pub fn is_built_in_group(group: &str) -> bool {
     }
 }
 
+/// Whether the built-in resource with this plural lives in no namespace.
+pub fn is_cluster_scoped(name: &str) -> bool {
+    let mut kinds = CLUSTER_SCOPED.iter();
+    name.starts_with("cluster")
+        || name.ends_with("classes")
+        || kinds.any(|kind| plural(&kind.to_lowercase()) == name)
+}
+
 /// The resource by the conventions of naming, which every built-in kind follows.
 pub fn guess(manifest: &Manifest) -> Resource {
     let Manifest { group, kind, .. } = manifest;

@@ -291,6 +291,11 @@ impl Webhook {
         })
     }
 
+    /// The configuration, CRD or APIService that registers it, as a command line names that.
+    pub fn target(&self) -> String {
+        format!("{}/{}", self.kind.short_name(), self.configuration)
+    }
+
     pub fn coverage(&self) -> Option<&Coverage> {
         match &self.role {
             Role::Admission { coverage, .. } => Some(coverage),

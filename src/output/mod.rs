@@ -1,9 +1,11 @@
 //! Renders reports and progress. Everything here returns text; `cli` writes it.
 
 pub mod applied;
+pub mod audit;
 mod causes;
 pub mod events;
 pub mod generate;
+pub mod metrics;
 pub mod plan;
 pub mod progress;
 pub mod removal;
@@ -11,6 +13,7 @@ pub mod removal;
 pub mod run;
 pub mod table;
 pub mod text;
+pub mod watch;
 
 use anstyle::{AnsiColor, Style as Color};
 

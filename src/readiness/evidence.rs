@@ -9,7 +9,7 @@ use crate::k8s::observation::{Call, Direct, Observation, Observed, Reply, Scrape
 use crate::k8s::request::AdmissionRequest;
 use crate::k8s::snapshot::{ApiError, Server};
 use crate::readiness::resolve::{Backend, Exchange, Review};
-use crate::readiness::timing::{FORGET, LINGER, MOST_AT_ONCE};
+use crate::readiness::timing::{LINGER, MOST_AT_ONCE};
 
 /// How many replies to one request through the API server are remembered.
 const HISTORY: usize = 64;
@@ -133,8 +133,8 @@ impl<T> Record<T> {
         }
     }
 
-    fn is_recent(&self, now: Instant) -> bool {
-        self.last().is_some_and(|last| now < last.finished + FORGET)
+    fn is_recent(&self, age: Duration, now: Instant) -> bool {
+        self.last().is_some_and(|last| now < last.finished + age)
     }
 }
 
@@ -348,13 +348,15 @@ impl Evidence {
         ledger.add(probe, observed);
     }
 
-    /// Gives up the probes of backends that no question needs, and forgets what is too old to matter.
-    pub fn keep(&mut self, needed: &BTreeSet<Id>, now: Instant) {
+    /// Gives up the probes of backends that no question needs, and forgets what is older than `age`.
+    pub fn keep(&mut self, needed: &BTreeSet<Id>, age: Duration, now: Instant) {
         self.ledgers.retain(|id, ledger| {
-            ledger.direct.retain(|_, record| record.is_recent(now));
-            ledger.calls.retain(|_, record| record.is_recent(now));
-            ledger.gets.retain(|_, record| record.is_recent(now));
-            ledger.scrapes.retain(|_, record| record.is_recent(now));
+            ledger.direct.retain(|_, record| record.is_recent(age, now));
+            ledger.calls.retain(|_, record| record.is_recent(age, now));
+            ledger.gets.retain(|_, record| record.is_recent(age, now));
+            ledger
+                .scrapes
+                .retain(|_, record| record.is_recent(age, now));
             if needed.contains(id) {
                 ledger.unneeded_since = None;
                 return true;

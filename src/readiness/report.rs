@@ -1,13 +1,15 @@
 //! The result of a wait or a check. Serialized, it is the JSON report.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::cause::{Cause, Finding, FindingStatus, Stage, StopGap};
 use crate::k8s::Id;
-use crate::k8s::webhook::Kind;
+use crate::k8s::pki::expiry::Expiry;
+use crate::k8s::webhook::{Kind, Webhook};
 
 /// How strong the evidence is that the API server can call a webhook, weakest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -152,6 +154,11 @@ pub struct WebhookReport {
     /// How each of `Stage::ALL` went.
     #[serde(skip)]
     pub(crate) marks: [Mark; 5],
+    #[serde(skip)]
+    pub(crate) webhook: Option<Arc<Webhook>>,
+    /// When the certificates that its replicas served end.
+    #[serde(skip)]
+    pub(crate) expiry: Option<Expiry>,
 }
 
 /// One address behind a webhook's Service.

@@ -18,12 +18,14 @@ use crate::readiness::timing::{
 const MOST_CONNECTIONS: usize = 32;
 
 pub struct Due {
-    backend: Arc<Backend>,
+    pub backend: Arc<Backend>,
     probe: Probe,
     /// How many to send side by side.
     copies: usize,
     pub at: Instant,
     last_finished: Option<Instant>,
+    /// When the attempt ended that it only repeats. `None` if it is to go at once.
+    pub repeats: Option<Instant>,
     /// It passed, so it is repeated only when the gate is about to open.
     pub is_refresh: bool,
 }
@@ -75,6 +77,11 @@ pub fn timetable(
             },
             at: throttled_until.map_or(at, |until| at.max(until)),
             last_finished: last.map(|last| last.finished),
+            repeats: match *when {
+                When::Now | When::SideBySide(_) => None,
+                When::InTurn { after, .. } => Some(after),
+                _ => last.map(|last| last.finished),
+            },
             is_refresh: *when == When::Refresh,
         }
     };

@@ -114,6 +114,8 @@ fn line(verdict: &Verdict, location: &Location) -> WebhookReport {
         endpoints: verdict.endpoints.iter().map(endpoint).collect(),
         finding,
         unchecked: verdict.unchecked.as_deref().map(printable),
+        webhook: webhook.cloned(),
+        expiry: verdict.expiry,
         marks: Stage::ALL.map(|stage| mark(verdict, stage)),
     }
 }

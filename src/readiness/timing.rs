@@ -52,6 +52,8 @@ pub const LINGER: Duration = Duration::from_secs(10);
 pub const LATE_RBAC: Duration = Duration::from_secs(5);
 /// A probe that has not run for this long is forgotten.
 pub const FORGET: Duration = Duration::from_secs(120);
+/// Under `watch`, what is not repeated in each round is tried or read again after this many.
+pub const ROUNDS_KEPT: u32 = 20;
 
 /// A refused connection costs neither side anything.
 pub const AFTER_REFUSAL: Curve = Curve::new(10, 1.005, 1000);

@@ -4,6 +4,7 @@
 mod lab;
 
 mod apply;
+mod audit;
 mod check;
 mod compatibility;
 mod delete;
@@ -19,3 +20,4 @@ mod proof;
 #[cfg(feature = "run")]
 mod run;
 mod wait;
+mod watch;

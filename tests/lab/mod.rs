@@ -40,6 +40,7 @@ mod rig;
 pub mod scenes;
 pub mod seeded;
 mod server;
+mod watcher;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -62,6 +63,7 @@ pub use self::pods::*;
 pub use self::registration::*;
 pub use self::rig::*;
 pub use self::server::*;
+pub use self::watcher::*;
 
 /// How long to wait for what must happen. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -175,6 +175,8 @@ fn bad_usage_is_named_before_any_request() {
         ("wait -f base", "pipe `kubectl kustomize base` to -f -"),
         ("apply -f base/kustomization.yaml", "kubectl kustomize base"),
         ("plan -f overlay.yaml", "kubectl kustomize ."),
+        ("watch --interval 0", "at least 1s"),
+        ("watch --listen 9464", "write IP:PORT"),
         ("explain ca-missmatch", "did you mean ca-mismatch?"),
     ] {
         site.refuses(line, words);
@@ -345,7 +347,7 @@ fn rbac_is_the_least_for_each_target() {
 fn each_help_is_as_reviewed() {
     let site = Site::new();
     insta::assert_snapshot!("help", site.run("--help").stdout);
-    let commands = "wait check explain apply run plan job rbac completions version";
+    let commands = "wait check audit watch explain apply run plan job rbac completions version";
     for command in commands.split(' ') {
         let help = site.run(&format!("{command} --help")).stdout;
         insta::assert_snapshot!(format!("help-{command}"), help);
@@ -359,9 +361,10 @@ fn explain_prints_each_entry_of_the_manual() {
     let names: Vec<&str> = list
         .lines()
         .filter_map(|line| line.split(' ').next())
+        .filter(|name| name.starts_with(char::is_lowercase))
         .collect();
     assert!(names.len() > 30, "{list}");
-    for name in &names[1..] {
+    for name in names {
         let entry = site.run(&format!("--context absent explain {name}")).stdout;
         assert!(entry.starts_with(&format!("{name}\n")), "{entry}");
         assert!(

@@ -1,6 +1,7 @@
 //! The binary, the library and the source, with no cluster. `cargo test` runs these.
 
 mod architecture;
+mod audit;
 mod cli;
 mod compatibility;
 mod source;

@@ -11,4 +11,5 @@ mod properties;
 mod questions;
 mod sampling;
 mod variants;
+mod watching;
 mod world;

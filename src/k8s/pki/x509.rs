@@ -28,6 +28,25 @@ pub enum Trust {
     Roots(Vec<Vec<u8>>),
 }
 
+impl Trust {
+    /// When the last of its CAs expires.
+    pub fn expiry(&self, now: Timestamp) -> Option<Expiry> {
+        let Self::Roots(roots) = self else {
+            return None;
+        };
+        let last = longest_lived_first(roots).into_iter().next()?;
+        Some(Expiry::of(last.dates(), now))
+    }
+}
+
+/// A CA that was renewed with its key is in a bundle twice, and the path through the later one outlasts the other.
+fn longest_lived_first(roots: &[Vec<u8>]) -> Vec<Certificate<'_>> {
+    let parsed = roots.iter().filter_map(|der| Certificate::parse(der).ok());
+    let mut parsed: Vec<_> = parsed.collect();
+    parsed.sort_by_key(|root| std::cmp::Reverse(root.dates().1));
+    parsed
+}
+
 /// Go gives up after as many.
 const SIGNATURE_CHECKS: usize = 100;
 
@@ -70,10 +89,7 @@ pub fn verify(
         Trust::Anything => return Ok(None),
         Trust::SystemRoots => return Err(CertFault::NoBundle),
         Trust::TooLarge => return Err(CertFault::Unsupported("a caBundle over 1 MiB".into())),
-        Trust::Roots(roots) => roots
-            .iter()
-            .filter_map(|der| Certificate::parse(der).ok())
-            .collect::<Vec<_>>(),
+        Trust::Roots(roots) => longest_lived_first(roots),
     };
     let served = chain
         .iter()

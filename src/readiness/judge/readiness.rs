@@ -139,6 +139,7 @@ impl Judge<'_> {
     fn decide(&self, verdict: &mut Verdict) {
         let serving = &self.view.backend.serving;
         verdict.endpoints.clone_from(&serving.endpoints);
+        verdict.expiry = self.assessment.direct.expires;
         verdict.finding.clone_from(&serving.finding);
         if let Some(status) = self.assessment.direct.webhooks.get(self.index) {
             self.decide_by_probes(status, verdict);

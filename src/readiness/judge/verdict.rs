@@ -1,5 +1,6 @@
 //! What the gate concludes about one webhook.
 
+use crate::k8s::pki::expiry::Expiry;
 use crate::k8s::webhook::Endpoint;
 use crate::readiness::cause::{Finding, FindingStatus, Stage};
 use crate::readiness::report::Proof;
@@ -23,6 +24,8 @@ pub struct Verdict {
     pub hint: Option<String>,
     pub warnings: Vec<String>,
     pub endpoints: Vec<Endpoint>,
+    /// When the certificates that its replicas served end.
+    pub expiry: Option<Expiry>,
 }
 
 impl Verdict {
@@ -37,6 +40,7 @@ impl Verdict {
             hint: None,
             warnings: entry.warnings.clone(),
             endpoints: Vec::new(),
+            expiry: None,
             entry,
         }
     }
