@@ -2,12 +2,10 @@
 
 pub mod audit;
 pub mod config;
-
 pub mod decode;
 pub mod error;
 pub mod facts;
 pub mod feed;
-#[cfg(feature = "run")]
 pub mod get;
 pub mod reader;
 pub mod session;
