@@ -134,7 +134,10 @@ fn a_crd_among_the_templates_is_sent_again_after_a_failed_call() {
         }
     });
     let labels = json!({"rig": release.rig.name});
-    let rules = [rule("", "configmaps"), rule("apiextensions.k8s.io", "*")];
+    let rules = [
+        rule("", "configmaps"),
+        rule("apiextensions.k8s.io", "*").with(json!({"scope": "*"})),
+    ];
     let entry = json!({"rules": rules, "objectSelector": {"matchLabels": labels}});
     let marked = json!({"metadata": {"labels": labels}});
     release.rig.truth = Truth::create(&release.rig.core("configmaps?dryRun=All"), marked.clone());

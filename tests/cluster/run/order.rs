@@ -247,7 +247,7 @@ fn a_dropped_configuration_whose_path_is_gone_does_not_block_the_upgrade() {
     release.templates(&on_settings(&release, &settings("new")));
     assert_says(
         start(release.upgrade(&[], &[])).finish().assert_exit(0),
-        "is deleted ahead of Helm",
+        "ahead of Helm, as this revision drops it",
     );
     assert!(release.live(&old).is_none() && release.live(&settings("new")).is_some());
 }

@@ -43,11 +43,8 @@ pub async fn delete(upstream: &Upstream, release: &Revision, known: &KnownWebhoo
     let options = json!({"preconditions": {"uid": uid}}).to_string();
     let call = Request::builder().method(Method::DELETE).uri(path);
     let call = call.body(options.into()).ok()?;
+    let why = "this revision drops it, and its server no longer serves its path";
+    (upstream.log).warn(&format!("deleting {known} ahead of Helm, as {why}"));
     let reply = upstream.write(&call, &write_of(&call)?, Turn::AtOnce).await;
-    reply.ok()?.status().is_success().then(|| {
-        let why = "this revision drops it, and its server no longer serves its path";
-        upstream
-            .log
-            .warn(&format!("{known} is deleted ahead of Helm, as {why}"));
-    })
+    reply.ok()?.status().is_success().then_some(())
 }

@@ -94,13 +94,13 @@ impl Order {
         Ok((order.is_needed() && !upstream.observes).then_some(order))
     }
 
-    /// Whether anything has to be waited for. In a release of hooks alone, nothing tells the earlier from the later.
+    /// Whether anything may have to be waited for, as a custom resource may for its kind or its conversion.
+    /// In a release of hooks alone, nothing tells the earlier from the later.
     fn is_needed(&self) -> bool {
         let plan = &self.plan;
         let waits = |step: &StepId| matches!(plan[*step].action, Action::Wait(_));
-        let is_unserved = |object: &Object| !object.is_served;
         self.hooks.first.0 > 0
-            && (plan.order.iter().any(waits) || plan.bundle.objects.iter().any(is_unserved))
+            && (plan.order.iter().any(waits) || plan.bundle.objects.iter().any(Object::is_custom))
     }
 
     /// In an upgrade, the hook has run before.

@@ -6,7 +6,7 @@
 //! runs no later hook and records no success before then.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::future::pending;
 use std::rc::Rc;
 
@@ -48,6 +48,8 @@ pub struct Release {
     sent_last: Vec<ObjectId>,
     /// For each step, whether some write of Helm's follows it.
     is_wanted: OnceCell<Vec<bool>>,
+    /// The waits that have been seen through.
+    waited: RefCell<HashSet<StepId>>,
     has_run_a_later_hook: Cell<bool>,
     cancelled: CancellationToken,
     /// The outcome is there for whoever verifies it.
@@ -63,6 +65,7 @@ impl Release {
             versions: RefCell::default(),
             sent_last: order.hooks.blocking_configurations(&order.plan),
             is_wanted: OnceCell::new(),
+            waited: RefCell::default(),
             has_run_a_later_hook: Cell::new(false),
             cancelled: CancellationToken::new(),
             result: SetOnce::new(),
@@ -277,6 +280,7 @@ impl Release {
         let is_installed = |step: &StepId| {
             let webhook = plan.awaited_by(*step).filter(|_| can_work(*step));
             webhook.is_some_and(|webhook| webhook.origin != Origin::Foreign)
+                && !self.waited.borrow().contains(step)
         };
         let steps = plan.order.iter().copied().filter(is_installed);
         let waits = steps.map(async |step| self.hold(&self.held_by(step), step, false).await);
@@ -406,7 +410,10 @@ impl Actions for Release {
             () = needless => false,
             Some(()) = deleted => false,
             is_met = clock.within(waits::wait(cluster, plan, step, true, notes)) => match is_met {
-                Some(is_met) => is_met,
+                Some(is_met) => {
+                    self.waited.borrow_mut().insert(step);
+                    is_met
+                }
                 None => self.give_up().await,
             },
         }
