@@ -25,7 +25,7 @@ use super::record::is_hook;
 use crate::bundle::{ObjectId, Origin, StepId};
 use crate::client::writer::{Call, Reply};
 use crate::deploy::apply::{Applier, FieldManager, show_afterwards, warnings};
-use crate::deploy::events::{Note, Notes};
+use crate::deploy::events::{Event, Note, Notes};
 use crate::deploy::executor::{self, Actions, ApplyStatus, Change, Outcome, Rejection};
 use crate::deploy::proxy::summary::Revision;
 use crate::deploy::proxy::upstream::{Failure, Upstream};
@@ -187,14 +187,14 @@ impl Release {
     }
 
     async fn execute(&self) -> Result<Outcome, Failure> {
-        let (plan, log) = (&self.order.plan, &self.upstream.log);
+        let plan = &self.order.plan;
         let mut outcome = Outcome::new(plan);
         let begun = self
             .cancelled
             .run_until_cancelled(self.until(Inbox::has_begun));
         if begun.await.is_some() {
             let stop = self.cancelled.cancelled();
-            executor::run(plan, self, &mut outcome, stop, &|event| log.tell(event)).await;
+            executor::run(plan, self, &mut outcome, stop, &|event| self.tell(event)).await;
         }
         if !outcome.is_complete() {
             return Err(self.failure(outcome));
@@ -213,6 +213,18 @@ impl Release {
             }
         }
         Ok(outcome)
+    }
+
+    /// A later hook is in the plan, and is never sent to break a stall.
+    fn tell(&self, mut event: Event) {
+        if let Event::Stalled { sent, .. } = &mut event {
+            let hooks = &self.order.plan.bundle.objects[self.order.hooks.first.0..];
+            sent.retain(|name| hooks.iter().all(|hook| hook.to_string() != *name));
+            if sent.is_empty() {
+                return;
+            }
+        }
+        self.upstream.log.tell(event);
     }
 
     /// Tells the log what is missing and why, and returns the error for Helm.
