@@ -125,22 +125,34 @@ fn a_service_of_that_name_in_another_namespace_and_the_application_are_named() {
 fn a_namespace_that_a_leftover_keeps_from_terminating_is_named_and_freed() {
     let on_deletes =
         json!({"rules": [rule("", "configmaps").with(json!({"operations": ["DELETE"]}))]});
+    // The gate's account must outlast the namespace.
+    let elsewhere = Rig::new("onlooker");
     for is_conversion in [false, true] {
         let mut rig = Rig::new("terminating");
-        rig.pod().service();
         if is_conversion {
-            rig.conversion(&json!({"type": "object"}), &json!({}), json!({}))
-                .until_called();
-            // It is stored as v1, and the namespace controller lists v2.
+            // The object is stored as v1, and the namespace controller lists v2.
+            let crd = rig.own(
+                CRDS,
+                &rig.crd_object(&json!({"type": "object"}), &["v1", "v2"]),
+            );
             let version = format!("{}/v1", rig.group);
             let widget = json!({"apiVersion": version, "kind": "Widget", "metadata": {"name": "w"}, "spec": {}});
-            rig.api.create(&rig.path(&version, "widgets"), &widget);
+            let create = || {
+                rig.api
+                    .send("POST", &rig.path(&version, "widgets"), Some(&widget))
+            };
+            eventually("the kind is served", || create().ok());
+            let webhook =
+                json!({"clientConfig": rig.client_config(), "conversionReviewVersions": ["v1"]});
+            rig.api.patch(
+                &crd,
+                &json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}),
+            );
         } else {
             rig.api
                 .create(&rig.core("configmaps"), &json!({"metadata": {"name": "c"}}));
             rig.hook(on_deletes.clone());
         }
-        rig.api.delete(&rig.core("services/webhook"));
         let namespace = format!("/api/v1/namespaces/{}", rig.name);
         rig.api.delete(&namespace);
         eventually("the namespace controller has failed", || {
@@ -148,8 +160,8 @@ fn a_namespace_that_a_leftover_keeps_from_terminating_is_named_and_freed() {
                 .to_string()
                 .contains("webhook")
         });
-        let terminal = Terminal::new(&rig);
-        let report = terminal.run(&format!("webhook-await check {}", rig.targets[0]));
+        let terminal = Terminal::new(&elsewhere);
+        let report = terminal.run(&format!("webhook-await check service/{}/webhook", rig.name));
         report.assert_prints(&format!("keeps namespace {} from finishing", rig.name));
         terminal.paste(&report.commands("fix:"));
         eventually("the namespace is gone", || {

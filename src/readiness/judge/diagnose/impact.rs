@@ -32,10 +32,6 @@ impl Diagnoser<'_> {
                 .idle
                 .is_some()
         });
-        let Some(blocks) = blocks(webhook).filter(|_| !is_idle) else {
-            return finding;
-        };
-        finding.details.push(format!("this {blocks}"));
         let namespaces = self
             .lookup
             .dated::<Namespace>(&Query::cluster(Watched::Namespaces, Filter::All));
@@ -44,6 +40,11 @@ impl Diagnoser<'_> {
             .flatten()
             .filter(|(namespace, _)| holds_up(webhook, namespace));
         let stuck = listed(stuck.map(|(namespace, _)| quoted(&namespace.metadata.name)));
+        // A webhook that covers only terminating namespaces is idle, as nothing can be created there.
+        let Some(blocks) = blocks(webhook).filter(|_| !is_idle || !stuck.is_empty()) else {
+            return finding;
+        };
+        finding.details.push(format!("this {blocks}"));
         if !stuck.is_empty() {
             finding.details.push(format!(
                 "this keeps namespace {stuck} from finishing its termination"
