@@ -165,7 +165,7 @@ pub type Reply = Result<Response, ApiError>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Response {
     pub code: u16,
-    /// It has the `Audit-Id` header, so it is not from a gateway in front of the API server.
+    /// The response has the `Audit-Id` header, so it is not from a gateway in front of the API server.
     pub audited: bool,
     /// The body, if it is a Kubernetes `Status`.
     pub status: Option<Status>,

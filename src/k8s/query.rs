@@ -14,7 +14,7 @@ use super::webhook::Kind;
 pub enum Server {
     /// Whichever answers at the kubeconfig's address.
     Any,
-    /// The same address, where it is known to lead to a single API server.
+    /// The kubeconfig's address, where it is known to lead to a single API server.
     Only,
     /// One of those behind the Service `default/kubernetes`.
     At(SocketAddr),

@@ -205,7 +205,7 @@ pub struct AdmissionRequest {
     /// `None` where the gate may not read them.
     pub namespace_labels: Option<Arc<Labels>>,
     pub raw: RawObject,
-    /// `None` where no request is harmless, as for DELETE: then only the webhook itself sees the request.
+    /// `None` where there is no harmless one, as for DELETE: then only the gate sends this to the webhook.
     pub trigger: Option<Trigger>,
 }
 

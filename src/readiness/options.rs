@@ -118,7 +118,7 @@ pub struct Location {
     pub namespace: String,
     /// Whether it is a pod of the cluster that it looks at.
     pub in_pod: bool,
-    /// That pod's name.
+    /// The name of the gate's pod.
     pub pod: Option<String>,
 }
 

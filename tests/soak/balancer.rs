@@ -1,6 +1,7 @@
 //! Behind one address, one API server of three cannot reach the webhook. How often is the gate unlucky?
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use proptest::collection::vec;
 
@@ -10,8 +11,8 @@ use crate::lab::*;
 
 const GATES: usize = 1000;
 const AT_ONCE: usize = 25;
-/// Time for the first run of calls, and for several more after a failure.
-const TIMEOUT: &str = "6s";
+/// How long a gate that has met the blind server goes on trying. Its first two retries fall within this.
+const RETRYING: Duration = Duration::from_secs(1);
 
 #[test]
 fn how_often_the_gate_opens() {
@@ -19,43 +20,46 @@ fn how_often_the_gate_opens() {
     let rig = working("three-servers");
     let fail_open = working_with("fail-open", json!({"failurePolicy": "Ignore"}));
     let servers = [address_of(&rig.api), sound.address, blind.address];
-    let run_on = |rig: &Rig, turns: &[usize], timeout: &str| {
+    let start = |rig: &Rig, turns: &[usize]| {
         let balancer = Balancer::start(turns.iter().map(|turn| servers[*turn]).collect());
         let config = kubeconfig(&balancer.url, &rig.admin().token);
-        let gate = rig.wait().env("KUBECONFIG", config);
-        gate.args(&["--timeout", timeout]).run()
+        (rig.wait().env("KUBECONFIG", config).spawn(), balancer)
     };
-    let run = |turns: &[usize], timeout: &str| run_on(&rig, turns, timeout);
-    run(&[0, 1, 2], "30s").assert_proof("called");
-    // A call that fails at once leaves the gate the most tries to be unlucky in.
-    let _cut = Fault::reject(&[blind.network], rig.pods[0].address, Rejection::NoRoute);
-    run(&[0, 1], "30s").assert_proof("called");
-    run(&[2], TIMEOUT).assert_cause("api-server-blocked");
-
-    // Only the counters show these calls failing, and the blind server's first turn comes late.
+    let proves = |rig: &Rig, turns: &[usize]| {
+        let (gate, _balancer) = start(rig, turns);
+        gate.finish().assert_proof("called");
+    };
+    // No deadline decides, so that a busy machine cannot pass for a careful gate.
+    let end = |rig: &Rig, turns: &[usize], failure: &str| {
+        let (mut gate, _balancer) = start(rig, turns);
+        let has_failed = |gate: &Running| gate.progress().iter().any(|line| line.contains(failure));
+        within(PATIENCE, || has_failed(&gate) || !gate.is_running());
+        if within(RETRYING, || !gate.is_running()) && gate.process.0.wait().unwrap().success() {
+            "opened"
+        } else if has_failed(&gate) {
+            "shut"
+        } else {
+            "undecided"
+        }
+    };
+    // The blind server's first turn comes after the gate has read the cluster, and made a few calls.
     let late = [vec![0; 20], vec![1; 3], vec![2]].concat();
-    run_on(&fail_open, &late, "60s").assert_proof("called");
-    let _also_cut = Fault::reject(
-        &[blind.network],
-        fail_open.pods[0].address,
-        Rejection::NoRoute,
-    );
-    run_on(&fail_open, &late, "30s").assert_exit(1);
+    proves(&rig, &[0, 1, 2]);
+    proves(&fail_open, &late);
+
+    // A call that fails at once leaves the gate the most tries to be unlucky in.
+    let cut = |rig: &Rig| Fault::reject(&[blind.network], rig.pods[0].address, Rejection::NoRoute);
+    let _cuts = [cut(&rig), cut(&fail_open)];
+    proves(&rig, &[0, 1]);
+    assert_eq!(end(&fail_open, &late, ": api-server-"), "shut");
 
     let random = generate(0, GATES, vec(0..servers.len(), 500));
-    let ends = in_parallel(AT_ONCE, &random, |turns| match run(turns, TIMEOUT) {
-        gate if gate.code == Some(0) => "opened".to_owned(),
-        gate => gate.each("cause").join(","),
-    });
     let mut counts = BTreeMap::<&str, usize>::new();
-    for end in &ends {
+    for end in in_parallel(AT_ONCE, &random, |turns| {
+        end(&rig, turns, "no route to host")
+    }) {
         *counts.entry(end).or_default() += 1;
     }
-    println!(
-        "seed {}, --timeout {TIMEOUT}, {GATES} gates: {counts:?}",
-        seed()
-    );
-    assert!(counts.get("opened") < Some(&2));
-    // The rest ran out of time before they had met the blind server.
-    assert!(counts["api-server-blocked"] >= GATES * 9 / 10);
+    println!("seed {}, {GATES} gates: {counts:?}", seed());
+    assert!(counts["shut"] >= GATES - 1);
 }

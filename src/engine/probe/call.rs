@@ -181,7 +181,7 @@ async fn ask(connection: &Connection, request: &AdmissionRequest) -> Reply {
     }
 }
 
-/// It reads no further than it must, which uses up the connection.
+/// The scrape reads no further than it must, which uses up the connection.
 pub async fn scrape_once(reader: &Reader, via: Server) -> Result<Scrape, ApiError> {
     let mut opened = reader.for_probes(via).await?.open(METRICS).await?;
     let started = opened.process_start_time.take();

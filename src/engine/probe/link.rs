@@ -56,7 +56,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// It dials with the first request.
+    /// Nothing is dialled before the first request.
     pub async fn open(
         reader: &Reader,
         replica: &Replica,

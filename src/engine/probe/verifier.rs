@@ -187,7 +187,7 @@ impl ResolvesClientCert for Verifier {
     }
 }
 
-/// It stores nothing, so that every connection shows its certificate. But rustls consults it as it writes its first
+/// No session is stored, so that every connection shows its certificate. But rustls consults it as it writes its first
 /// message, which is the only sign through reqwest that the TCP connection was accepted.
 impl ClientSessionStore for Verifier {
     fn take_tls13_ticket(&self, _: &ServerName<'static>) -> Option<Tls13ClientSessionValue> {

@@ -37,7 +37,7 @@ static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
 pub enum Truth {
     True,
     False,
-    /// It reads a field or key that is not there.
+    /// The expression reads a field or key that is not there.
     NoSuchKey(String),
     Unknown,
 }

@@ -9,7 +9,7 @@ use crate::k8s::request::{AdmissionRequest, Operation, Origin, Trigger};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Match {
     No,
-    /// It depends on something that the gate does not evaluate, such as a `matchCondition` on the user.
+    /// The match depends on something that the gate does not evaluate, such as a `matchCondition` on the user.
     Maybe,
     Yes,
 }

@@ -192,7 +192,7 @@ pub static BUILTINS: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
     .collect()
 });
 
-/// It passes the restricted Pod Security profile, which would otherwise stop it before the validating webhooks.
+/// The pod passes the restricted Pod Security profile, which would otherwise stop it before the validating webhooks.
 fn pod_spec(restart_policy: &str) -> Value {
     json!({
         "restartPolicy": restart_policy,

@@ -16,7 +16,7 @@ pub enum CallResult {
     Failed(Option<usize>, Failure),
     /// The webhook may well have been called, so that the counters could tell.
     MaybeCalled(Inconclusive),
-    /// It stopped short.
+    /// The request stopped short of the webhook.
     NotCalled(Inconclusive),
     /// Nothing went wrong, and nothing was to be proved.
     Clear,
@@ -46,11 +46,11 @@ pub enum Failure {
     Unattributed(String),
     /// The Service proxy dials nothing, and says this.
     NoEndpoint(String),
-    /// Its counter of failed calls moved, during a request that did or did not last a whole timeout.
+    /// The webhook's counter of failed calls moved, during a request that did or did not last a whole timeout.
     Counted {
         timed_out: bool,
     },
-    /// No reply to a request sent at this time, with this request if it was a dry run.
+    /// No reply to a request sent at this time, with its object if it was a dry run.
     Hanging(Instant, Option<Arc<AdmissionRequest>>),
     Unexpected(String),
 }

@@ -20,7 +20,7 @@ pub enum DirectStatus {
     Passed,
     /// Not every replica could be dialled.
     Undialled(Skip),
-    /// It failed for the gate, but may work for the API server.
+    /// The webhook failed for the gate, but may work for the API server.
     Doubt(Finding, Waiver),
     Pending(Finding),
     Fault(Finding),
@@ -224,7 +224,7 @@ fn hanging<'a>(view: &BackendView<'a>, replica: usize) -> Option<&'a Review> {
 enum Excuse {
     /// A NetworkPolicy may admit only the API server.
     NoConnection,
-    /// So may a mesh or a proxy in front of the server.
+    /// A mesh or a proxy in front of the server may admit only the API server.
     NoHandshake,
     /// The API server may have the roots, the client certificate or the algorithm.
     Unverifiable,

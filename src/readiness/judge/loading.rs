@@ -28,9 +28,9 @@ const MOST_SCRAPES: usize = 4;
 const MOST_BACKENDS: usize = 4;
 
 pub enum Loading {
-    /// It is loaded. Dry runs count if they were sent at this time or later.
+    /// The registration is loaded. Dry runs count if they were sent at this time or later.
     Done(Option<Instant>),
-    /// These probes may show it.
+    /// These probes may show that the registration is loaded.
     Unseen(Vec<Wanted>),
 }
 

@@ -67,17 +67,17 @@ pub enum When {
     Now,
     /// Now, this many times side by side.
     SideBySide(usize),
-    /// It has not passed. Try again after a pause, or at once if it has never run.
+    /// The probe has not passed. Try again after a pause, or at once if it has never run.
     Retry,
     /// The same, where only a lagging cache would explain the failure.
     RetrySoon,
-    /// It came to nothing, like several others that take turns: the last of them ended `after`
+    /// The dry run came to nothing, like several others that take turns: the last of them ended `after`
     /// this many `earlier` runs.
     InTurn {
         after: Instant,
         earlier: u32,
     },
-    /// It passed, and the verdict rests on it: repeat it if it is old when the gate would open.
+    /// The probe passed, and the verdict rests on it: repeat it if it is old when the gate would open.
     Refresh,
 }
 

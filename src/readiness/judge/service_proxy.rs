@@ -22,7 +22,7 @@ const MOST_SUCCESSES: usize = 12;
 #[derive(Default)]
 pub struct ServiceProxy {
     pub status: ProxyStatus,
-    /// Its last GET reached a pod.
+    /// The proxy's last GET reached a pod.
     pub reaches_a_pod: bool,
     /// Plain HTTP gets an answer where HTTPS hangs.
     pub small_packets_pass: bool,

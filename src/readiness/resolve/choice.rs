@@ -230,7 +230,7 @@ impl<'a> Chooser<'a> {
         given
     }
 
-    /// Those that the selector admits, with any that a condition asks for by name among them.
+    /// The namespaces that the selector admits, with any that a condition asks for by name among them.
     fn namespaces(&self, coverage: &Coverage, lookup: &mut Lookup<'_>) -> Vec<InNamespace> {
         let mut namespaces = catalog::admitted(&coverage.namespace_selector, self.question, lookup);
         let on_namespace = || {

@@ -18,7 +18,7 @@ const CRDS: Watched = Watched::Registrations(Kind::Conversion);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refetch {
     Never,
-    /// It lacks something that may yet appear.
+    /// The answer lacks something that may yet appear.
     Regularly,
 }
 
@@ -37,7 +37,7 @@ pub struct Lookup<'a> {
     pub awaited: usize,
     /// Whether to share one cluster-wide watch for each resource, since each watch is a connection.
     pub cluster_wide: bool,
-    /// The same for CRDs, which are large, once that has been decided.
+    /// Whether to share one watch of all CRDs, which are large, once that has been decided.
     shares_crds: Option<bool>,
 }
 

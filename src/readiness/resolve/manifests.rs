@@ -24,7 +24,7 @@ use crate::readiness::cause::{Cause, Finding};
 pub struct Needs {
     /// By resource, so that a webhook's rules are looked at once for each.
     requests: Vec<(Arc<Resource>, Vec<Arc<AdmissionRequest>>)>,
-    /// Those of the requests whose object may be stored already.
+    /// The requests whose object may be stored already.
     named: Vec<Arc<AdmissionRequest>>,
     /// The CRDs and APIServices that may serve their kinds.
     pub providers: BTreeSet<(Kind, String)>,

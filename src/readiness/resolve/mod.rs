@@ -103,7 +103,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// The same from one resolution to the next.
+    /// Identifies the entry from one resolution to the next.
     pub fn id(&self) -> Id {
         Id::of((self.kind, &self.configuration, &self.name, &self.target))
     }

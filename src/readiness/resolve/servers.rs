@@ -28,7 +28,7 @@ pub struct Servers {
     pub is_alone: bool,
     /// There are several, and all advertise the one address listed, so that nothing cheap tells them apart.
     pub share_an_address: bool,
-    /// Those that answer at their own address, if there are several.
+    /// The API servers that answer at their own address, if there are several.
     pub dialled: Vec<SocketAddr>,
     pub left_out: Vec<SocketAddr>,
 }

@@ -85,7 +85,7 @@ impl Size {
 
 #[derive(Clone)]
 enum Anchored {
-    /// It keeps its type, as it may be used as a key.
+    /// A scalar keeps its type, as it may be used as a key.
     Scalar(Scalar),
     Collection(Vec<u8>, Size),
 }

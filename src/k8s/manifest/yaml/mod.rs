@@ -21,7 +21,7 @@ use super::json;
 pub struct Document {
     /// The line that it starts on.
     pub line: u64,
-    /// It breaks its lines where the YAML does, so that a part of it can be traced to its line.
+    /// The JSON breaks its lines where the YAML does, so that a part of it can be traced to its line.
     pub json: String,
 }
 
