@@ -168,7 +168,7 @@ pub struct Item {
 /// The answer to one query.
 #[derive(Debug, Default)]
 pub struct Listing {
-    /// They outlive a passing error, so that the last known cause can still be told.
+    /// The items outlive a passing error, so that the last known cause can still be told.
     pub items: Option<BTreeMap<Key, Item>>,
     pub error: Option<ApiError>,
     interrupted: bool,
@@ -187,7 +187,7 @@ impl Listing {
         self.interrupted || (self.error.is_none() && self.version < self.awaited_version)
     }
 
-    /// It is behind until the watch, or a later list, has delivered this resourceVersion.
+    /// The listing is behind until the watch, or a later list, has delivered this resourceVersion.
     pub fn await_version(&mut self, version: u64) {
         self.awaited_version = self.awaited_version.max(version);
     }
