@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-
 use super::Id;
 use super::objects::Status;
 use super::pki::expiry::Expiry;
+pub use super::pki::fault::CertFault;
 use super::request::RawObject;
 use super::snapshot::ApiError;
 use super::webhook::Kind;
@@ -115,32 +114,6 @@ pub enum Link {
     Certificate(CertFault),
     /// No CA of the bundle signed this chain, which is in DER.
     Untrusted(CertFault, Vec<Vec<u8>>),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum CertFault {
-    /// There is no `caBundle` to verify against.
-    NoBundle,
-    /// The API server may have what the gate lacks.
-    Unsupported(String),
-    UnknownIssuer {
-        issuer: String,
-        trusted: Vec<String>,
-    },
-    /// A CA in the bundle has the issuer's name and another key.
-    RegeneratedCa(String),
-    OutOfDate {
-        /// `None` for the serving certificate.
-        ca: Option<String>,
-        not_before: Timestamp,
-        not_after: Timestamp,
-        expired: bool,
-    },
-    WrongName {
-        served: Vec<String>,
-        common_name: String,
-    },
-    Invalid(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -41,7 +41,7 @@ pub enum Probe {
 pub enum Get {
     /// Through the Service proxy, over HTTPS.
     ServiceProxy,
-    /// The same over plain HTTP, which needs only small packets.
+    /// Through the Service proxy over plain HTTP, which needs only small packets.
     PlainServiceProxy,
     /// The API server answers it by itself, which tells a hanging webhook from a hanging API server.
     Version,

@@ -87,9 +87,9 @@ pub(crate) struct ApiServers {
     /// The kubeconfig's address.
     pub url: String,
     pub coverage: ServerCoverage,
-    /// Those that were asked at their own address.
+    /// The API servers that were asked at their own address.
     pub asked: Vec<SocketAddr>,
-    /// Those that are listed, and could not be dialled.
+    /// The API servers that are listed, and could not be dialled.
     pub left_out: Vec<SocketAddr>,
 }
 
@@ -182,7 +182,7 @@ pub enum Mark {
     Waived,
     Unknown,
     Pending,
-    /// It does not apply, or an earlier stage failed.
+    /// The stage does not apply, or an earlier stage failed.
     Untried,
 }
 
@@ -221,7 +221,7 @@ impl WebhookReport {
         self.finding.as_ref().map(|finding| finding.status)
     }
 
-    /// The same for one webhook from one report to the next.
+    /// Identifies the webhook from one report to the next.
     pub(crate) fn id(&self) -> Id {
         Id::of((self.kind, &self.configuration, &self.name, &self.target))
     }

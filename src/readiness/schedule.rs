@@ -26,7 +26,7 @@ pub struct Due {
     last_finished: Option<Instant>,
     /// When the attempt ended that it only repeats. `None` if it is to go at once.
     pub repeats: Option<Instant>,
-    /// It passed, so it is repeated only when the gate is about to open.
+    /// The probe passed, so it is repeated only when the gate is about to open.
     pub is_refresh: bool,
 }
 

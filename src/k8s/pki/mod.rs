@@ -2,6 +2,7 @@
 
 pub mod bundle;
 pub mod expiry;
+pub mod fault;
 mod names;
 pub mod signature;
 pub mod x509;

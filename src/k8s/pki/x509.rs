@@ -10,9 +10,10 @@ use x509_parser::oid_registry::{self as oid, Oid};
 use x509_parser::prelude::*;
 
 use super::expiry::Expiry;
+use super::fault::CertFault;
 use super::names::{host_matches, in_domain, in_range, ip, is_constrainable, subtrees};
 use super::signature::{self, Failure, Scheme};
-use crate::k8s::observation::CertFault;
+
 use crate::k8s::text::quoted;
 
 /// What a served certificate is checked against.
