@@ -347,7 +347,8 @@ fn rbac_is_the_least_for_each_target() {
 fn each_help_is_as_reviewed() {
     let site = Site::new();
     insta::assert_snapshot!("help", site.run("--help").stdout);
-    let commands = "wait check audit watch explain apply run plan job rbac completions version";
+    let commands =
+        "wait check audit watch explain apply delete run plan job rbac completions version";
     for command in commands.split(' ') {
         let help = site.run(&format!("{command} --help")).stdout;
         insta::assert_snapshot!(format!("help-{command}"), help);

@@ -132,6 +132,22 @@ fn the_gates_account_in_the_argo_cd_output_is_enough_for_its_job() {
     gate.run().assert_proof("called");
 }
 
+/// Kubernetes 1.29 has no ValidatingAdmissionPolicy.
+#[test]
+fn argo_cd_gates_with_a_weaker_proof_get_no_create_and_no_policy() {
+    let rig = Rig::new("argocd-weaker");
+    let input = lines(&[settings("c", json!({})), rig.mutating(json!({}))]);
+    for (proof, writes) in [("called", true), ("routed", false), ("direct", false)] {
+        let flags = [&FOR_ARGOCD[..], &["-n", &rig.name, "--require", proof]].concat();
+        let planned = offline(&flags, &input);
+        let output = &planned.assert_exit(0).stdout;
+        assert!(output.contains("kind: Job"), "{output}");
+        for words in ["kind: ValidatingAdmissionPolicy", "create"] {
+            assert_eq!(output.contains(words), writes, "{proof}: {output}");
+        }
+    }
+}
+
 #[test]
 fn plan_refuses_bad_usage() {
     for (flags, words) in [

@@ -191,10 +191,15 @@ fn question(
             namespaces.insert(namespace);
         }
     }
-    if let [Some(only)] = Vec::from_iter(namespaces)[..] {
-        question.policy.probe_namespace = Some(only.into());
+    // A user who asks for a weaker proof gets gates that only read, and so need no policy.
+    let is_weaker = (options.policy.require).is_some_and(|proof| proof != Proof::Called);
+    if !is_weaker {
+        if let [Some(only)] = Vec::from_iter(namespaces)[..] {
+            question.policy.probe_namespace.get_or_insert(only.into());
+        }
+        resources.extend(options.policy.probe_resources.iter().cloned());
+        question.policy.probe_resources = resources.into_iter().collect();
     }
-    question.policy.probe_resources = resources.into_iter().collect();
     question.targets = targets.into_values().collect();
     // `--webhook` narrows every target, so it is of use only if every webhook is one entry.
     let entries: Option<BTreeSet<&str>> = webhooks.iter().map(|id| plan[*id].entry()).collect();
