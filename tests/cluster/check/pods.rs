@@ -247,7 +247,7 @@ fn nobody_is_told_to_delete_a_crd_that_outlived_its_service() {
     let outcome = diagnose(
         &rig,
         "service-missing",
-        &["blocks any request for widgets", "conversion.strategy"],
+        &["blocks any request for widgets", "turn its conversion off"],
     );
     assert_silent_on(&outcome, "kubectl delete");
 }
