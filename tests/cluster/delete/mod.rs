@@ -1,11 +1,9 @@
 //! `delete`.
 
 mod guards;
-#[cfg(feature = "run")]
-mod helm;
 mod ordering;
 mod rounds;
-mod support;
+pub mod support;
 
 use crate::lab::*;
 

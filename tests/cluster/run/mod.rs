@@ -9,4 +9,5 @@ mod lifecycle;
 mod observe;
 mod order;
 mod process;
-pub mod support;
+mod support;
+mod uninstall;

@@ -1,9 +1,9 @@
 //! `run -- helm uninstall`, and an upgrade that drops an operator.
 
-use super::support::*;
+use super::support::{Release, assert_says, start, with_each_helm};
 use crate::apply::support::{Installing, settings};
+use crate::delete::support::*;
 use crate::lab::*;
-use crate::run::support::{Release, assert_says, start, with_each_helm};
 
 with_each_helm!(
     an_uninstall_waits_for_finalizers_between_its_hooks,
