@@ -86,7 +86,7 @@ impl Conversation<'_> {
                     "timeout={}s",
                     self.webhook.timeout.as_secs()
                 )));
-                let uid = uuid::Uuid::new_v4().to_string();
+                let uid = review_uid();
                 let mut body = review::write(self.webhook, request, &uid, Timestamp::now());
                 if let Some(Variant::Conversion { to, .. }) = &review.variant {
                     body["request"]["desiredAPIVersion"] =
@@ -180,4 +180,14 @@ impl Conversation<'_> {
             }
         }
     }
+}
+
+/// In a static binary `Uuid::new_v4` opens a file, and panics if no descriptor is left.
+fn review_uid() -> String {
+    let mut bytes = [0; 16];
+    // A webhook only has to echo it, so any value will do.
+    _ = aws_lc_rs::rand::fill(&mut bytes);
+    uuid::Builder::from_random_bytes(bytes)
+        .into_uuid()
+        .to_string()
 }

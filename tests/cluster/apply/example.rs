@@ -4,6 +4,14 @@ use super::serving::{rendered, start_server};
 use super::support::*;
 use crate::lab::*;
 
+/// The example's webhooks cover every namespace, and so other tests' objects.
+fn unregister(rig: &Rig) {
+    rig.api
+        .delete(&format!("{MUTATING}/defaulting.serving.example.com"));
+    rig.api
+        .delete(&format!("{VALIDATING}/config.serving.example.com"));
+}
+
 #[test]
 fn the_example_fails_under_kubectl_and_passes_under_apply() {
     let rig = Rig::new("serving");
@@ -19,10 +27,7 @@ fn the_example_fails_under_kubectl_and_passes_under_apply() {
                 .contains("failed calling webhook")
         },
     );
-    rig.api
-        .delete(&format!("{MUTATING}/defaulting.serving.example.com"));
-    rig.api
-        .delete(&format!("{VALIDATING}/config.serving.example.com"));
+    unregister(&rig);
 
     let mut rig = Rig::new("serving");
     let apply = rig.apply(&[], &[]).stdin(rendered(&rig)).spawn();
@@ -37,4 +42,5 @@ fn the_example_fails_under_kubectl_and_passes_under_apply() {
         .api
         .send("PATCH", &rig.core("configmaps/config-defaults"), Some(&bad));
     assert!(denied.message().contains("must be a number"), "{denied:?}");
+    unregister(&rig);
 }

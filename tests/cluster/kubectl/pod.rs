@@ -87,7 +87,7 @@ fn the_default_namespace_is_kubectls() {
                 .report
         };
         let theirs = run("kubectl create --dry-run=client --validate=false -f account.yaml");
-        let ours = run(&format!("{} rbac vwc/a", binary()));
+        let ours = run(&format!("{} rbac vwc/a --require direct", binary()));
         let account = ours["items"]
             .as_array()
             .unwrap()
