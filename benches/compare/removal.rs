@@ -6,7 +6,8 @@ use crate::bundles::{apply, file, plain, row};
 use crate::lab::*;
 use crate::measure::{cost, heading, millis};
 
-const RUNS: usize = 7;
+/// kubectl limits its own rate, and takes minutes.
+const RUNS: usize = 3;
 
 /// The tools take turns, each time in a new namespace.
 pub fn run() {
