@@ -8,7 +8,9 @@ use crate::lab::*;
 fn check_of_200_services_needs_no_more_than_256_descriptors() {
     let rigs = many_services(&Cluster::private(&[]), 200);
     let check = rigs[0].gate(&["check", "--all"]).command();
-    let report = Running::start(with_descriptors(256, &check), Vec::new()).finish();
+    // The API server calls 200 webhooks many times each, which takes minutes beside other tests.
+    let running = Running::start(with_descriptors(256, &check), Vec::new());
+    let report = running.finish_within(PATIENCE * 10);
     assert_eq!(report.assert_proof("called").webhooks().len(), 200);
 }
 
