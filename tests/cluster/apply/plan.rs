@@ -112,9 +112,22 @@ fn kubectl_reads_the_same_values_from_the_argo_cd_output() {
 #[test]
 fn the_gates_account_in_the_argo_cd_output_is_enough_for_its_job() {
     let mut rig = Rig::new("argocd");
+    argo_cd_gate(&mut rig, "60s").assert_proof("called");
+}
+
+#[test]
+fn an_argo_cd_gate_stays_shut_behind_a_proxy() {
+    let mut rig = Rig::new("argocd-proxied");
+    let shut = argo_cd_gate(rig.behind_proxy("503 Service Unavailable"), "10s");
+    assert!(shut.assert_exit(1).stdout.contains("api-server-"), "{shut}");
+}
+
+/// Runs the Job of `plan -o argocd` under its own account, with this timeout.
+fn argo_cd_gate(rig: &mut Rig, timeout: &str) -> Finished {
     rig.pod().service();
     let input = lines(&[settings("c", json!({})), rig.mutating(json!({}))]);
-    let planned = offline(&[&FOR_ARGOCD[..], &["-n", &rig.name]].concat(), &input);
+    let flags = ["-n", &rig.name, "--timeout", timeout];
+    let planned = offline(&[&FOR_ARGOCD[..], &flags].concat(), &input);
     let objects = read_by_kubectl(&planned.assert_exit(0).stdout);
     rig.kubectl_apply(&objects[1..2], &[]).assert_exit(0);
     kubectl(&["apply", "-f=-"], &lines(&objects[2..])).assert_exit(0);
@@ -129,7 +142,7 @@ fn the_gates_account_in_the_argo_cd_output_is_enough_for_its_job() {
         .gate(&[])
         .args(&arguments)
         .env("KUBECONFIG", credentials);
-    gate.run().assert_proof("called");
+    gate.run()
 }
 
 /// Kubernetes 1.29 has no ValidatingAdmissionPolicy.
