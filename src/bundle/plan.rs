@@ -61,6 +61,21 @@ impl Index<WebhookId> for Plan {
 }
 
 impl Plan {
+    /// A plan with no steps yet.
+    pub(super) fn new(mut bundle: Bundle, rbac: Rbac, webhooks: Vec<KnownWebhook>) -> Self {
+        Self {
+            graph: Graph::default(),
+            order: Vec::new(),
+            needed: BTreeSet::new(),
+            unseen: BTreeSet::new(),
+            bypasses: Vec::new(),
+            warnings: std::mem::take(&mut bundle.warnings),
+            bundle,
+            rbac,
+            webhooks,
+        }
+    }
+
     /// The step that writes an object. Every ordering makes those steps first, in the order of the files.
     pub fn step_of(&self, object: ObjectId) -> StepId {
         StepId(object.0)

@@ -9,15 +9,14 @@ use super::exit;
 use super::progress::EventWriter;
 use super::selection::Webhooks;
 use super::session::{Finished, Session};
-use super::writing::{Failure, read_cluster, report};
+use super::writing::{Failure, read_cluster, report, signalled_or_late, validate_all};
 use crate::bundle::Plan;
 use crate::client::reader::Reader;
 use crate::client::writer::Writer;
 use crate::deploy::apply::preflight::{self, Denial};
-use crate::deploy::apply::{Applier, FieldManager, install, require_namespace, validate};
+use crate::deploy::apply::{Applier, FieldManager, install};
 use crate::deploy::events::{Event, Notes};
 use crate::deploy::{self, planning};
-use crate::engine::until;
 use crate::k8s::Error;
 use crate::output::{self, applied};
 use crate::readiness::options::Options;
@@ -88,12 +87,7 @@ async fn apply(flags: Arc<Apply>, session: &mut Session) -> Result<Finished, Fai
     );
     let events = EventWriter::new(&flags.output, session.started, &session.out, &session.err);
     let (signals, deadline) = (&mut session.signals, session.deadline);
-    let mut stop = async || {
-        tokio::select! {
-            () = signals.received() => {}
-            () = until(deadline) => {}
-        }
-    };
+    let mut stop = async || signalled_or_late(signals, deadline).await;
 
     let namespace = gate.options.namespace(location);
     let read = async |notes: Notes<'_>| {
@@ -104,10 +98,7 @@ async fn apply(flags: Arc<Apply>, session: &mut Session) -> Result<Finished, Fai
         plan = planning::plan(manifests, facts, selection) => plan?,
         () = stop() => return Err(Failure::Unreachable("the bundle was still being planned".into())),
     };
-    for object in &plan.bundle.objects {
-        validate(object)?;
-        (gate.options.namespace.iter()).try_for_each(|given| require_namespace(object, given))?;
-    }
+    validate_all(&plan.bundle, &gate.options)?;
     events.expect(plan.bundle.objects.len());
     plan.warnings
         .iter()

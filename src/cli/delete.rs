@@ -9,15 +9,13 @@ use super::args::{Cluster, Files, Format, Impersonation, Output};
 use super::exit;
 use super::progress::EventWriter;
 use super::session::{Finished, Session};
-use super::writing::{Failure, read_cluster, report};
+use super::writing::{Failure, read_cluster, report, signalled_or_late, validate_all};
 use crate::bundle::objects::Bundle;
 use crate::client::reader::Reader;
 use crate::client::writer::Writer;
-use crate::deploy::apply::{require_namespace, validate};
 use crate::deploy::delete::{Allowances, Manner, Removal};
 use crate::deploy::events::{Event, Notes};
 use crate::deploy::{self, planning};
-use crate::engine::until;
 use crate::gate::Builder;
 use crate::k8s::{Error, duration};
 use crate::output::removal;
@@ -78,12 +76,7 @@ async fn delete(flags: Arc<Delete>, session: &mut Session) -> Result<Finished, F
     let reader = Reader::new(connection.clone());
     let events = EventWriter::new(&flags.output, session.started, &session.out, &session.err);
     let (signals, deadline) = (&mut session.signals, session.deadline);
-    let mut stop = async || {
-        tokio::select! {
-            () = signals.received() => {}
-            () = until(deadline) => {}
-        }
-    };
+    let mut stop = async || signalled_or_late(signals, deadline).await;
     let allowances = Allowances {
         cascade_others: flags.cascade_others,
         strand_callers: false,
@@ -92,11 +85,7 @@ async fn delete(flags: Arc<Delete>, session: &mut Session) -> Result<Finished, F
         let namespace = gate.options.namespace(location);
         let facts = planning::read_facts(&reader, &manifests, namespace, notes).await;
         let bundle = Bundle::new(manifests, &facts)?;
-        for object in &bundle.objects {
-            validate(object)?;
-            (gate.options.namespace.iter())
-                .try_for_each(|given| require_namespace(object, given))?;
-        }
+        validate_all(&bundle, &gate.options)?;
         Removal::prepare(&reader, bundle, facts, allowances, notes).await
     };
     let removal = read_cluster(prepare, stop(), &events).await??;

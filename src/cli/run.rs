@@ -7,7 +7,6 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use clap::builder::BoolishValueParser;
 
 use super::args::{Cluster, Impersonation, Readiness};
 use super::exit;
@@ -35,7 +34,7 @@ pub struct Run {
     #[arg(last = true, required = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
     /// Hold nothing and change no order, and report what would have been held
-    #[arg(long, env = "WEBHOOK_AWAIT_OBSERVE", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "WEBHOOK_AWAIT_OBSERVE")]
     pub observe: bool,
     /// Let Helm delete a CRD or a namespace even if others' custom resources, claims or workloads go with it
     #[arg(long)]
@@ -44,7 +43,7 @@ pub struct Run {
     #[arg(long, value_name = "FILE", env = "WEBHOOK_AWAIT_REPORT")]
     pub report: Option<PathBuf>,
     /// Print no progress
-    #[arg(short, long, env = "WEBHOOK_AWAIT_QUIET", value_parser = BoolishValueParser::new())]
+    #[arg(short, long, env = "WEBHOOK_AWAIT_QUIET")]
     pub quiet: bool,
     #[command(flatten)]
     pub cluster: Cluster,

@@ -5,14 +5,18 @@ use std::cell::RefCell;
 use tokio::time::Instant;
 
 use super::args::{Format, Output};
-use super::exit;
+use super::exit::{self, Signals};
 use super::progress::EventWriter;
 use super::session::{Finished, write_termination_log};
 use crate::bundle::Plan;
+use crate::bundle::objects::Bundle;
+use crate::deploy::apply::{require_namespace, validate};
 use crate::deploy::events::{Event, Note, Notes, unready_webhooks};
 use crate::deploy::executor::{ApplyStatus, Outcome};
+use crate::engine::until;
 use crate::k8s::Error;
 use crate::output::{Style, applied};
+use crate::readiness::options::Options;
 use crate::readiness::report;
 
 /// An end before any write.
@@ -41,6 +45,21 @@ impl Failure {
         write_termination_log(flags.termination_log.as_deref(), format!("error: {why}\n")).await;
         Ok(Finished::failed(exit::UNKNOWN, why))
     }
+}
+
+pub async fn signalled_or_late(signals: &mut Signals, deadline: Option<Instant>) {
+    tokio::select! {
+        () = signals.received() => {}
+        () = until(deadline) => {}
+    }
+}
+
+/// Refuses what kubectl would, before any write.
+pub fn validate_all(bundle: &Bundle, options: &Options) -> Result<(), Error> {
+    bundle.objects.iter().try_for_each(|object| {
+        validate(object)?;
+        (options.namespace.iter()).try_for_each(|given| require_namespace(object, given))
+    })
 }
 
 /// Reads of the cluster that go on until they succeed, or until `stop`.

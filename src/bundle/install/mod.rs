@@ -11,8 +11,6 @@ mod ranks;
 pub mod stalls;
 mod steps;
 
-use std::collections::BTreeSet;
-
 use self::ranks::Ranks;
 use super::facts::{ClusterFacts, Selection};
 use super::graph::{Edge, Strength};
@@ -42,29 +40,20 @@ pub fn plan(
     installer: Installer,
 ) -> Result<Plan, Error> {
     let Relations {
-        mut bundle,
+        bundle,
         rbac,
         webhooks,
         dependencies,
         interceptions,
         policies,
     } = relate(manifests, facts, selection)?;
-    let mut plan = Plan {
-        graph: steps::graph(
-            &bundle,
-            webhooks.len(),
-            &dependencies,
-            installer == Installer::ArgoCd,
-        ),
-        order: Vec::new(),
-        needed: BTreeSet::new(),
-        unseen: BTreeSet::new(),
-        bypasses: Vec::new(),
-        warnings: std::mem::take(&mut bundle.warnings),
-        bundle,
-        rbac,
-        webhooks,
-    };
+    let mut plan = Plan::new(bundle, rbac, webhooks);
+    plan.graph = steps::graph(
+        &plan.bundle,
+        plan.webhooks.len(),
+        &dependencies,
+        installer == Installer::ArgoCd,
+    );
     let misplaced =
         (plan.webhooks.iter()).filter_map(|webhook| misplaced_target(&plan.bundle, webhook));
     plan.warnings.extend(misplaced);

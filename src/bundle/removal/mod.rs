@@ -10,11 +10,11 @@ pub mod marks;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use self::marks::Marks;
 use super::facts::{ClusterFacts, Selection};
-use super::graph::{Action, Condition, Edge, Graph, Strength};
+use super::graph::{Action, Condition, Edge, Strength};
 use super::plan::{Bypass, Plan};
 use super::relations::interception::Interceptions;
 use super::relations::kind::{Basis, Precedence, Reason};
@@ -30,7 +30,7 @@ pub fn plan(
     live: Option<Marks>,
 ) -> Result<Plan, Error> {
     let Relations {
-        mut bundle,
+        bundle,
         rbac,
         webhooks,
         dependencies,
@@ -42,17 +42,7 @@ pub fn plan(
         false => &[Operation::Delete][..],
     };
     let interceptions = Interceptions::for_operations(&bundle, &rbac, &webhooks, facts, operations);
-    let mut plan = Plan {
-        graph: Graph::default(),
-        order: Vec::new(),
-        needed: BTreeSet::new(),
-        unseen: BTreeSet::new(),
-        bypasses: Vec::new(),
-        warnings: std::mem::take(&mut bundle.warnings),
-        bundle,
-        rbac,
-        webhooks,
-    };
+    let mut plan = Plan::new(bundle, rbac, webhooks);
     let (graph, class_steps) = edges::graph(&plan, &marks, &dependencies, &interceptions);
     plan.graph = graph;
     let sorted = plan.graph.sort(strength);
