@@ -39,6 +39,11 @@ The least that the gate reads for its targets, as JSON: lists of rules by namesp
   {{- end -}}
 {{- end -}}
 
+{{- /* Leases count the API servers behind one address. Some providers refuse a Role in kube-system. */ -}}
+{{- if or .Values.probe.resource $metrics -}}
+  {{- $grants = append $grants (list "" (list "list") "coordination.k8s.io" (list "leases") list) -}}
+{{- end -}}
+
 {{- /* To build a probe that the webhook's rules and selectors match. */ -}}
 {{- if without $kinds "apiservice" -}}
   {{- $grants = append $grants (list "" (list "get") "apiextensions.k8s.io" (list "customresourcedefinitions") list) -}}

@@ -81,6 +81,13 @@ impl Grant<'_> {
         if !self.dry_runs.is_empty() || self.metrics {
             // A denial or a counter proves a call only if no other webhook has the same name.
             listed.extend(Kind::ADMISSION);
+            // Leases count the API servers behind one address. Some providers refuse a Role in kube-system.
+            all.insert(Permission::new(
+                &["list"],
+                "coordination.k8s.io",
+                "leases",
+                None,
+            ));
         }
         all.extend(
             listed
