@@ -75,8 +75,9 @@ pub async fn run(reader: Reader, query: Query, updates: Sink<Update>) {
         }
         Query::Server(server) => {
             feed.server = server;
-            // Unlike /version, /api is not open to an anonymous caller. Each request leaves a connection for a probe.
-            join_all((0..SUCCESSES).map(|_| feed.fetch("/api", decode::whole::<GroupList>))).await;
+            // Unlike /version, /api is not open to an anonymous caller. Each request leaves a connection:
+            // one for each call of a proof, and one for a scrape to use up.
+            join_all((0..=SUCCESSES).map(|_| feed.fetch("/api", decode::whole::<GroupList>))).await;
         }
     }
 }

@@ -246,6 +246,12 @@ impl Ledger {
             .max()
     }
 
+    /// Whether the replicas have been reviewed, and each latest review passed within this time.
+    pub fn answers_within(&self, limit: Duration) -> bool {
+        let mut latest = self.direct.values().filter_map(Record::last);
+        !self.direct.is_empty() && latest.all(|last| last.seen.is_healthy() && last.took() < limit)
+    }
+
     /// How long one round of all reviews takes at a replica.
     pub fn round_time(&self, replica: usize) -> Duration {
         self.of_replica(replica).map(Observed::took).sum()

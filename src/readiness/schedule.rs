@@ -11,7 +11,7 @@ use crate::readiness::evidence::{Evidence, Get, LastRun, Ledger, Probe, Queue, R
 use crate::readiness::judge::{Assessment, Wanted, When};
 use crate::readiness::resolve::{Backend, Replica};
 use crate::readiness::timing::{
-    AFTER_BAD_REVIEW, AFTER_CACHE_LAG, AFTER_REFUSAL, AFTER_REQUEST, FRESH,
+    AFTER_BAD_REVIEW, AFTER_CACHE_LAG, AFTER_REFUSAL, AFTER_REQUEST, FRESH, QUICK,
 };
 
 /// Each holds a descriptor or, by port-forward, four.
@@ -170,7 +170,7 @@ pub fn rounds<'a>(due: impl Iterator<Item = &'a Due>, evidence: &Evidence) -> Ve
 }
 
 /// Who occupies a backend's handlers, or is next in line for them. The API server's call may land
-/// on any replica, so it does not run beside a direct review.
+/// on any replica, so it runs beside a direct review only if the backend is quick.
 #[derive(Default)]
 struct Claims {
     by_call: bool,
@@ -196,7 +196,7 @@ impl Claims {
         match queue {
             Queue::Calls => {
                 self.by_call = true;
-                !self.by_review
+                !self.by_review || ledger.answers_within(QUICK)
             }
             Queue::Replica(replica) if connects(replica) => {
                 self.by_review = true;

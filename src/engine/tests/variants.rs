@@ -1,5 +1,6 @@
 //! Each operation and pair of versions is tried, but for those that the objects will not meet.
 
+use super::clock::millis;
 use super::world::*;
 use crate::k8s::request::Operation;
 use crate::k8s::snapshot::{LabelsByName, Query};
@@ -65,6 +66,13 @@ fn a_call_waives_only_the_failures_of_its_own_operation() {
         outcome(&wait(&breaking_on(&[Create, Update, Delete]))),
         "called"
     );
+}
+
+#[test]
+fn a_quick_webhook_is_called_while_its_other_operations_are_tried() {
+    // The three reviews take 30 ms in turn, and the calls 10.
+    let report = paused(breaking_on(&[]).wait(targets("vwc/a")));
+    assert_eq!((outcome(&report), millis(&report)), ("called", 30));
 }
 
 #[test]

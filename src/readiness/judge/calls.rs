@@ -19,7 +19,7 @@ use crate::readiness::cause::Finding;
 use crate::readiness::evidence::{Probe, Queue};
 use crate::readiness::options::Expect;
 use crate::readiness::resolve::{DryRun, Variant};
-use crate::readiness::timing::{HANG, QUICK, SUCCESSES};
+use crate::readiness::timing::{HANG, SUCCESSES};
 
 /// How many dry runs may come to nothing before the gate settles for a weaker proof.
 const MOST_INCONCLUSIVE: usize = 40;
@@ -353,8 +353,7 @@ impl Search<'_> {
             && self.spent.is_empty()
             && attempt.dry_run.request.trigger != Some(Trigger::List)
             && attempt.fail_closed().next().is_some();
-        let is_quick = self.direct.all_passed() && self.direct.slowest < QUICK;
-        if should_prove && is_quick && self.via != Server::Any {
+        if should_prove && self.direct.is_promising && self.via != Server::Any {
             SUCCESSES
         } else {
             1

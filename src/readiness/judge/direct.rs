@@ -12,7 +12,7 @@ use crate::readiness::cause::{Finding, Stage};
 use crate::readiness::evidence::{Evidence, Probe, Queue};
 use crate::readiness::options::{Expect, Options};
 use crate::readiness::resolve::{Resolution, Review, Targeted, Variant};
-use crate::readiness::timing::HANG;
+use crate::readiness::timing::{HANG, QUICK};
 
 /// How one webhook fared at all of the replicas.
 #[derive(Clone, Debug)]
@@ -68,6 +68,8 @@ pub struct DirectResults {
     pub has_failed_variants: bool,
     /// No first answer is still out.
     pub complete: bool,
+    /// Every replica has passed each webhook's first review, and none was slow. Variants may still be out.
+    pub is_promising: bool,
     pub slowest: Duration,
     pub expires: Option<Expiry>,
 }
@@ -187,6 +189,16 @@ pub(super) fn results(view: &BackendView<'_>, denials: &Denials) -> DirectResult
                 .reduce(Expiry::and);
         }
     }
+    let has_passed = |review: &Arc<Review>| match results.reviews.get(&review.id) {
+        Some(result) => match result.status {
+            DirectStatus::Passed => true,
+            DirectStatus::Pending(_) => review.variant.is_some(),
+            _ => false,
+        },
+        None => false,
+    };
+    results.is_promising =
+        results.verified && results.slowest < QUICK && backend.reviews.iter().all(has_passed);
     results
 }
 
@@ -377,10 +389,11 @@ fn answers(
 }
 
 impl DirectResults {
-    /// Dry runs land in audit logs, so they wait for the direct probes, and are not sent in vain.
+    /// Dry runs land in audit logs, so they wait until the direct probes show that they will not be in vain.
     pub fn allows_calls(&self) -> bool {
         let mut webhooks = self.webhooks.iter();
-        self.complete && webhooks.any(|status| !matches!(status, DirectStatus::Fault(_)))
+        self.is_promising
+            || (self.complete && webhooks.any(|status| !matches!(status, DirectStatus::Fault(_))))
     }
 
     pub fn all_passed(&self) -> bool {

@@ -101,15 +101,19 @@ fn a_warning_or_a_label_shows_that_a_new_configuration_is_loaded() {
     let warning = json!({"warnings": [r#"a "quoted" \ é"#]});
     let patch = json!({"patchType": "JSONPatch", "patch": b64(label.to_string())});
     for (answer, is_seen) in [(warning, true), (patch, true), (json!({}), false)] {
-        let mut rig = Rig::new("traces");
-        rig.pod_with(serve().answer(move |request| request.respond(answer.clone())));
-        let mut gate = rig.service().wait().spawn();
-        gate.shut_on("not-registered");
-        rig.mutating_hook(json!({}));
-        gate.finish().assert_proof("called");
-        let requests = rig.admin().requests();
-        let has_counted = requests.iter().any(|request| request.uri == "/metrics");
-        assert_eq!(has_counted, !is_seen);
+        let needs_counters = |_| {
+            let (mut rig, answer) = (Rig::new("traces"), answer.clone());
+            rig.pod_with(serve().answer(move |request| request.respond(answer.clone())));
+            let mut gate = rig.service().wait().spawn();
+            gate.shut_on("not-registered");
+            rig.mutating_hook(json!({}));
+            gate.finish().assert_proof("called");
+            let requests = rig.admin().requests();
+            requests.iter().any(|request| request.uri == "/metrics")
+        };
+        // Dry runs that beat the loading carry no trace, and the gate then turns to the counters.
+        let installs = if is_seen { 10 } else { 1 };
+        assert_eq!((0..installs).all(needs_counters), !is_seen);
     }
 }
 
