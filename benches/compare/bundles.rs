@@ -226,13 +226,23 @@ fn mutual_webhooks() {
     }
 }
 
+/// One webhook covers them all.
+fn wait_on_many_kinds(rig: &mut Rig, objects: impl Iterator<Item = Value>) {
+    let rules = json!({"rules": [rule("", "configmaps"), rule("*", "widgets")]});
+    rig.pod().service().hook(rules).until_called();
+    let wait = rig.gate(&["wait", "-f", &file(rig, objects)]).command();
+    let report = Running::start(scenes::with_descriptors(256, &wait), Vec::new()).finish();
+    let elapsed = report.assert_proof("called").elapsed;
+    println!("\n`wait -f` on those 300 kinds, under `ulimit -n 256`, opens after {elapsed:.1?}.");
+}
+
 /// Each tool gets a cluster of its own, as every CRD slows the next. kubectl needs two commands and a wait between them.
 fn many_crds() {
     println!();
     heading("300 CRDs with one object each | Time");
     for is_ours in [true, false] {
         let cluster = Cluster::private(&[]);
-        let rig = Rig::on(&cluster, "kinds");
+        let mut rig = Rig::on(&cluster, "kinds");
         let crd = |number: usize| {
             let schema = json!({"openAPIV3Schema": {"type": "object"}});
             let spec = json!({"group": format!("g{number}.example.com"), "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
@@ -299,6 +309,9 @@ fn many_crds() {
             "`kubectl apply --server-side`, twice"
         };
         println!("| {name} | {:.1} s |", time.as_secs_f64());
+        if !is_ours {
+            wait_on_many_kinds(&mut rig, (0..300).map(widget));
+        }
         // A rig that is dropped asserts that its accounts wrote nothing.
         std::mem::forget(rig);
     }

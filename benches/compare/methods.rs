@@ -11,9 +11,9 @@ use crate::measure::{Cost, cost};
 pub enum Method {
     /// The floor: a request every 5 ms that only the webhook's own answer satisfies.
     Floor,
-    /// With leave to send dry runs.
+    /// As an administrator.
     Gate,
-    /// With the chart's default permissions, which allow no dry run.
+    /// With the permissions that the chart, `job` and `rbac` grant.
     DefaultGate,
     /// A server-side dry run of a valid, hand-written object, this many milliseconds apart.
     DryRun(u64),
@@ -55,7 +55,7 @@ impl Method {
         match self {
             Self::Floor => "floor: a request every 5 ms".into(),
             Self::Gate => "webhook-await".into(),
-            Self::DefaultGate => "webhook-await, default RBAC".into(),
+            Self::DefaultGate => "webhook-await, generated RBAC".into(),
             Self::DryRun(millis @ ..1000) => format!("dry run every {millis} ms"),
             Self::DryRun(millis) => format!("dry run every {} s", millis / 1000),
             Self::Endpoints => "kubectl wait on endpoints".into(),

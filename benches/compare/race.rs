@@ -91,7 +91,7 @@ fn install(steps: [Step; 3], methods: &[Method], random: &mut TestRng) -> Instal
 
 fn by_last_step(installs: &[Install]) {
     heading(
-        "Last step | Installs | Floor | With dry runs | With the chart's default RBAC | Too early or never",
+        "Last step | Installs | Floor | As an administrator | With generated RBAC | Too early or never",
     );
     for (step, name) in [
         (Step::Listens, "the server listens"),

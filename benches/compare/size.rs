@@ -54,6 +54,19 @@ pub fn healthy() {
             median(runs.iter().map(|run| millis(run[index].wall)))
         );
     }
+    slow();
+}
+
+fn slow() {
+    let mut rig = Rig::new("slow");
+    rig.pod_with(serve().answer(|request| {
+        std::thread::sleep(Duration::from_millis(2500));
+        request.allow()
+    }));
+    let_it_age(rig.service().hook(json!({"timeoutSeconds": 10})));
+    let report = rig.wait().run();
+    let elapsed = report.assert_proof("called").elapsed;
+    println!("\nA webhook that takes 2.5 s to answer opens the gate after {elapsed:.1?}.");
 }
 
 pub fn scale() {
