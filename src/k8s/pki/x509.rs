@@ -67,7 +67,7 @@ const HANDLED: [Oid<'static>; 12] = [
     oid::OID_X509_EXT_INHIBIT_ANY_POLICY,
 ];
 
-/// Go refuses to parse a certificate that marks one of these critical.
+/// Go 1.23 and later refuse to parse a certificate that marks one of these critical.
 const NEVER_CRITICAL: [Oid<'static>; 3] = [
     oid::OID_X509_EXT_AUTHORITY_KEY_IDENTIFIER,
     oid::OID_X509_EXT_SUBJECT_KEY_IDENTIFIER,
@@ -281,9 +281,9 @@ impl<'a> Certificate<'a> {
             .iter()
             .filter(|extension| extension.critical);
         if critical.any(|extension| NEVER_CRITICAL.contains(&extension.oid)) {
-            return Err(
-                self.invalid("marks a key identifier or its authority information as critical")
-            );
+            return Err(CertFault::Unsupported(
+                "a critical key identifier or authority information, which newer Kubernetes refuses".into(),
+            ));
         }
         if self
             .parsed
