@@ -80,3 +80,28 @@ fn a_denial_is_final_even_for_what_the_server_itself_needs() {
     assert_eq!(remains(&rig), before);
     assert!(rig.called());
 }
+
+/// One that is left without its server breaks discovery, and with it the removal of every namespace.
+#[test]
+fn an_api_service_goes_with_its_server() {
+    let mut rig = Rig::on(&Cluster::private(&[]), "aggregated");
+    let mut bundle = stopping_server();
+    let kubeconfig = kubeconfig(&rig.api.url, &admin_token());
+    let apply = rig.apply(&bundle, &[]).env("KUBECONFIG", &kubeconfig);
+    apply.run().assert_exit(0);
+    rig.start_pod(serve());
+    rig.api_service(json!({})).until_called();
+    let path = format!("{API_SERVICES}/v1.{}", rig.group);
+    let stored = rig.api.get(&path);
+    let delete = |bundle: &[Value]| rig.delete(bundle, &[]).env("KUBECONFIG", &kubeconfig).run();
+
+    bundle.push(object(
+        "apiregistration.k8s.io/v1",
+        "APIService",
+        &format!("v1.{}", rig.group),
+        json!({"spec": stored["spec"]}),
+    ));
+    assert_eq!(results(delete(&bundle).assert_exit(0)), ["deleted"; 4]);
+    assert!(!rig.has(&path));
+    assert_eq!(remains(&rig), [""; 0]);
+}

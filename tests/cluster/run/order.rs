@@ -16,6 +16,7 @@ with_each_helm!(
     a_dead_bystander_holds_nothing,
     an_object_that_is_converted_waits_to_be_written_and_to_be_read,
     a_webhook_that_registers_itself_is_named,
+    a_placeholder_for_a_converters_ca_holds_only_its_objects,
 );
 
 /// Helm writes ConfigMaps before Deployments, and those before any configuration.
@@ -363,6 +364,38 @@ fn an_object_that_is_converted_waits_to_be_written_and_to_be_read(helm: &str) {
     release.rig.listen(pod, serve());
     upgrade.finish().assert_exit(0);
     assert_eq!(release.live(&widget).unwrap()["spec"]["size"], 2);
+    release.rig.api.delete(&release.path(&widget));
+    release.rig.api.delete(&release.path(&crd));
+}
+
+/// From Kubernetes 1.31 such a CRD is not established, and what injects its CA comes with the release.
+fn a_placeholder_for_a_converters_ca_holds_only_its_objects(helm: &str) {
+    let mut release = Release::new("placeholder", helm);
+    let conversion = |client_config: Value| {
+        let webhook = json!({"clientConfig": client_config, "conversionReviewVersions": ["v1"]});
+        json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}})
+    };
+    let spec = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let injected = release.rig.client_config();
+    let crd = release
+        .crd()
+        .with(release.rig.crd_object(&spec, &["v2", "v1"]))
+        .with(conversion(
+            injected.clone().with(json!({"caBundle": "Cg=="})),
+        ));
+    let widget = release.widget("w");
+    release.templates(&[release.server(), vec![crd.clone(), widget.clone()]].concat());
+    let install = start(release.upgrade(&[], &[]));
+    let pod = release.rig.adopt_pod();
+    release.rig.listen(pod, serve()).set_ready(pod, true);
+    eventually("the CRD is stored", || release.live(&crd).is_some());
+    release
+        .rig
+        .api
+        .patch(&release.path(&crd), &conversion(injected));
+    install.finish().assert_exit(0);
+    assert_eq!(release.history(), ["deployed"]);
+    assert_eq!(release.live(&widget).unwrap()["spec"]["size"], 1);
     release.rig.api.delete(&release.path(&widget));
     release.rig.api.delete(&release.path(&crd));
 }

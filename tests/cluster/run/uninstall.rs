@@ -1,5 +1,7 @@
 //! `run -- helm uninstall`, and an upgrade that drops an operator.
 
+use std::process::Command;
+
 use super::support::{Release, assert_says, start, with_each_helm};
 use crate::apply::support::{Installing, settings};
 use crate::delete::support::*;
@@ -8,6 +10,8 @@ use crate::lab::*;
 with_each_helm!(
     an_uninstall_waits_for_finalizers_between_its_hooks,
     an_upgrade_drops_an_operator_in_order,
+    a_rollback_drops_an_operator_in_order,
+    a_foreground_uninstall_leaves_nothing,
 );
 
 fn install(release: &mut Release, objects: &[Value]) {
@@ -58,23 +62,48 @@ fn an_uninstall_waits_for_finalizers_between_its_hooks(helm: &str) {
     assert!(was_seen("before") && !was_seen("after"));
 }
 
+/// A server whose webhook sees every write, an object with its finalizer, and then `more`.
+fn operator_and(release: &Release, more: &[Value]) -> Vec<Value> {
+    let configuration = release.rig.mutating(release.rig.on_every_write());
+    let managed = finalized(settings("managed", json!({})));
+    [&stopping_server()[..], &[configuration, managed], more].concat()
+}
+
+/// Nothing waits for the last objects to go, as under Helm alone.
+fn assert_leaves(release: &Release, command: Command, names: &[&str]) {
+    let finished = release.rig.operating(|| {}, || start(command).finish());
+    finished.assert_exit(0);
+    eventually("the operator and its objects are gone", || {
+        remains(&release.rig) == names
+    });
+}
+
 fn an_upgrade_drops_an_operator_in_order(helm: &str) {
     let mut release = Release::new("drops", helm);
-    let (stays, configuration) = (
-        settings("stays", json!({})),
-        release.rig.mutating(release.rig.on_every_write()),
-    );
-    let objects = vec![
-        configuration,
-        finalized(settings("managed", json!({}))),
-        stays.clone(),
-    ];
-    install(&mut release, &[stopping_server(), objects].concat());
-    let upgrade = || start(release.templates(&[stays]).upgrade(&[], &[])).finish();
-    release.rig.operating(|| {}, upgrade).assert_exit(0);
-    // Nothing waits for the last objects to go, as under Helm alone.
-    eventually("only what the new revision has is left", || {
-        remains(&release.rig) == [r#""stays""#]
-    });
+    let stays = [settings("stays", json!({}))];
+    let objects = operator_and(&release, &stays);
+    install(&mut release, &objects);
+    let upgrade = release.templates(&stays).upgrade(&[], &[]);
+    assert_leaves(&release, upgrade, &[r#""stays""#]);
     assert_eq!(release.history(), ["superseded", "deployed"]);
+}
+
+fn a_rollback_drops_an_operator_in_order(helm: &str) {
+    let mut release = Release::new("rolls-back", helm);
+    let stays = [settings("stays", json!({}))];
+    let first = release.templates(&stays).upgrade(&[], &[]);
+    start(first).finish().assert_exit(0);
+    let objects = operator_and(&release, &stays);
+    install(&mut release, &objects);
+    let rollback = release.wrapped(&[], &["rollback", "r", "1"]);
+    assert_leaves(&release, rollback, &[r#""stays""#]);
+    assert_eq!(release.history(), ["superseded", "superseded", "deployed"]);
+}
+
+fn a_foreground_uninstall_leaves_nothing(helm: &str) {
+    let mut release = Release::new("foreground", helm);
+    let objects = operator_and(&release, &[]);
+    install(&mut release, &objects);
+    let uninstall = release.wrapped(&[], &["uninstall", "r", "--cascade=foreground"]);
+    assert_leaves(&release, uninstall, &[]);
 }
