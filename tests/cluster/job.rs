@@ -182,14 +182,14 @@ fn a_user_or_a_group_gets_the_grant_for_dry_runs_only() {
             "--probe-namespace",
             &rig.name,
         ];
-        let printed = offline(
-            &[
-                &["rbac", "service/webhook", "-n", &rig.name, holder, &name],
-                &probing[..],
-            ]
-            .concat(),
-            "",
-        );
+        let printed = rig
+            .gate(&["rbac", "service/webhook", holder, &name])
+            .args(&probing)
+            .run();
+        if !rig.cluster.has_policies() {
+            assert!(printed.assert_exit(2).stderr.contains("--no-policy"));
+            continue;
+        }
         assert!(!printed.assert_exit(0).stdout.contains("ServiceAccount"));
         kubectl(&["apply", "-f=-"], &printed.stdout).assert_exit(0);
         let identity = match holder {
@@ -215,14 +215,33 @@ fn a_user_or_a_group_gets_the_grant_for_dry_runs_only() {
     }
 }
 
+fn assert_policy_came_first(rig: &Rig, gate: &str) {
+    let name = format!("{gate}.{}.webhook-await", rig.name);
+    let version = |path: String| {
+        let version = rig.api.get(&path)["metadata"]["resourceVersion"].take();
+        version.as_str().unwrap().parse::<u64>().unwrap()
+    };
+    let policy =
+        format!("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/{name}");
+    let grant = rig.path(
+        "rbac.authorization.k8s.io/v1",
+        &format!("rolebindings/{name}.dry-runs"),
+    );
+    assert!(version(policy) < version(grant));
+}
+
 /// Installs the gate `name` with the chart, `job` or `rbac`, and returns the arguments of its `wait`.
 fn install(rig: &Rig, generator: &str, name: &str) -> Vec<String> {
     let (namespace, port) = (&rig.name, rig.service_port);
     let probing = format!(
         "service/webhook -n={namespace} --probe-resource=configmaps --probe-namespace={namespace}"
     );
+    let has_policy = rig.cluster.has_policies();
     let generate = |line: String| {
-        let line = format!("{line} {probing} --service-port={port}");
+        let line = format!(
+            "{line} {probing} --service-port={port} --no-policy={}",
+            !has_policy
+        );
         let printed = offline(&Vec::from_iter(line.split(' ')), "");
         kubectl(&["apply", "-f=-"], &printed.assert_exit(0).stdout).assert_exit(0);
     };
@@ -237,7 +256,7 @@ fn install(rig: &Rig, generator: &str, name: &str) -> Vec<String> {
         "job" => generate(format!("job --name={name} {IMAGE}")),
         helm => {
             let values = json!({"mode": "job", "fullnameOverride": name, "service": {"name": "webhook", "port": port},
-                "probe": {"resource": "configmaps", "namespace": namespace}});
+                "probe": {"resource": "configmaps", "namespace": namespace}, "rbac": {"policy": has_policy}});
             let mut command = Command::new(std::env::var_os(helm).unwrap());
             command.args([
                 "install",
@@ -251,26 +270,9 @@ fn install(rig: &Rig, generator: &str, name: &str) -> Vec<String> {
                 .finish()
                 .assert_exit(0);
 
-            let created = |path: String| {
-                let object = rig.api.get(&format!(
-                    "{path}/{name}.{namespace}.webhook-await{}",
-                    if path.contains("rbac") {
-                        ".dry-runs"
-                    } else {
-                        ""
-                    }
-                ));
-                object["metadata"]["resourceVersion"]
-                    .as_str()
-                    .unwrap()
-                    .parse::<u64>()
-                    .unwrap()
-            };
-            let policy = created(
-                "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings".into(),
-            );
-            let grant = created(rig.path("rbac.authorization.k8s.io/v1", "rolebindings"));
-            assert!(policy < grant, "{helm} made the grant before its policy");
+            if has_policy {
+                assert_policy_came_first(rig, name);
+            }
         }
     }
     let jobs = rig.api.get(&rig.path("batch/v1", "jobs"));

@@ -166,6 +166,7 @@ fn the_charts_pod_is_restricted_and_its_account_earns_the_proof() {
         CHART,
         "--set",
         "mode=watch,service.name=webhook,probe.resource=configmaps",
+        &format!("--set=rbac.policy={}", rig.cluster.has_policies()),
     ]);
     let mut pod = Value::Null;
     eventually("Pod Security admits its pod", || {

@@ -257,6 +257,11 @@ impl Cluster {
         }
     }
 
+    /// Whether it serves ValidatingAdmissionPolicy.
+    pub fn has_policies(&self) -> bool {
+        self.minor_version() >= 30
+    }
+
     /// 34 for Kubernetes 1.34.
     pub fn minor_version(&self) -> u32 {
         let version = self.api.get("/version");

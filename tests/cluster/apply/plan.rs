@@ -128,7 +128,10 @@ fn argo_cd_gate(rig: &mut Rig, timeout: &str) -> Finished {
     let input = lines(&[settings("c", json!({})), rig.mutating(json!({}))]);
     let flags = ["-n", &rig.name, "--timeout", timeout];
     let planned = offline(&[&FOR_ARGOCD[..], &flags].concat(), &input);
-    let objects = read_by_kubectl(&planned.assert_exit(0).stdout);
+    let mut objects = read_by_kubectl(&planned.assert_exit(0).stdout);
+    if !rig.cluster.has_policies() {
+        objects.retain(|object| !object["kind"].to_string().contains("AdmissionPolicy"));
+    }
     rig.kubectl_apply(&objects[1..2], &[]).assert_exit(0);
     kubectl(&["apply", "-f=-"], &lines(&objects[2..])).assert_exit(0);
 

@@ -236,7 +236,7 @@ fn leaves() {
         leaf("an unknown extension", Works, |leaf| unknown_extension(leaf, false)),
         leaf("an unknown critical extension", INVALID, |leaf| unknown_extension(leaf, true)),
         leaf("named like its issuer", Works, |leaf| leaf.name("webhook-ca")),
-        leaf("a repeated extension", FailsFrom(25, "cert-invalid"), |leaf| unknown_extension(unknown_extension(leaf, false), false)),
+        leaf("a repeated extension", INVALID, |leaf| unknown_extension(unknown_extension(leaf, false), false)),
         openssl_leaf("critical policies", Works, &["certificatePolicies=critical,1.3.6.1.4.1.32473.2"], &[]),
         openssl_leaf("a critical extended key usage", Works, &["extendedKeyUsage=critical,serverAuth"], &[]),
         openssl_leaf("an authority key identifier", Works, &["authorityKeyIdentifier=issuer:always"], &[]),
@@ -348,13 +348,13 @@ fn keys_and_signatures() {
         openssl_root("PSS, salted as long as the hash", Works, "rsa:2048", &[CA], &["-sigopt", "rsa_padding_mode:pss", "-sigopt", "rsa_pss_saltlen:digest"]),
         openssl_root("PSS with another salt", UNFIT_ISSUER, "rsa:2048", &[CA], &["-sigopt", "rsa_padding_mode:pss", "-sigopt", "rsa_pss_saltlen:20"]),
         openssl_root("RSA with MD5", UNFIT_ISSUER, "rsa:2048", &[CA], &["-md5"]),
-        openssl_root("RSA with SHA-1", FailsFrom(24, "cert-invalid|ca-mismatch"), "rsa:2048", &[CA], &["-sha1"]),
+        openssl_root("RSA with SHA-1", Fails("cert-invalid|ca-mismatch"), "rsa:2048", &[CA], &["-sha1"]),
         openssl_root("P-384 with SHA-256", Works, "P-384", &[CA], &["-sha256"]),
         openssl_leaf("P-256 with SHA-384", Works, &[], &["-sha384"]),
         openssl_leaf("P-256 with SHA-512", Works, &[], &["-sha512"]),
         openssl_leaf("P-256 with SHA-224", UNFIT_ISSUER, &[], &["-sha224"]),
-        openssl_leaf("SHA-1 on the leaf", FailsFrom(24, "cert-invalid|ca-mismatch"), &[], &["-sha1"]),
-        chain("SHA-1 on an intermediate", FailsFrom(24, "cert-invalid|ca-mismatch"), |rig| {
+        openssl_leaf("SHA-1 on the leaf", Fails("cert-invalid|ca-mismatch"), &[], &["-sha1"]),
+        chain("SHA-1 on an intermediate", Fails("cert-invalid|ca-mismatch"), |rig| {
             below(rig, &Cert::openssl("intermediate", Some(&rig.ca), "P-256", &[CA], &["-sha1"]))
         }),
         chain("SHA-1 on the root itself", Works, |rig| {

@@ -196,9 +196,8 @@ fn generated_schemas_earn_called_or_the_gate_says_why_not() {
     let earned = called.iter().filter(|called| **called).count();
     println!("schemas: {earned} of {SCHEMAS} earned called");
     assert!(earned >= SCHEMAS / 2, "most should earn called");
-    assert_eq!(
+    assert!(
         earned < SCHEMAS,
-        rig.cluster.minor_version() >= 25,
-        "a few should fall back, where CEL rules count"
+        "a few should fall back, for their CEL rules"
     );
 }

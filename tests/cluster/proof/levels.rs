@@ -248,11 +248,7 @@ fn a_dry_run_that_a_match_condition_skips_proves_nothing() {
     rig.pod().service().hook(conditions).until_called();
     let kept = rig.api.get(&format!("{VALIDATING}/{}", rig.name))["webhooks"][0]["matchConditions"]
         .is_array();
-    assert_eq!(
-        kept,
-        rig.cluster.minor_version() >= 28,
-        "older API servers drop the field"
-    );
+    assert!(kept, "the API server has dropped the field");
     let gate = rig
         .wait()
         .account(&rig.reader(&[may_dry_run(), may_read_metrics()]))

@@ -41,14 +41,11 @@ fn on(operations: &[&str], resource: &str) -> Value {
 
 #[test]
 fn every_built_in_kind_reaches_a_validating_webhook() {
-    let mut kinds = built_in_kinds();
+    let kinds = built_in_kinds();
     assert!(
         kinds.len() >= 31,
         "the table has moved or changed its shape: {kinds:?}"
     );
-    if Cluster::shared().minor_version() < 23 {
-        kinds.retain(|(api_version, _)| *api_version != "autoscaling/v2");
-    }
     let failures = in_parallel(6, &kinds, |&(api_version, plural)| {
         let mut rig = Rig::new("kind");
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));

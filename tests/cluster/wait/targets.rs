@@ -185,11 +185,7 @@ fn an_external_name_is_proved_by_the_api_server_alone() {
         if works {
             rig.until_called().wait().run().assert_proof("called");
         } else {
-            let words = if rig.cluster.minor_version() >= 29 {
-                "ExternalName"
-            } else {
-                "service"
-            };
+            let words = "ExternalName";
             rig.until_refused(words)
                 .check()
                 .run()
