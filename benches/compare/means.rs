@@ -117,11 +117,16 @@ fn overshoot() {
 }
 
 fn descriptors() {
-    let cluster = Cluster::private(&[]);
-    let mut rigs = Vec::new();
-    heading("`check --all` under `ulimit -n 256` | Time | Most descriptors seen open");
-    for count in [20, 200] {
-        rigs.extend(many_services(&cluster, count - rigs.len()));
+    heading(
+        "`check --all` under `ulimit -n 256` | API servers | Time | Most descriptors seen open",
+    );
+    for (count, reconciler, servers) in [
+        (20, "lease", "one"),
+        (200, "lease", "one"),
+        (200, "none", "sampled"),
+    ] {
+        let cluster = Cluster::private(&[&format!("--endpoint-reconciler-type={reconciler}")]);
+        let rigs = many_services(&cluster, count);
         sleep(Duration::from_secs(2));
         let check = rigs[0].gate(&["check", "--all"]).command();
         let mut gate = Running::start(with_descriptors(256, &check), Vec::new());
@@ -134,7 +139,7 @@ fn descriptors() {
         let report = gate.finish();
         assert_eq!(report.assert_ready().webhooks().len(), count);
         println!(
-            "| {count} Services | {:.0} ms | {most} |",
+            "| {count} Services | {servers} | {:.0} ms | {most} |",
             millis(report.elapsed)
         );
     }

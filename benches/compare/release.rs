@@ -6,12 +6,17 @@ use std::process::Command;
 use crate::lab::*;
 use crate::measure::{cost, heading, median, millis};
 
-const OBJECTS: usize = 200;
-const PAIRS: usize = 9;
+const PAIRS: usize = 7;
 
 pub fn run() {
-    heading("Helm | Command | Alone | Under `run` | Added | Allowed");
-    let chart = chart();
+    heading("Objects | Helm | Command | Alone | Under `run` | Added");
+    for objects in [20, 200] {
+        compare(objects);
+    }
+}
+
+fn compare(objects: usize) {
+    let chart = chart(objects);
     for variable in ["HELM3_VERSION", "HELM4_VERSION"] {
         let name = std::env::var(variable).expect("scripts/bench sets it");
         let helm = helm(&name);
@@ -36,9 +41,9 @@ pub fn run() {
         }
         for (command, times) in ["install", "upgrade"].into_iter().zip(times) {
             let [alone, wrapped] = times.map(median);
-            let (added, allowed) = (wrapped - alone, (alone / 10.0).max(200.0));
+            let added = wrapped - alone;
             println!(
-                "| {name} | {command} | {alone:.0} ms | {wrapped:.0} ms | {added:.0} ms | {allowed:.0} ms |"
+                "| {objects} | {name} | {command} | {alone:.0} ms | {wrapped:.0} ms | {added:.0} ms |"
             );
         }
     }
@@ -54,7 +59,7 @@ fn helm(version: &str) -> String {
 }
 
 /// ConfigMaps, Secrets, ServiceAccounts and Deployments of no replicas, which all change at each revision.
-fn chart() -> String {
+fn chart(objects: usize) -> String {
     let rig = Rig::new("chart");
     let pods = json!({"replicas": 0, "selector": {"matchLabels": {"app": "webhook"}},
         "template": pod_template()});
@@ -74,7 +79,7 @@ fn chart() -> String {
     };
     rig.file(
         "templates/all.yaml",
-        (0..OBJECTS).map(document).collect::<String>(),
+        (0..objects).map(document).collect::<String>(),
     );
     let about = rig.file(
         "Chart.yaml",

@@ -6,11 +6,14 @@ use crate::lab::*;
 /// macOS allows a process 256.
 #[test]
 fn check_of_200_services_needs_no_more_than_256_descriptors() {
-    let rigs = many_services(&Cluster::private(&[]), 200);
+    // An API server that lists itself is known to be alone, and is spared 24 dry runs for each Service.
+    let rigs = many_services(
+        &Cluster::private(&["--endpoint-reconciler-type=lease"]),
+        200,
+    );
     let check = rigs[0].gate(&["check", "--all"]).command();
-    // The API server calls 200 webhooks many times each, which takes minutes beside other tests.
     let running = Running::start(with_descriptors(256, &check), Vec::new());
-    let report = running.finish_within(PATIENCE * 10);
+    let report = running.finish_within(PATIENCE * 3);
     assert_eq!(report.assert_proof("called").webhooks().len(), 200);
 }
 
