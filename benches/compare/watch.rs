@@ -87,10 +87,17 @@ pub fn run() {
             let turn = turns.next().unwrap();
             let rig = &mut rigs[turn % SERVICES];
             let set = |rig: &mut Rig, works: bool| match turn % 2 {
-                0 => _ = rig.set_ready(0, works).set_ready(1, works),
+                0 if works => _ = rig.set_ready(0, true).set_ready(1, true),
+                0 => _ = rig.set_ready(1, false),
                 _ if works => register(rig, &json!({})),
                 _ => register(rig, &bundle(Cert::ca("other").pem)),
             };
+            // One write makes the break. The EndpointSlice controller may put off the second of two by a second.
+            if turn % 2 == 0 {
+                rig.set_ready(0, false);
+                std::thread::sleep(Duration::from_millis(500));
+                until_ready(&watcher, all);
+            }
             breaks.push((format!("vwc/{}", rig.name), Timestamp::now()));
             set(rig, false);
             until_ready(&watcher, all - WEBHOOKS_EACH);
