@@ -232,7 +232,8 @@ fn wait_on_many_kinds(rig: &mut Rig, objects: impl Iterator<Item = Value>) {
     rig.pod().service().hook(rules).until_called();
     let wait = rig.gate(&["wait", "-f", &file(rig, objects)]).command();
     let report = Running::start(scenes::with_descriptors(256, &wait), Vec::new()).finish();
-    let elapsed = report.assert_proof("called").elapsed;
+    assert_eq!(report.assert_ready().webhooks()[0]["proof"], "called");
+    let elapsed = report.elapsed;
     println!("\n`wait -f` on those 300 kinds, under `ulimit -n 256`, opens after {elapsed:.1?}.");
 }
 
