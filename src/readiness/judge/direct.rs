@@ -1,17 +1,18 @@
 //! The third and fourth stages: what the replicas showed the gate itself.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::denials::Denials;
 use super::{BackendView, Wanted, When, replica_findings};
 use crate::k8s::Id;
 use crate::k8s::observation::{CertFault, Direct, Link, Observed, ReviewResponse, Skip};
 use crate::k8s::pki::expiry::Expiry;
 use crate::readiness::cause::{Finding, Stage};
-use crate::readiness::evidence::{Evidence, Probe, Queue};
-use crate::readiness::options::{Expect, Options};
-use crate::readiness::resolve::{Resolution, Review, Targeted, Variant};
+use crate::readiness::evidence::{Probe, Queue};
+use crate::readiness::options::Expect;
+use crate::readiness::resolve::{Review, Targeted, Variant};
 use crate::readiness::timing::{HANG, QUICK};
 
 /// How one webhook fared at all of the replicas.
@@ -88,44 +89,6 @@ enum ReplicaStatus {
     Verified,
 }
 
-/// For `--expect deny`: for each request, the backends and reviews in which a replica denied it.
-#[derive(Default)]
-pub struct Denials(BTreeMap<Id, BTreeSet<(Id, Id)>>);
-
-impl Denials {
-    pub fn gather(options: &Options, resolution: &Resolution, evidence: &Evidence) -> Self {
-        let mut denials = Self::default();
-        for backend in resolution
-            .backends
-            .iter()
-            .filter(|_| options.expect == Expect::Deny)
-        {
-            let ledger = evidence.ledger(backend.id);
-            for review in &backend.reviews {
-                let mut answers = (0..backend.serving.replicas.len())
-                    .filter_map(|replica| ledger.direct(replica, review)?.seen.answer());
-                if let Some((request, _)) = review.request()
-                    && answers.any(|answer| matches!(answer, Ok(ReviewResponse::Denied { .. })))
-                {
-                    denials
-                        .0
-                        .entry(request)
-                        .or_default()
-                        .insert((backend.id, review.id));
-                }
-            }
-        }
-        denials
-    }
-
-    /// One webhook's denial is enough: a policy engine's mutating webhook lets the probe through.
-    fn must_deny(&self, request: Id, backend: Id, review: Id) -> bool {
-        self.0
-            .get(&request)
-            .is_none_or(|deniers| deniers.contains(&(backend, review)))
-    }
-}
-
 pub(super) fn results(view: &BackendView<'_>, denials: &Denials) -> DirectResults {
     let backend = view.backend;
     let indices = 0..backend.serving.replicas.len();
@@ -189,13 +152,13 @@ pub(super) fn results(view: &BackendView<'_>, denials: &Denials) -> DirectResult
                 .reduce(Expiry::and);
         }
     }
-    let has_passed = |review: &Arc<Review>| match results.reviews.get(&review.id) {
-        Some(result) => match result.status {
-            DirectStatus::Passed => true,
-            DirectStatus::Pending(_) => review.variant.is_some(),
+    let has_passed = |review: &Arc<Review>| {
+        let status = results.reviews.get(&review.id).map(|result| &result.status);
+        match status {
+            Some(DirectStatus::Passed) => true,
+            Some(DirectStatus::Pending(_)) => review.variant.is_some(),
             _ => false,
-        },
-        None => false,
+        }
     };
     results.is_promising =
         results.verified && results.slowest < QUICK && backend.reviews.iter().all(has_passed);

@@ -3,6 +3,7 @@
 mod attempt;
 mod call_result;
 mod calls;
+mod denials;
 mod diagnose;
 mod direct;
 mod explain;
@@ -18,7 +19,8 @@ mod verdict;
 use std::time::Instant;
 
 use calls::{CallStatus, Calls};
-use direct::{Denials, DirectResults};
+use denials::Denials;
+use direct::DirectResults;
 use loading::Loading;
 pub use readiness::{Opening, verdicts};
 use service_proxy::ServiceProxy;
