@@ -54,7 +54,7 @@ fn install_and_upgrade(site: &Site, application: &Application, gate: &Value) {
             .sync_chart(&waves(site, delay, gate.clone()))
             .ok();
         assert_guarded(site);
-        assert_eq!(site.gate_runs(&site.system), runs);
+        site.assert_gates_opened(&site.system, runs);
     }
 }
 
@@ -130,7 +130,7 @@ fn a_planned_bundle_syncs_at_the_first_try_and_waits_again_after_an_upgrade() {
     for (runs, delay) in [(1, 7), (2, 8)] {
         application.sync_manifests(&planned(&site, delay)).ok();
         assert_guarded(&site);
-        assert_eq!(site.gate_runs(&site.system), runs);
+        site.assert_gates_opened(&site.system, runs);
     }
 }
 

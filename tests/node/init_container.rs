@@ -18,6 +18,10 @@ fn await_shut(site: &Site, container: &str, cause: &str) {
             .stdout
             .contains(cause)
     });
+    // The kubelet serves a container's log before it has written the pod's status.
+    eventually("the pod's status", || {
+        pod(site)["status"]["initContainerStatuses"][0]["state"]["running"].is_object()
+    });
     let status = &pod(site)["status"];
     assert_eq!(status["phase"], "Pending");
     assert!(

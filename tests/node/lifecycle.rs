@@ -90,7 +90,7 @@ fn the_restricted_level_admits_the_gate_and_no_laxer_pod() {
 fn the_gate_runs_at_the_chosen_events_and_no_others() {
     let site = Site::new("events");
     let mut app = site.app(true);
-    app["gate"]["timeout"] = json!("1s");
+    app["gate"]["timeout"] = json!("10s");
     app["gate"]["hook"] = json!({"events": ["pre-rollback"]});
     // There is no webhook, so whatever runs the gate fails.
     site.deploy_app(Helm::V3, &app).ok();

@@ -31,7 +31,7 @@ fn the_chart_authors_walk_through_wins_the_race() {
     site.deploy_webhook(Helm::V4, &site.webhook(10, false)).ok();
     follow("Add a gate to your chart", &site, Helm::V4).ok();
     kubectl(&format!("get configmap shop-settings -n {}", site.apps)).ok();
-    assert_eq!(site.gate_runs(&site.apps), 1);
+    site.assert_gates_opened(&site.apps, 1);
     site.assert_enforcing();
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::tools::{Helm, Run, items, kubectl, run, stream};
+use crate::tools::{Helm, Run, eventually, items, kubectl, pod_history, run, stream};
 
 /// Two namespaces under the restricted Pod Security profile: one for the example webhook, whose release and Service
 /// are named `policy`, and one for the objects that it checks.
@@ -101,19 +101,20 @@ impl Site {
             .collect()
     }
 
-    /// How many gates have started in a namespace. A hook is deleted when it succeeds, but its events stay.
-    pub fn gate_runs(&self, namespace: &str) -> usize {
-        let events = kubectl(&format!(
-            "get events -n {namespace} --field-selector reason=Pulled -o json"
-        ))
-        .json();
-        let gates = items(&events["items"])
-            .iter()
-            .filter(|event| event["message"].as_str().unwrap().contains("webhook-await"));
-        let pods: BTreeSet<_> = gates
-            .map(|event| event["involvedObject"]["uid"].as_str())
-            .collect();
-        pods.len()
+    /// Asserts how many gates have run in a namespace and exited 0.
+    #[track_caller]
+    pub fn assert_gates_opened(&self, namespace: &str, count: usize) {
+        let opened = || {
+            let pods = pod_history(namespace).into_iter().filter(|pod| {
+                pod["metadata"]["labels"]["app.kubernetes.io/name"] == "webhook-await"
+                    && pod["status"]["phase"] == "Succeeded"
+            });
+            pods.map(|pod| pod["metadata"]["uid"].to_string())
+                .collect::<BTreeSet<_>>()
+        };
+        // The API server writes its audit log after it has answered.
+        eventually("the gates' pods", || opened().len() >= count);
+        assert_eq!(opened().len(), count);
     }
 
     /// Every object that a gate in these namespaces made, as `Kind/name`.

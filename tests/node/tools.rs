@@ -94,6 +94,19 @@ pub fn kubectl(line: &str) -> Run {
     run("kubectl", line, "")
 }
 
+/// The pods of a namespace, deleted ones too, as each write of their status left them.
+pub fn pod_history(namespace: &str) -> Vec<Value> {
+    let log = std::fs::read(Path::new(&setting("NODE_DIR")).join("audit.jsonl")).unwrap();
+    String::from_utf8_lossy(&log)
+        .split_inclusive('\n')
+        // The last entry may be half written.
+        .filter(|entry| entry.ends_with('\n') && entry.contains(namespace))
+        .map(|entry| serde_json::from_str::<Value>(entry).unwrap())
+        .map(|mut entry| entry["responseObject"].take())
+        .filter(|pod| pod["metadata"]["namespace"] == namespace)
+        .collect()
+}
+
 /// Runs a command on the node's network.
 pub fn on_node(line: &str) -> Run {
     run(
