@@ -19,7 +19,7 @@ fn it_follows_a_webhook_that_comes_breaks_mends_and_goes() {
     );
     let failing = |cause: &str| format!(r#"failing{{{labels},cause="{cause}"}} 1"#);
 
-    rig.hook(json!({"timeoutSeconds": 1}));
+    rig.hook(json!({}));
     watcher.until_it_shows(&[
         &ready,
         "blind 0",

@@ -4,4 +4,8 @@ mod architecture;
 mod audit;
 mod cli;
 mod compatibility;
+mod failures;
+mod generate;
+mod limits;
+mod site;
 mod source;

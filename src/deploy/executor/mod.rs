@@ -49,6 +49,10 @@ pub trait Actions {
     /// Returns whether it came about, or else was given up for good reason.
     async fn wait(&self, step: StepId, holds_objects: bool, notes: Notes<'_>) -> bool;
     async fn server_state(&self, workload: ObjectId) -> ServerState;
+    /// Whether an object can be sent early for a server that has stalled.
+    fn can_send_early(&self, _: ObjectId) -> bool {
+        true
+    }
 }
 
 enum Message {
@@ -63,6 +67,7 @@ struct Run<'a> {
     schedule: Schedule<'a>,
     outcome: &'a mut Outcome,
     observe: &'a dyn Fn(Event),
+    can_send_early: &'a dyn Fn(ObjectId) -> bool,
     /// The last words for each write that was rejected and may be tried again.
     rejections: HashMap<StepId, String>,
     failed_calls: HashMap<StepId, u32>,
@@ -84,6 +89,7 @@ pub async fn run(
         schedule: Schedule::new(plan),
         outcome,
         observe,
+        can_send_early: &|object| actions.can_send_early(object),
         rejections: HashMap::new(),
         failed_calls: HashMap::new(),
         stall_clocks: BTreeMap::new(),
@@ -234,7 +240,9 @@ impl Run<'_> {
                 .is_some_and(|clock| clock.has_stalled)
         });
         waits.extend(awaited.into_values().flatten());
-        let released = self.schedule.break_stall(server, &waits, stall);
+        let released = self
+            .schedule
+            .break_stall(server, &waits, stall, self.can_send_early);
         if !released.is_empty() {
             let sent = released
                 .iter()

@@ -281,12 +281,15 @@ impl<'a> Schedule<'a> {
         server: ObjectId,
         waits: &[StepId],
         stall: Stall,
+        can_send_early: &dyn Fn(ObjectId) -> bool,
     ) -> Vec<ObjectId> {
         let held = self.blocked_by(waits.iter().copied()).into_iter();
         let held = held.filter(|step| !self.steps[step.0].is_released);
         let mut by_distance: BTreeMap<_, Vec<StepId>> = BTreeMap::new();
         for (step, object) in held.filter_map(|step| Some((step, self.plan.written_by(step)?))) {
-            if let Some(distance) = stalls::distance(self.plan, server, stall, object) {
+            if can_send_early(object)
+                && let Some(distance) = stalls::distance(self.plan, server, stall, object)
+            {
                 by_distance.entry(distance).or_default().push(step);
             }
         }
@@ -301,7 +304,7 @@ impl<'a> Schedule<'a> {
                 && !is_workload
                 && !std::mem::replace(&mut progress.is_released, true)
             {
-                released.extend(object);
+                released.extend(object.filter(|id| can_send_early(*id)));
                 let needs = self.plan[step]
                     .after
                     .iter()

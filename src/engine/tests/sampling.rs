@@ -88,8 +88,15 @@ fn a_slow_webhook_opens_within_three_of_its_answers() {
 }
 
 #[test]
-fn the_counters_are_read_for_each_sample_only_where_api_servers_cannot_be_told_apart() {
-    for (leases, expected) in [(0, 3), (3, 24)] {
+fn the_counters_are_read_for_each_sample_where_api_servers_may_share_an_address() {
+    let (one, undialled) = (&["192.0.2.101"][..], &["127.0.0.1", "127.0.0.2"][..]);
+    for (listed, leases, may_list, expected) in [
+        (one, 0, true, 24),
+        (one, 3, true, 24),
+        (one, 1, false, 24),
+        (&[], 1, true, 3),
+        (undialled, 2, false, 3),
+    ] {
         let (world, count) = (
             World::new(),
             Count {
@@ -98,9 +105,14 @@ fn the_counters_are_read_for_each_sample_only_where_api_servers_cannot_be_told_a
             },
         );
         world
+            .api_servers(listed)
             .webhook(json!({"failurePolicy": "Ignore"}))
             .state()
             .leases = leases;
+        world.state().read_error = Box::new(move |query| {
+            let is_refused = !may_list && matches!(query, Query::Labels(_));
+            is_refused.then(|| ApiError::Forbidden("gate".into()))
+        });
         world.state().counters = Ok([((Kind::Validating, "a.example.com".into()), count)].into());
         assert_eq!(outcome(&paused(world.wait(targets("vwc/a")))), "called");
         let scrapes = |(probe, _): &&(Probe, _)| matches!(probe, Probe::Call { counted: true, proved, .. } if proved.is_empty());

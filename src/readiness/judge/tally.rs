@@ -97,7 +97,7 @@ pub(super) fn tally(
     }
     // Until an API server can be skipped, each call is a scrape too.
     let is_scraping = !proved.is_empty()
-        && (proved.len() < SUCCESSES || view.resolution.servers.share_an_address);
+        && (proved.len() < SUCCESSES || !view.resolution.servers.have_own_addresses);
     Some(Tally {
         last: last?,
         called_at,

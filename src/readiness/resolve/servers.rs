@@ -26,8 +26,8 @@ pub struct Servers {
     pub coverage: ServerCoverage,
     /// The cluster is known to have one API server. The one address listed may be a balancer's.
     pub is_alone: bool,
-    /// There are several, and all advertise the one address listed, so that nothing cheap tells them apart.
-    pub share_an_address: bool,
+    /// No two API servers advertise the same address, as far as the cluster shows.
+    pub have_own_addresses: bool,
     /// The API servers that answer at their own address, if there are several.
     pub dialled: Vec<SocketAddr>,
     pub left_out: Vec<SocketAddr>,
@@ -72,11 +72,14 @@ pub fn resolve(location: &Location, lookup: &mut Lookup<'_>) -> Servers {
         return Servers {
             coverage: ServerCoverage::Single,
             is_alone,
-            share_an_address: leases > Some(1),
+            have_own_addresses: leases == Some(1),
             ..Servers::default()
         };
     }
-    let mut servers = Servers::default();
+    let mut servers = Servers {
+        have_own_addresses: listed.len() > 1 || identity_leases(lookup) == Some(1),
+        ..Servers::default()
+    };
     for (index, address) in listed.into_iter().enumerate() {
         let may_dial = index < MOST_SERVERS && !is_machine_local(address.ip());
         if may_dial

@@ -26,7 +26,9 @@ fn objects_wait_for_their_kind_and_their_webhook_and_others_do_not() {
     let bundle = [vec![widget, crd, free], server()].concat();
     let mut apply = rig.apply(&bundle, &[]).spawn();
     apply.shut_on("pods-not-ready");
-    assert!(rig.has(&rig.core("secrets/free")));
+    eventually("the Secret is stored", || {
+        rig.has(&rig.core("secrets/free"))
+    });
     rig.start_pod(serve());
     assert_eq!(results(apply.finish().assert_exit(0)), ["created"; 6]);
     assert_eq!(

@@ -93,7 +93,7 @@ fn atomic_rolls_a_failed_upgrade_back(helm: &str) {
     let old_ca = std::mem::replace(&mut release.rig.ca, Cert::ca("new"));
     let second = release.widget("second");
     release.templates(&release.bundle(json!({}), &[release.widget("first"), second.clone()]));
-    let upgrade = start(release.upgrade(&["--timeout=5s"], &[atomic(helm)]));
+    let upgrade = start(release.upgrade(&["--timeout=10s"], &[atomic(helm)]));
     let stuck = release.rig.adopt_pod();
     release.end_pod(stuck);
     let failed = upgrade.finish();

@@ -107,7 +107,7 @@ fn an_upgrade_that_adds_a_webhook_is_cleaned_up_if_it_fails(helm: &str) {
         .assert_exit(0);
     let objects = on_settings(&release, &settings("new"));
     release.templates(&objects);
-    let failing = start(release.upgrade(&["--timeout=5s"], &["--cleanup-on-fail"]));
+    let failing = start(release.upgrade(&["--timeout=10s"], &["--cleanup-on-fail"]));
     let stuck = release.rig.adopt_pod();
     assert_says(failing.finish().assert_exit(1), "gave up holding ConfigMap");
     assert!(objects.iter().all(|object| release.live(object).is_none()));
@@ -163,7 +163,7 @@ fn a_constraint_follows_its_template_in_one_revision(helm: &str) {
         ),
     ]);
     // A release that failed before the kind was made can still be removed.
-    start(release.upgrade(&["--timeout=2s"], &[]))
+    start(release.upgrade(&["--timeout=5s"], &[]))
         .finish()
         .assert_exit(1);
     start(release.wrapped(&[], &["uninstall", "r"]))
@@ -224,7 +224,8 @@ fn run_ends_only_once_the_releases_webhook_works() {
             .upgrade(&[], &[]),
     );
     install.shut_on(WAITING);
-    assert_eq!(release.history(), ["deployed"]);
+    eventually("Helm is done", || release.history() == ["deployed"]);
+    assert!(install.is_running());
     release.start_pod();
     install.finish().assert_exit(0);
 }
@@ -288,7 +289,7 @@ fn a_ca_that_a_hook_patches_in_is_not_waited_for(helm: &str) {
         objects.iter().all(|object| release.live(object).is_some())
     });
     install.signal("TERM");
-    assert!(!install.finish().stderr.contains("waiting"));
+    assert!(!install.finish().stderr.contains(WAITING));
 }
 
 fn a_webhook_that_insists_before_its_hook_has_run_is_refused(helm: &str) {

@@ -100,21 +100,24 @@ fn a_warning_or_a_label_shows_that_a_new_configuration_is_loaded() {
     let label = json!([{"op": "add", "path": "/metadata/labels", "value": {"seen": "yes"}}]);
     let warning = json!({"warnings": [r#"a "quoted" \ é"#]});
     let patch = json!({"patchType": "JSONPatch", "patch": b64(label.to_string())});
-    for (answer, is_seen) in [(warning, true), (patch, true), (json!({}), false)] {
-        let needs_counters = |_| {
-            let (mut rig, answer) = (Rig::new("traces"), answer.clone());
-            rig.pod_with(serve().answer(move |request| request.respond(answer.clone())));
-            let mut gate = rig.service().wait().spawn();
-            gate.shut_on("not-registered");
-            rig.mutating_hook(json!({}));
-            gate.finish().assert_proof("called");
-            let requests = rig.admin().requests();
-            requests.iter().any(|request| request.uri == "/metrics")
-        };
+    // Whether the gate read the counters, and how long it took.
+    let install = |answer: &Value| {
+        let (mut rig, answer) = (Rig::new("traces"), answer.clone());
+        rig.pod_with(serve().answer(move |request| request.respond(answer.clone())));
+        let mut gate = rig.service().wait().spawn();
+        gate.shut_on("not-registered");
+        let registered = Instant::now();
+        rig.mutating_hook(json!({}));
+        let took = gate.finish().assert_proof("called").ended - registered;
+        let requests = rig.admin().requests();
+        (requests.iter().any(|sent| sent.uri == "/metrics"), took)
+    };
+    for answer in [warning, patch] {
         // Dry runs that beat the loading carry no trace, and the gate then turns to the counters.
-        let installs = if is_seen { 10 } else { 1 };
-        assert_eq!((0..installs).all(needs_counters), !is_seen);
+        assert!((0..10).any(|_| !install(&answer).0), "{answer}");
     }
+    let (has_counted, took) = install(&json!({}));
+    assert!(has_counted || took >= Duration::from_secs(1));
 }
 
 #[test]

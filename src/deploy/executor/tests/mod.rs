@@ -58,6 +58,17 @@ async fn a_stalled_server_is_sent_the_nearest_objects_until_it_comes_up_and_neve
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_cannot_be_sent_early_does_not_put_off_what_can() {
+    let mut world =
+        lenient(&[widget("near"), core("ConfigMap", "hook")]).needs("Deployment a", "Widget near");
+    let hook = world.id("ConfigMap hook");
+    world.later_hook = Some(hook);
+    let outcome = world.install().await;
+    assert!(outcome.is_complete() && !outcome.unseen.contains(&hook));
+    assert_eq!(world.stored_at(world.id("Widget near")), Some(16));
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_is_sent_depends_on_why_the_server_does_not_start() {
     let crashed = ServerState::Crashed {
         restarts: 0,

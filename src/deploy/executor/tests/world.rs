@@ -25,6 +25,8 @@ pub struct World {
     pub hidden_needs: BTreeMap<ObjectId, Vec<ObjectId>>,
     /// What every server reports in place of running unready.
     pub trouble: Option<ServerState>,
+    /// What cannot be sent early.
+    pub later_hook: Option<ObjectId>,
     pub state: RefCell<State>,
 }
 
@@ -49,6 +51,7 @@ impl World {
             plan: try_plan(objects).unwrap(),
             hidden_needs: BTreeMap::new(),
             trouble: None,
+            later_hook: None,
             state: RefCell::default(),
         }
     }
@@ -236,5 +239,9 @@ impl Actions for World {
         self.trouble
             .clone()
             .unwrap_or(ServerState::Running { is_ready })
+    }
+
+    fn can_send_early(&self, object: ObjectId) -> bool {
+        self.later_hook != Some(object)
     }
 }

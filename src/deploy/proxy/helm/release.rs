@@ -25,7 +25,7 @@ use super::record::is_hook;
 use crate::bundle::{ObjectId, Origin, StepId};
 use crate::client::writer::{Call, Reply};
 use crate::deploy::apply::{Applier, FieldManager, show_afterwards, warnings};
-use crate::deploy::events::{Event, Note, Notes};
+use crate::deploy::events::{Note, Notes};
 use crate::deploy::executor::{self, Actions, ApplyStatus, Change, Outcome, Rejection};
 use crate::deploy::proxy::summary::Revision;
 use crate::deploy::proxy::upstream::{Failure, Upstream};
@@ -194,7 +194,8 @@ impl Release {
             .run_until_cancelled(self.until(Inbox::has_begun));
         if begun.await.is_some() {
             let stop = self.cancelled.cancelled();
-            executor::run(plan, self, &mut outcome, stop, &|event| self.tell(event)).await;
+            let observe = |event| self.upstream.log.tell(event);
+            executor::run(plan, self, &mut outcome, stop, &observe).await;
         }
         if !outcome.is_complete() {
             return Err(self.failure(outcome));
@@ -213,18 +214,6 @@ impl Release {
             }
         }
         Ok(outcome)
-    }
-
-    /// A later hook is in the plan, and is never sent to break a stall.
-    fn tell(&self, mut event: Event) {
-        if let Event::Stalled { sent, .. } = &mut event {
-            let hooks = &self.order.plan.bundle.objects[self.order.hooks.first.0..];
-            sent.retain(|name| hooks.iter().all(|hook| hook.to_string() != *name));
-            if sent.is_empty() {
-                return;
-            }
-        }
-        self.upstream.log.tell(event);
     }
 
     /// Tells the log what is missing and why, and returns the error for Helm.
@@ -433,5 +422,10 @@ impl Actions for Release {
 
     async fn server_state(&self, workload: ObjectId) -> ServerState {
         waits::server_state(&self.upstream.cluster.reader, &self.order.plan[workload]).await
+    }
+
+    /// Helm sends a later hook only once every object is stored.
+    fn can_send_early(&self, object: ObjectId) -> bool {
+        object < self.order.hooks.first
     }
 }
