@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::account::Account;
 use super::cluster::Process;
 use super::rig::Rig;
-use super::{PATIENCE, within};
+use super::{PATIENCE, patiently, reload, within};
 
 /// The binary that cargo built, unless LAB_BINARY names another.
 pub fn binary() -> String {
@@ -196,7 +196,7 @@ impl Running {
                 .skip(gate.seen)
                 .position(|line| line.contains(words))
         };
-        within(PATIENCE, || find(self).is_some() || !self.is_running());
+        patiently(|| find(self).is_some() || !self.is_running());
         assert!(
             self.is_running(),
             "the gate ended, not shut on {words}:\n{}",
@@ -238,7 +238,13 @@ impl Running {
     #[track_caller]
     pub fn finish_within(mut self, limit: Duration) -> Finished {
         let start = Instant::now();
-        let output = self.stdout.recv_timeout(limit);
+        let mut output = self.stdout.recv_timeout(limit.min(reload::AFTER));
+        if output == Err(mpsc::RecvTimeoutError::Timeout) {
+            reload::start();
+            output = self
+                .stdout
+                .recv_timeout(limit.saturating_sub(reload::AFTER));
+        }
         while output == Err(mpsc::RecvTimeoutError::Timeout) || self.is_running() {
             assert!(
                 start.elapsed() < limit,

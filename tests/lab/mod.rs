@@ -36,6 +36,7 @@ mod pki;
 mod pods;
 mod registration;
 pub mod relay;
+mod reload;
 mod rig;
 pub mod scenes;
 pub mod seeded;
@@ -101,9 +102,17 @@ pub fn within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
     true
 }
 
+/// Whether `condition`, which must come true, does so within `PATIENCE`.
+pub fn patiently(mut condition: impl FnMut() -> bool) -> bool {
+    within(reload::AFTER, &mut condition) || {
+        reload::start();
+        within(PATIENCE - reload::AFTER, condition)
+    }
+}
+
 #[track_caller]
 pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
-    assert!(within(PATIENCE, condition), "gave up waiting until {what}");
+    assert!(patiently(condition), "gave up waiting until {what}");
 }
 
 /// Maps `items` on a few threads, keeping their order.

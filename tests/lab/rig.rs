@@ -14,7 +14,7 @@ use super::pki::{Cert, Draft};
 use super::pods::Pod;
 use super::registration::{CRDS, MUTATING, VALIDATING};
 use super::server::Traffic;
-use super::{With, eventually, lab_dir, unique_number};
+use super::{With, eventually, lab_dir, patiently, reload, unique_number};
 
 /// A request that should reach the webhook.
 #[derive(Clone)]
@@ -89,6 +89,9 @@ impl Rig {
             number,
             name,
         };
+        for collection in [MUTATING, VALIDATING] {
+            reload::track(&rig.api, format!("{collection}/{}", rig.name));
+        }
         rig.namespace(&rig.name, json!({}));
         rig
     }
@@ -220,7 +223,7 @@ impl Rig {
     #[track_caller]
     pub fn until_called(&self) -> &Self {
         assert!(
-            super::within(super::PATIENCE, || self.called()),
+            patiently(|| self.called()),
             "never called: {:?}",
             self.ask()
         );
@@ -230,7 +233,7 @@ impl Rig {
     /// Waits until the API server's answer to `truth` holds these words.
     #[track_caller]
     pub fn until_refused(&self, words: &str) -> &Self {
-        let refused = super::within(super::PATIENCE, || self.ask().message().contains(words));
+        let refused = patiently(|| self.ask().message().contains(words));
         assert!(refused, "never refused with {words}: {:?}", self.ask());
         self
     }

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use serde_json::Value;
 
 use super::gate::{Gate, Running};
-use super::{PATIENCE, eventually, within};
+use super::{eventually, patiently};
 
 pub struct Watcher {
     pub running: Running,
@@ -52,7 +52,7 @@ impl Watcher {
     #[track_caller]
     pub fn until_it_shows(&self, lines: &[&str]) {
         let mut page = String::new();
-        let is_shown = within(PATIENCE, || {
+        let is_shown = patiently(|| {
             page = self.get("/metrics").1;
             lines
                 .iter()

@@ -71,7 +71,7 @@ impl Terminal {
     #[track_caller]
     pub fn until_applied(&self) -> Finished {
         let mut last = None;
-        within(PATIENCE, || last.insert(self.run(APPLY)).code == Some(0));
+        patiently(|| last.insert(self.run(APPLY)).code == Some(0));
         let last = last.unwrap();
         last.assert_exit(0);
         last
@@ -133,8 +133,10 @@ pub fn calling(rig: &Rig, entry: &str, service: &str) -> Value {
         .with(json!({"clientConfig": {"service": {"name": service}}}))
 }
 
+/// A configuration, less the fields that the lab's own writes change.
 pub fn configuration(rig: &Rig, collection: &str, name: &str) -> Value {
-    rig.api.get(&format!("{collection}/{name}"))
+    let stored = rig.api.get(&format!("{collection}/{name}"));
+    stored.with(json!({"metadata": {"resourceVersion": null, "managedFields": null}}))
 }
 
 /// A working webhook on the same writes as the rig's own, with a namespace and a CA of its own.
