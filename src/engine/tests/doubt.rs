@@ -222,6 +222,20 @@ fn a_namesake_with_another_bundle_is_not_blamed_on_the_one_that_verifies() {
 }
 
 #[test]
+fn a_right_bundle_that_the_api_server_rejects_is_to_be_written_again() {
+    let command = "annotate validatingwebhookconfiguration/a --overwrite webhook-await/reloaded=2";
+    for error in [
+        "x509: certificate signed by unknown authority",
+        "unable to load root certificates",
+    ] {
+        finds("api-server-error", command, |world| {
+            world.put(VWC, "a", json!({}));
+            world.calls(call_failed(error))
+        });
+    }
+}
+
+#[test]
 fn an_object_that_was_mutated_out_of_the_selector_proves_nothing() {
     let selector = json!({"objectSelector": {"matchExpressions": [{"key": "managed", "operator": "DoesNotExist"}]}});
     let condition = json!({"matchConditions": [{"expression": "!has(object.metadata.labels)"}]});

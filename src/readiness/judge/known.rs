@@ -1,5 +1,6 @@
 //! Set-ups that are known to break a webhook, each added to the finding that it shows up as.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::k8s::admission::matching::{Match, reaches};
@@ -9,6 +10,7 @@ use crate::k8s::text::listed;
 use crate::k8s::webhook::{Kind, Webhook};
 use crate::readiness::cause::{Cause, Finding};
 use crate::readiness::judge::BackendView;
+use crate::readiness::judge::diagnose::Kubectl;
 use crate::readiness::timing::REQUEST_TIMEOUT;
 
 const KUBELET_PORT: u16 = 10250;
@@ -54,6 +56,32 @@ pub fn with_kubelet(view: &BackendView<'_>, finding: Finding) -> Finding {
     finding
         .and(format_args!("port {KUBELET_PORT} is the kubelet's where a pod has its node's address, as on Fargate or with hostNetwork"))
         .fix(format!("move the webhook from port {KUBELET_PORT} to another, such as 9443, and open that to the control plane"))
+}
+
+/// For a `caBundle` that the API server rejects though it verifies every replica. If an update
+/// races with a request, kube-apiserver can keep a configuration's old webhooks until its next write.
+pub fn with_old_copy(view: &BackendView<'_>, finding: Finding) -> Finding {
+    let kubectl = Kubectl(&view.question.options.policy.kubectl_flags);
+    let webhooks = view.backend.webhooks.iter();
+    let writes: BTreeSet<String> = webhooks
+        .filter(|targeted| targeted.webhook.coverage().is_some())
+        .map(|targeted| {
+            let generation = targeted.registration.metadata.generation;
+            let annotation = format!("webhook-await/reloaded={generation}");
+            kubectl.on(
+                "annotate",
+                &targeted.registration,
+                &["--overwrite", &annotation],
+            )
+        })
+        .collect();
+    if writes.is_empty() {
+        return finding;
+    }
+    let finding = finding
+        .and("the stored caBundle is right, so the API server may have kept an earlier one")
+        .fix("if this lasts, write the configuration again; if it still does, look for a proxy that intercepts the API server's TLS");
+    writes.into_iter().fold(finding, Finding::command)
 }
 
 /// For a URL that cannot be resolved or reached.

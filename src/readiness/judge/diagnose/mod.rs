@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kubectl::Kubectl;
+pub use kubectl::Kubectl;
 pub use pods::lasting_trouble;
 
 use crate::k8s::Id;

@@ -9,7 +9,9 @@ use crate::k8s::webhook::Destination;
 use crate::readiness::cause::{Cause, Finding, Stage};
 use crate::readiness::judge::call_result::Failure;
 use crate::readiness::judge::direct::{DirectResults, DirectStatus};
-use crate::readiness::judge::known::{slow_neighbours, with_cluster_dns, with_kubelet, with_mesh};
+use crate::readiness::judge::known::{
+    slow_neighbours, with_cluster_dns, with_kubelet, with_mesh, with_old_copy,
+};
 use crate::readiness::judge::service_proxy::ProxyStatus;
 use crate::readiness::judge::{BackendView, Path};
 use crate::readiness::report::Proof;
@@ -119,6 +121,9 @@ impl Explainer<'_> {
             Reason::WrongName if self.direct.verified => with_kubelet(self.view, plain),
             _ if !self.direct.verified => plain,
             Reason::NoRoute => blocked(),
+            Reason::BadBundle | Reason::UnknownAuthority => {
+                with_old_copy(self.view, Finding::new(Cause::ApiServerError, gets))
+            }
             Reason::ConnectionRefused => {
                 let is_cluster_ip = |address: &str| error.text.contains(&format!(" {address}:"));
                 let finding = match &serving.service {
