@@ -240,7 +240,7 @@ fn wait_on_many_kinds(rig: &mut Rig, objects: impl Iterator<Item = Value>) {
 /// Each tool gets a cluster of its own, as every CRD slows the next. kubectl needs two commands and a wait between them.
 fn many_crds() {
     println!();
-    heading("300 CRDs with one object each | Time");
+    heading("300 CRDs with one object each | Time | API requests");
     for is_ours in [true, false] {
         let cluster = Cluster::private(&[]);
         let mut rig = Rig::on(&cluster, "kinds");
@@ -309,7 +309,8 @@ fn many_crds() {
         } else {
             "`kubectl apply --server-side`, twice"
         };
-        println!("| {name} | {:.1} s |", time.as_secs_f64());
+        let requests = rig.admin().requests().len();
+        println!("| {name} | {:.1} s | {requests} |", time.as_secs_f64());
         if !is_ours {
             wait_on_many_kinds(&mut rig, (0..300).map(widget));
         }

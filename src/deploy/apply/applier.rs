@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::pin::pin;
 use std::time::Duration;
 
+use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -21,9 +23,10 @@ use crate::deploy::cluster::Cluster;
 use crate::deploy::events::{Blocker, Event, Note, Notes};
 use crate::deploy::executor::{Actions, Change, Rejection};
 use crate::deploy::secret;
-use crate::deploy::send::{self, Turn, WriteRequest, WriteResult, send};
+use crate::deploy::send::{self, Transport, Turn, WriteRequest, WriteResult, send};
 use crate::deploy::waits::{self, ServerState};
 use crate::k8s::admission::refusal::Refusal;
+use crate::k8s::kinds::is_built_in_group;
 use crate::k8s::request::api_version;
 use crate::k8s::snapshot::ApiError;
 use crate::k8s::text::{listed, printable, quoted};
@@ -45,7 +48,7 @@ pub struct Applier<'a> {
     pub manager: &'a FieldManager,
     /// The objects that were left as they are, though a webhook denied their update.
     pub(super) denied_unchanged: RefCell<BTreeSet<ObjectId>>,
-    /// What preflight has read of each object, and when.
+    /// What has been read of each object ahead of its write, and when.
     read: RefCell<HashMap<ObjectId, (Instant, Live)>>,
 }
 
@@ -116,6 +119,23 @@ impl Actions for Applier<'_> {
             notes(Note::warning(format!("{object}: {warning}")));
         }
         Ok(change)
+    }
+
+    /// The first write of a custom kind is slow: the engine reads its CRD, and the API server sets up its storage.
+    async fn prepare(&self, id: ObjectId) {
+        let object = &self.plan[id];
+        if is_built_in_group(&object.resource.group) || object.has_guessed_resource() {
+            return;
+        }
+        let read = async {
+            if !object.is_served
+                && let Ok((_, live)) = self.locate(id).await
+            {
+                self.remember(id, live);
+            }
+        };
+        let mut reports = pin!(self.cluster.obstacles(WriteRequest::of(object).question()));
+        tokio::join!(read, reports.next());
     }
 
     async fn wait(&self, step: StepId, holds_objects: bool, notes: Notes<'_>) -> bool {

@@ -46,6 +46,8 @@ pub trait Actions {
         turn: Turn,
         notes: Notes<'_>,
     ) -> Result<Change, Rejection>;
+    /// Reads what the write of an object will need, while those ahead of it are written.
+    async fn prepare(&self, _: ObjectId) {}
     /// Returns whether it came about, or else was given up for good reason.
     async fn wait(&self, step: StepId, holds_objects: bool, notes: Notes<'_>) -> bool;
     async fn server_state(&self, workload: ObjectId) -> ServerState;
@@ -114,6 +116,8 @@ pub async fn run(
         for step in run.schedule.start(Instant::now()) {
             tasks.push(take(step, run.schedule.holds_anything(step)).boxed_local());
         }
+        let upcoming = run.schedule.upcoming().into_iter();
+        tasks.extend(upcoming.map(|id| actions.prepare(id).boxed_local()));
         let rejected = run.schedule.final_rejections();
         // What follows a rejected write only on a guess may be the very thing that it lacks.
         if run.schedule.drop_guessed_policies(&rejected) {

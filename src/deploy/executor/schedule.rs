@@ -48,6 +48,8 @@ struct Progress {
     is_waiting: bool,
     /// Whether its followers no longer wait for it.
     has_passed: bool,
+    /// Whether `upcoming` has returned it.
+    is_announced: bool,
 }
 
 pub struct Schedule<'a> {
@@ -80,6 +82,7 @@ impl<'a> Schedule<'a> {
                 is_released: false,
                 is_waiting: false,
                 has_passed: false,
+                is_announced: false,
             }
         };
         let mut schedule = Self {
@@ -155,6 +158,16 @@ impl<'a> Schedule<'a> {
             self.running.insert(step);
         }
         started
+    }
+
+    /// The objects that `start` has left only for the files' order. Each is returned once.
+    pub fn upcoming(&mut self) -> Vec<ObjectId> {
+        let next = self.queue.values().take(WINDOW).filter(|step| {
+            let progress = &mut self.steps[step.0];
+            progress.state == State::Ready && !std::mem::replace(&mut progress.is_announced, true)
+        });
+        next.filter_map(|step| self.plan.written_by(*step))
+            .collect()
     }
 
     /// When `start` may next have something to do, though nothing has happened.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep};
 
 use super::reads::{self, Reading};
@@ -19,6 +20,10 @@ const UNOBSERVED: Duration = Duration::from_secs(10);
 /// Whatever writes a policy's status may be switched off, so it holds later objects no longer than this.
 const FOR_A_POLICY: Duration = Duration::from_secs(20);
 
+/// The API server establishes CRDs one at a time, in the order of their writes, and asking after
+/// hundreds at once only slows it. So their waits take turns, of `BRIEF` each.
+static CRD_TURNS: Semaphore = Semaphore::const_new(8);
+
 pub async fn wait(
     reader: &Reader,
     plan: &Plan,
@@ -27,7 +32,12 @@ pub async fn wait(
     notes: Notes<'_>,
 ) -> bool {
     let (started, mut failures) = (Instant::now(), 0);
+    let mut turn: Option<(SemaphorePermit<'_>, Instant)> = None;
     loop {
+        turn = turn.filter(|(_, since)| since.elapsed() < BRIEF);
+        if turn.is_none() && matches!(condition, Condition::Established(_)) {
+            turn = (CRD_TURNS.acquire().await.ok()).map(|permit| (permit, Instant::now()));
+        }
         let reading = read(reader, plan, condition).await;
         let (why, patience) = match (&reading, condition) {
             (Ok(Reading { lack: None, .. }), _) => return true,

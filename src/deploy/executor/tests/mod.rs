@@ -122,6 +122,22 @@ async fn a_guessed_policy_does_not_hold_back_what_it_is_denied_for() {
 }
 
 #[test]
+fn an_object_that_waits_only_for_its_place_is_upcoming_once() {
+    let gadget = |name| object("example.com/v1", "Gadget", name, json!({}));
+    let plan = try_plan(&[
+        core("LimitRange", "l"),
+        deployment("a", json!({})),
+        crd("example.com", "Gadget"),
+        gadget("after-its-crd"),
+    ])
+    .unwrap();
+    let mut schedule = Schedule::new(&plan);
+    assert_eq!(schedule.start(Instant::now()), [StepId(0), StepId(2)]);
+    assert_eq!(schedule.upcoming(), [ObjectId(1)]);
+    assert_eq!(schedule.upcoming(), []);
+}
+
+#[test]
 fn a_workload_keeps_its_place_unless_what_is_ahead_waits() {
     let app = |name| deployment(name, json!({}));
     let plan = try_plan(&[
