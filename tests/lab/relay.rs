@@ -52,7 +52,6 @@ impl Relay {
     }
 
     /// Passes on every request that `answer` has no reply to.
-    #[allow(dead_code, reason = "only the doubt suite uses it")]
     pub fn answering(
         api: &Api,
         answer: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static,

@@ -50,6 +50,7 @@ pub struct Applier<'a> {
     pub(super) denied_unchanged: RefCell<BTreeSet<ObjectId>>,
     /// What has been read of each object ahead of its write, and when.
     read: RefCell<HashMap<ObjectId, (Instant, Live)>>,
+    created: RefCell<BTreeSet<ObjectId>>,
 }
 
 /// What the cluster has under an object's name.
@@ -114,6 +115,9 @@ impl Actions for Applier<'_> {
             Live::Metadata(_) | Live::Absent => Change::Configured,
             Live::Unreadable => Change::Applied,
         };
+        if change == Change::Created {
+            self.created.borrow_mut().insert(id);
+        }
         for warning in calls::warnings(&reply).filter(|_| change != Change::Unchanged) {
             let warning = secret::hidden_in(&warning, Some(&object.manifest));
             notes(Note::warning(format!("{object}: {warning}")));
@@ -155,6 +159,7 @@ impl<'a> Applier<'a> {
             manager,
             denied_unchanged: RefCell::default(),
             read: RefCell::default(),
+            created: RefCell::default(),
         }
     }
 
@@ -171,7 +176,9 @@ impl<'a> Applier<'a> {
         {
             return Ok((object, live));
         }
-        if object.has_guessed_resource() {
+        // Until a CRD's new version is served, an object that is stored is not found in it.
+        let is_changed = |crd| !object.is_served && !self.created.borrow().contains(&crd);
+        if object.has_guessed_resource() || object.definition.is_some_and(is_changed) {
             let manifest = &self.plan[id].manifest;
             let (kind, version) = (
                 &manifest.kind,

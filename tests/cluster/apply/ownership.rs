@@ -1,6 +1,9 @@
 //! `apply` beside kubectl, and beside whatever else writes to the same objects.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use super::support::*;
+use crate::lab::relay::Relay;
 use crate::lab::*;
 
 #[test]
@@ -42,6 +45,36 @@ fn it_takes_over_from_kubectl_and_hands_back() {
             .assert_exit(0);
         assert_holds(json!({"last": "4"}));
     }
+}
+
+#[test]
+fn an_object_that_moves_to_a_new_version_is_read_once_that_is_served() {
+    let rig = Rig::new("moved");
+    let bundle = |versions: &[&str], spec: Value| {
+        let schema = json!({"type": "object", "additionalProperties": {"type": "string"}});
+        let kind =
+            json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"});
+        let version = format!("{}/{}", rig.group, versions.last().unwrap());
+        let widget = object(&version, "Widget", "w", json!({"spec": spec}));
+        [rig.crd_object(&schema, versions).with(kind), widget]
+    };
+    let old = bundle(&["v1"], json!({"changed": "1", "dropped": "1"}));
+    eventually("kubectl has applied it", || {
+        rig.kubectl_apply(&old, &[]).code == Some(0)
+    });
+
+    // The real API server lags too, but for only a few milliseconds.
+    let (new_version, asked) = (format!("/apis/{}/v2", rig.group), AtomicUsize::new(0));
+    let relay = Relay::answering(&rig.api, move |request| {
+        (request.path.starts_with(&new_version) && asked.fetch_add(1, Ordering::Relaxed) < 4)
+            .then(|| Reply::json(&json!({})).status(404))
+    });
+    rig.apply(&bundle(&["v1", "v2"], json!({"changed": "2"})), &[])
+        .env("KUBECONFIG", kubeconfig(&relay.url, &admin_token()))
+        .run()
+        .assert_exit(0);
+    let widget = rig.path(&format!("{}/v1", rig.group), "widgets/w");
+    assert_eq!(rig.api.get(&widget)["spec"], json!({"changed": "2"}));
 }
 
 #[test]
