@@ -4,6 +4,7 @@
 //! ones in that cache until the next write: 4 of 10,951 such updates did on 1.34.3.
 
 use std::cell::RefCell;
+use std::io::Write;
 use std::time::Duration;
 
 use serde_json::json;
@@ -28,6 +29,8 @@ pub(super) fn start() {
     std::thread::spawn(move || {
         for (api, path) in all {
             if api.send("GET", &path, None).json()["metadata"]["generation"].as_u64() > Some(1) {
+                // Past the test harness's capture, since this would also hide an update that the gate missed.
+                let _ = writeln!(std::io::stderr(), "lab: writing {path} again");
                 for value in [Some("true"), None] {
                     let patch = json!({"metadata": {"annotations": {"lab/reload": value}}});
                     api.send("PATCH", &path, Some(&patch));

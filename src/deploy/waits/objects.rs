@@ -1,9 +1,10 @@
 //! The waits for an object's status. Each reads, judges, and watches for the next change.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::reads::{self, Reading};
 use super::status;
@@ -36,7 +37,7 @@ pub async fn wait(
     loop {
         turn = turn.filter(|(_, since)| since.elapsed() < BRIEF);
         if turn.is_none() && matches!(condition, Condition::Established(_)) {
-            turn = (CRD_TURNS.acquire().await.ok()).map(|permit| (permit, Instant::now()));
+            turn = (take_turn(notes).await).map(|permit| (permit, Instant::now()));
         }
         let reading = read(reader, plan, condition).await;
         let (why, patience) = match (&reading, condition) {
@@ -83,6 +84,16 @@ pub async fn wait(
             }
         }
     }
+}
+
+async fn take_turn(notes: Notes<'_>) -> Option<SemaphorePermit<'static>> {
+    let mut turn = pin!(CRD_TURNS.acquire());
+    if let Ok(permit) = timeout(BRIEF, &mut turn).await {
+        return permit.ok();
+    }
+    let why = "the API server has yet to establish other CRDs";
+    notes(Note::Held(Blocker::Other(why.into())));
+    turn.await.ok()
 }
 
 async fn read(reader: &Reader, plan: &Plan, condition: Condition) -> Result<Reading, ApiError> {
