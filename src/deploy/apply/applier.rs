@@ -26,7 +26,6 @@ use crate::deploy::secret;
 use crate::deploy::send::{self, Transport, Turn, WriteRequest, WriteResult, send};
 use crate::deploy::waits::{self, ServerState};
 use crate::k8s::admission::refusal::Refusal;
-use crate::k8s::kinds::is_built_in_group;
 use crate::k8s::request::api_version;
 use crate::k8s::snapshot::ApiError;
 use crate::k8s::text::{listed, printable, quoted};
@@ -128,7 +127,7 @@ impl Actions for Applier<'_> {
     /// The first write of a custom kind is slow: the engine reads its CRD, and the API server sets up its storage.
     async fn prepare(&self, id: ObjectId) {
         let object = &self.plan[id];
-        if is_built_in_group(&object.resource.group) || object.has_guessed_resource() {
+        if !object.is_custom() || object.has_guessed_resource() {
             return;
         }
         let read = async {
