@@ -78,7 +78,8 @@ impl Rig {
     pub fn crd_object(&self, spec: &Value, versions: &[&str]) -> Value {
         let schema = json!({"openAPIV3Schema": {"type": "object", "required": ["spec"], "properties": {"spec": spec}}});
         let version = |name: &&str| json!({"name": name, "served": true, "storage": *name == versions[0], "schema": schema});
-        json!({"metadata": {"name": format!("widgets.{}", self.group)}, "spec": {"group": self.group,
+        json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("widgets.{}", self.group)}, "spec": {"group": self.group,
             "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
             "versions": versions.iter().map(version).collect::<Vec<_>>()}})
     }

@@ -19,9 +19,7 @@ fn objects_wait_for_their_kind_and_their_webhook_and_others_do_not() {
     let webhook = json!({"clientConfig": rig.client_config(), "conversionReviewVersions": ["v1"]});
     let crd = rig
         .crd_object(&json!({"type": "object"}), &["v1", "v2"])
-        .with(json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}));
+        .with(json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}));
     let free = object("v1", "Secret", "free", json!({"stringData": {"a": "b"}}));
     let bundle = [vec![widget, crd, free], server()].concat();
     let mut apply = rig.apply(&bundle, &[]).spawn();

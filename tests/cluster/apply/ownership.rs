@@ -52,11 +52,9 @@ fn an_object_that_moves_to_a_new_version_is_read_once_that_is_served() {
     let rig = Rig::new("moved");
     let bundle = |versions: &[&str], spec: Value| {
         let schema = json!({"type": "object", "additionalProperties": {"type": "string"}});
-        let kind =
-            json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"});
         let version = format!("{}/{}", rig.group, versions.last().unwrap());
         let widget = object(&version, "Widget", "w", json!({"spec": spec}));
-        [rig.crd_object(&schema, versions).with(kind), widget]
+        [rig.crd_object(&schema, versions), widget]
     };
     let old = bundle(&["v1"], json!({"changed": "1", "dropped": "1"}));
     eventually("kubectl has applied it", || {
@@ -217,10 +215,7 @@ fn what_another_manager_has_since_written_stays_until_the_files_change_it() {
 #[test]
 fn a_crd_that_drops_its_conversion_takes_the_injected_ca_with_it() {
     let rig = Rig::new("unconverted");
-    let kind = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"});
-    let plain = rig
-        .crd_object(&json!({"type": "object"}), &["v1"])
-        .with(kind);
+    let plain = rig.crd_object(&json!({"type": "object"}), &["v1"]);
     let client = rig.client_config().with(json!({"caBundle": null}));
     let webhook = json!({"clientConfig": client, "conversionReviewVersions": ["v1"]});
     let converted = plain

@@ -76,8 +76,7 @@ fn it_waits_for_a_crd_that_the_manifests_use_but_not_for_one_that_they_define() 
     let (schema, spec) = widget_spec();
     let version = format!("{}/v1", rig.group);
     let widget = json!({"apiVersion": version, "kind": "Widget", "metadata": {"name": "first"}, "spec": spec});
-    let kind = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"});
-    let both = format!("{}\n{widget}", rig.crd_object(&schema, &["v1"]).with(kind));
+    let both = format!("{}\n{widget}", rig.crd_object(&schema, &["v1"]));
     rig.gate(&["wait", "-f", "-"])
         .stdin(both)
         .run()

@@ -94,11 +94,7 @@ impl Removing for Rig {
     }
 
     fn operator(&self) -> Vec<Value> {
-        let kind =
-            json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"});
-        let crd = self
-            .crd_object(&json!({"type": "object"}), &["v1"])
-            .with(kind);
+        let crd = self.crd_object(&json!({"type": "object"}), &["v1"]);
         [
             vec![crd, self.mutating(self.on_every_write())],
             stopping_server(),

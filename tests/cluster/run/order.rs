@@ -343,9 +343,7 @@ fn an_object_that_is_converted_waits_to_be_written_and_to_be_read(helm: &str) {
     let webhook =
         json!({"clientConfig": release.rig.client_config(), "conversionReviewVersions": ["v1"]});
     let spec = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    let crd = release
-        .crd()
-        .with(release.rig.crd_object(&spec, &["v2", "v1"]));
+    let crd = release.rig.crd_object(&spec, &["v2", "v1"]);
     let crd =
         crd.with(json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}));
     release.rig.file("chart/crds/widgets.json", crd.to_string());
@@ -379,8 +377,8 @@ fn a_placeholder_for_a_converters_ca_holds_only_its_objects(helm: &str) {
     let spec = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let injected = release.rig.client_config();
     let crd = release
-        .crd()
-        .with(release.rig.crd_object(&spec, &["v2", "v1"]))
+        .rig
+        .crd_object(&spec, &["v2", "v1"])
         .with(conversion(
             injected.clone().with(json!({"caBundle": "Cg=="})),
         ));

@@ -172,9 +172,7 @@ impl Release {
 
     pub fn crd(&self) -> Value {
         let spec = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-        let kind =
-            json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"});
-        self.rig.crd_object(&spec, &["v1"]).with(kind)
+        self.rig.crd_object(&spec, &["v1"])
     }
 
     pub fn widget(&self, name: &str) -> Value {
